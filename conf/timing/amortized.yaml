@@ -1,0 +1,2 @@
+# One upload, `iterations` launches and one download, divided by `iterations`.
+mode: amortized

@@ -1,0 +1,2 @@
+# One launch, with the data already on the device, by device events.
+mode: kernel

@@ -1,0 +1,2 @@
+# Upload, launch and download, by the host's clock.
+mode: system

@@ -1,0 +1,2 @@
+# The journal only. `sync` can fill MLflow from it later.
+enabled: false

@@ -1,0 +1,17 @@
+"""Declarative, verified benchmarks of OpenCL kernels. The names in `__all__` are the public API."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runner.api import load
+
+__all__ = ["load"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, so that the command line and its worker start without pandas.
+    if name in __all__:
+        from runner import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'runner' has no attribute {name!r}")

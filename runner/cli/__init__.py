@@ -1,0 +1,1 @@
+"""The command line: its verbs, its progress display and its tables."""

@@ -1,0 +1,63 @@
+"""The `devices` verb."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from runner.cli.terminal import Terminal
+from runner.errors import UserError
+from runner.results.device import Ceilings, Device
+from runner.sweep.child import ChildFailed, ChildLost
+from runner.sweep.devices import INSTALL, DeviceFinder, exclusively
+from runner.units import extent, figure, memory, seconds
+
+
+def devices(options: Namespace) -> int:
+    if options.words:
+        raise UserError(f"devices takes no arguments, and got {options.words[0]}.")
+    terminal, working = Terminal(), 0
+    with DeviceFinder(terminal.notice) as finder:
+        for device in finder.listed:
+            facts = _limits(device)
+            try:
+                with (
+                    exclusively([device], "devices", terminal.notice),
+                    closing(finder.worker(device)) as worker,
+                ):
+                    facts |= _ceilings(device, worker.call("ceilings")) | {"works": "yes"}
+                working += 1
+            except (UserError, ChildLost, ChildFailed) as error:
+                facts["works"] = f"no: {error}"
+            terminal.say(f"{device.id}  {device.label}", "bold")
+            for name, value in facts.items():
+                terminal.say(value, "dim", f"  {name:<14}")
+    if not working:
+        raise UserError(f"No working OpenCL device. {INSTALL}")
+    return 0
+
+
+def _limits(device: Device) -> dict[str, str]:
+    clock = f" at {device.clock_mhz} MHz" if device.clock_mhz else ""
+    return {
+        "kind": f"{device.kind}, {device.compute_units} compute units{clock}",
+        "driver": f"{device.driver}, {device.opencl}",
+        "work-group": f"{device.max_work_group} work-items, sides {extent(device.max_work_items)}",
+        "memory": f"{memory(device.global_bytes)} global, {memory(device.max_buffer_bytes)} in "
+        f"one buffer, {memory(device.local_bytes)} local",
+    }
+
+
+def _ceilings(device: Device, ceilings: Ceilings) -> dict[str, str]:
+    theory = "theoretical peak unknown: the driver gives no lane count"
+    if peak := device.theoretical_gflops:
+        theory = (
+            f"{ceilings.float_gflops / peak:.0%} of {device.compute_units} units × {device.lanes} "
+            f"lanes × 2 × {device.clock_mhz} MHz = {figure(peak)}"
+        )
+    double, floor_s = ceilings.double_gflops, ceilings.launch_floor_s
+    return {
+        "float": f"{figure(ceilings.float_gflops)} GFLOPS measured, {theory}",
+        "double": f"{figure(double)} GFLOPS measured" if double else "no fp64",
+        "bandwidth": f"{figure(ceilings.memory_gbps)} GB/s memory, {figure(ceilings.h2d_gbps)} "
+        f"upload, {figure(ceilings.d2h_gbps)} download",
+        "launch floor": seconds(floor_s) if floor_s else "unknown: the event clock is faulty",
+    }

@@ -1,0 +1,75 @@
+"""Parse the command line, run its verb, and turn every ending into an exit status."""
+
+import argparse
+import difflib
+import os
+import pkgutil
+import signal
+import sys
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+from runner.cli.usage import VERBS, usage
+from runner.errors import UserError, unknown
+
+REFUSED = 2
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `python -m runner --help`.")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")  # Every command is a sweep.
+    parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
+    parser.add_argument("--resolve", action="store_true")  # --cfg job always resolves.
+    parser.add_argument("-cd", "--config-dir", type=Path)
+    parser.add_argument("--port", type=int, default=5000)
+    return parser
+
+
+def _dispatch(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    if options.help or options.words[:1] == ["help"]:
+        print(usage())
+        return 0
+    if options.version:
+        print(f"opencl-runner {metadata.version('opencl-runner')}")
+        return 0
+    target = "runner.cli.run:run"
+    if options.words and "=" not in options.words[0] and not options.words[0].startswith("~"):
+        verb = options.words.pop(0)
+        if verb not in VERBS:
+            close = difflib.get_close_matches(verb, VERBS, n=1)
+            hint = "" if close else f" To run a kernel, write kernel={verb}."
+            raise UserError(unknown("verb", verb, VERBS) + hint)
+        target = VERBS[verb].target
+    # A verb's module is imported only now, so that --help is instant.
+    return int(pkgutil.resolve_name("runner.cli.show:config" if options.cfg else target)(options))
+
+
+def main() -> int:
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.default_int_handler)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INTERRUPTED
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return REFUSED

@@ -1,0 +1,29 @@
+"""The verbs that measure: a new sweep, and `resume`."""
+
+import shlex
+import sys
+from argparse import Namespace
+
+from runner.cli.arguments import folder_and_overrides
+from runner.cli.progress import Display
+from runner.cli.summary import conclude
+from runner.cli.terminal import Terminal
+from runner.plan.request import Request
+from runner.sweep import session
+from runner.tracking.uri import redact
+
+
+def run(options: Namespace) -> int:
+    terminal = Terminal()
+    request = Request(options.words, options.config_dir)
+    command = shlex.join(["python", "-m", "runner", *map(redact, sys.argv[1:])])
+    with Display(terminal) as display:
+        ending = session.start(request, command, display)
+    return conclude(terminal, ending)
+
+
+def resume(options: Namespace) -> int:
+    terminal = Terminal()
+    with Display(terminal) as display:
+        ending = session.resume(*folder_and_overrides("resume", options.words), display)
+    return conclude(terminal, ending)

@@ -1,0 +1,43 @@
+"""The verbs that run nothing: `plan` and `--cfg`."""
+
+import itertools
+from argparse import Namespace
+
+from omegaconf import OmegaConf
+
+from runner.cli.terminal import Terminal
+from runner.plan.grid import Grid
+from runner.plan.request import Request
+from runner.results.naming import size_text
+from runner.sweep.devices import DeviceFinder
+from runner.tracking.uri import redact
+
+MAX_GRIDS = 30
+
+
+def plan(options: Namespace) -> int:
+    terminal = Terminal()
+    with DeviceFinder(terminal.notice) as finder:
+        planned = Request(options.words, options.config_dir).plan(finder.find)
+    terminal.say(planned.describe(), "bold")
+    header = ["kernel", "variant", "timing", "device", "sizes", "points"]
+    terminal.table(header, map(_row, itertools.islice(planned.grids, MAX_GRIDS)), left=header[:-1])
+    if len(planned.grids) > MAX_GRIDS:
+        terminal.say(f"and {len(planned.grids) - MAX_GRIDS} more grids")
+    return 0
+
+
+def _row(grid: Grid) -> list[str]:
+    ends = dict.fromkeys(size_text(grid.sizes[index]) for index in (0, -1))
+    variant = grid.variant or "default"
+    return [grid.kernel, variant, grid.timing, grid.device, " to ".join(ends), str(len(grid))]
+
+
+def config(options: Namespace) -> int:
+    request = Request(options.words, options.config_dir)
+    shown = {} if options.cfg == "hydra" else request.config
+    if options.cfg != "job":
+        hydra = OmegaConf.to_container(request.composer.compose(request.hydra_arguments).hydra)
+        shown["hydra"] = hydra
+    print("\n".join(map(redact, OmegaConf.to_yaml(shown).splitlines())))
+    return 0

@@ -1,0 +1,71 @@
+"""The verbs, and the text of `--help`."""
+
+from dataclasses import dataclass
+
+from runner import locations
+
+
+@dataclass(frozen=True)
+class Verb:
+    target: str  # module:function, called with the parsed options
+    arguments: str
+    summary: str
+
+
+VERBS = {
+    "plan": Verb("runner.cli.show:plan", "KEY=VALUE...", "count the points, and run none"),
+    "devices": Verb("runner.cli.devices:devices", "", "list devices, their limits and ceilings"),
+    "resume": Verb("runner.cli.run:resume", "DIR", "measure what a sweep is missing"),
+    "sync": Verb("runner.cli.mlflow_verbs:sync", "DIR", "log to MLflow what it is missing"),
+    "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow"),
+}
+
+_TEXT = """\
+Benchmark OpenCL kernels: sweep a grid, verify every point, log it to MLflow.
+
+Usage
+  python -m runner KEY=VALUE...         run a sweep
+{verbs}
+
+Examples
+  python -m runner kernel=matmul 'size=range(128,8193)' budget=5m
+  python -m runner kernel=matmul variant=naive,tiled size=pow2:64:512 local_size=8x8,16x16
+  python -m runner kernel=path/to/saxpy.yaml size=1M timing=kernel,system
+
+Axes (commas sweep; the default is first)
+  kernel       {kernels}, or a manifest's path
+  variant      the device's default, a name, all
+  size         1024, 1024x512, 4k, 1e6, 'range(128,1025,128)', pow2:256:8k
+  local_size   the manifest's, 64, 16x16, driver
+  params.NAME  a value of a tunable, all
+  dtype        float, double
+  timing       kernel, wall, system, amortized
+  iterations   auto, or a number of timed launches
+  warmup       auto, or a number of launches
+  cache        cold, warm
+  host_memory  pinned, pageable
+  device       auto, gpu, cpu, all, part of a name, an id such as 0:1
+
+For the whole sweep
+  experiment   {experiments}, or a file's path
+  rounds=1  baseline=none|numpy  seed=0  timeout=60s  budget=10m  out=DIR
+  tracking=mlflow|none  tracking.uri=URI  tracking.experiment=NAME
+
+Options
+  --cfg job         print the composed configuration, and run nothing
+  --config-dir DIR  take kernel/, experiment/, timing/ and tracking/ from DIR first
+  -m                accepted, and never needed
+  --version
+
+Exit status: 0 measured, 1 a point failed or none was measured, 2 bad input, 130 interrupted."""
+
+
+def usage() -> str:
+    calls = {f"{name} {verb.arguments}": verb.summary for name, verb in VERBS.items()}
+    return _TEXT.format(
+        verbs="\n".join(
+            f"  python -m runner {call:<20} {summary}" for call, summary in calls.items()
+        ),
+        kernels=", ".join(locations.yaml_files(locations.CONF / "kernel")),
+        experiments=", ".join(locations.yaml_files(locations.EXPERIMENTS)),
+    )

@@ -1,0 +1,1 @@
+"""The kernel declaration: its file format, its formulas and its sources."""

@@ -1,0 +1,111 @@
+"""A validated manifest: its variants, each with its declaration and its sources."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from runner.errors import UserError, unknown
+from runner.manifest import consistency, formula
+from runner.manifest.schema import Declaration
+from runner.manifest.sources import Sources, gather
+
+DEFAULT_VARIANT = "default"  # the only variant of a manifest that names none
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    spec: Declaration
+    sources: Sources
+
+    @cached_property
+    def formula_names(self) -> frozenset[str]:
+        texts = (text for _, text in consistency.formulas(self.spec))
+        return frozenset().union(*map(formula.names_in, texts))
+
+    @cached_property
+    def follows_dtype(self) -> bool:
+        types = (arg.type for arg in self.spec.args.values())
+        return self.sources.mentions_real or any(name.startswith("real") for name in types)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    path: Path
+    data: dict[str, Any]  # as validated, with any `kernel.FIELD=` overrides
+    variants: dict[str, Variant]
+
+    def variant(self, name: str | None, device_kind: str) -> Variant:
+        """The variant called `name`; for None, the first that suits this kind of device."""
+        if name is not None:
+            return self.variants[name]
+        variants = list(self.variants.values())
+        suited = [v for v in variants if not v.spec.devices or device_kind in v.spec.devices]
+        return (suited or variants)[0]
+
+
+def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
+    """Validate `data`, the content of the manifest at `path`."""
+    base = {key: value for key, value in data.items() if key != "variants"}
+    named = data.get("variants") or {}
+    if not isinstance(named, dict) or not all(isinstance(v, dict | None) for v in named.values()):
+        raise UserError(f"{path}: variants: give each name the fields that it overrides.")
+    if "all" in named:
+        raise UserError(f"{path}: variants: 'all' selects every variant. Choose another name.")
+    for key in base.keys() - Declaration.model_fields.keys():
+        raise UserError(f"{path}: {unknown('field', key, [*Declaration.model_fields, 'variants'])}")
+    variants = {}
+    for name, overrides in (named or {DEFAULT_VARIANT: None}).items():
+        try:
+            variants[str(name)] = _variant(str(name), _merge(base, overrides or {}), path.parent)
+        except UserError as error:
+            where = f"{path}, variant {name}" if named else path
+            stop = "" if str(error).endswith((".", "?")) else "."
+            raise UserError(f"{where}: {error}{stop}") from None
+    return Manifest(str(data.get("name") or path.stem), path, data, variants)
+
+
+def _variant(name: str, fields: dict[str, Any], folder: Path) -> Variant:
+    try:
+        spec = Declaration.model_validate({k: v for k, v in fields.items() if v is not None})
+    except ValidationError as error:
+        raise UserError(_first_problem(error)) from None
+    if problem := next(consistency.mistakes(spec), None):
+        raise UserError(problem)
+    try:
+        return Variant(name, spec, gather(spec, folder))
+    except ValueError as error:
+        raise UserError(f"options: {error}") from None
+
+
+def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge and the rest replaces. An `init` is one value, whatever its form."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        nested = key != "init" and isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    # Pydantic's path also holds list positions and the branches of unions.
+    steps = [step for step in problem["loc"] if isinstance(step, str) and "[" not in step]
+    field = ".".join(steps) or "the manifest"
+    match problem["type"]:
+        case "missing":
+            return f"{field}: this field is required"
+        case "value_error":
+            return f"{field}: {problem['ctx']['error']}"
+        case "literal_error":
+            choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "")
+            return f"{field}: {unknown('value', problem['input'], choices.split(', '))}"
+        case "string_pattern_mismatch":
+            return f"{field}: '{problem['input']}' must be a name of letters, digits and _"
+        case "model_type" | "dict_type":
+            return f"{field}: give `key: value` pairs, not {problem['input']!r}"
+    return f"{field}: {problem['msg']}, not {problem['input']!r}"

@@ -1,0 +1,101 @@
+"""The files that a kernel is made of, and fingerprints that show when one has changed."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.manifest.schema import FUNCTION, Declaration
+
+# Any quoted header name counts, so that one behind `#include MACRO` is found too.
+_INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|inc))"')
+
+
+@dataclass(frozen=True)
+class Sources:
+    folder: Path  # the manifest's
+    text: str  # concatenated, with each file's own line numbers
+    include_dirs: tuple[Path, ...]
+    fingerprints: dict[str, str]  # path from `folder` to SHA-256: code, headers, Python and data
+    mentions_real: bool
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join(self.fingerprints.values()).encode()).hexdigest()[:16]
+
+    def changed(self) -> list[str]:
+        """The files that are no longer as they were read."""
+        paths = {name: self.folder / name for name in self.fingerprints}
+        return [
+            name
+            for name, path in paths.items()
+            if not path.is_file() or _fingerprint(path) != self.fingerprints[name]
+        ]
+
+
+def gather(spec: Declaration, folder: Path) -> Sources:
+    """Read every file that `spec` names, and the headers that those include."""
+    code = [_existing(folder, name, "source") for name in spec.source]
+    for name in spec.include_dirs:
+        if not (folder / name).is_dir():
+            raise UserError(f"include_dirs: there is no folder {folder / name}")
+    declared = [(folder / name).resolve() for name in spec.include_dirs]
+    include_dirs = tuple(dict.fromkeys([*(path.parent for path in code), *declared]))
+    texts = {path: _read(path) for path in code}
+    pending = list(texts)
+    while pending:
+        for header in _headers(pending[-1], texts[pending.pop()], include_dirs, spec):
+            if header not in texts:
+                texts[header] = _read(header)
+                pending.append(header)
+    files = [*texts, *(_existing(folder, name, field) for field, name in _host_files(spec))]
+    return Sources(
+        folder=folder,
+        text="".join(
+            f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{texts[path]}\n" for path in code
+        ),
+        include_dirs=include_dirs,
+        fingerprints={os.path.relpath(path, folder): _fingerprint(path) for path in files},
+        mentions_real=any(re.search(r"\bREAL\b", text) for text in texts.values()),
+    )
+
+
+def _headers(
+    path: Path, text: str, include_dirs: tuple[Path, ...], spec: Declaration
+) -> Iterator[Path]:
+    words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", " ".join(spec.options)))
+    from_options = [Path(word[2:]) for word in words if word.startswith("-I")]
+    for included, quoted in _INCLUDE.findall(text):
+        for folder in (path.parent, *include_dirs, *from_options):
+            if (header := folder / (included or quoted)).is_file():
+                yield header.resolve()
+
+
+def _host_files(spec: Declaration) -> Iterator[tuple[str, str]]:
+    named = {"reference": spec.reference, "check": spec.check}
+    inits = {f"args.{name}.init": arg.init for name, arg in spec.args.items()}
+    for field, value in {**named, **inits}.items():
+        if isinstance(value, str) and value != "zeros":
+            match = FUNCTION.fullmatch(value)
+            yield field, match["file"] if match else value
+
+
+def _existing(folder: Path, name: str, field: str) -> Path:
+    path = (folder / name).resolve()
+    if not path.is_file():
+        raise UserError(f"{field}: there is no file {path}. Paths are relative to the manifest")
+    return path
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,71 @@
+"""A device's ceilings: probed once for each device and driver, and only ever raised."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import platformdirs
+from pydantic import TypeAdapter, ValidationError
+
+from runner.measure.probes import Probes, launch_floor_s
+from runner.measure.rig import Rig
+from runner.results.device import Ceilings
+from runner.results.point import Timing
+
+PROBE_AGAIN_AFTER_S = 60.0
+_VERSION = 1  # of the probes: a change discards cached figures
+_CEILINGS = TypeAdapter(Ceilings)
+
+
+class CeilingKeeper:
+    def __init__(self, rig: Rig) -> None:
+        device = rig.device
+        identity = (_VERSION, device.platform, device.name, device.driver, device.compute_units)
+        name = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+        self._path = platformdirs.user_cache_path("opencl-runner") / f"ceilings-{name}.json"
+        self._rig = rig
+        self._probes = Probes(rig)
+        self._probed_again: dict[str, float] = {}
+        try:
+            self.ceilings = _CEILINGS.validate_json(self._path.read_bytes())
+        except (OSError, ValidationError):
+            self._keep(self._probe_all())
+
+    def value(self, resource: str) -> float:
+        """The ceiling of `float` or `double` in GFLOPS, or of `memory` in GB/s."""
+        return float(getattr(self.ceilings, _field(resource)) or 0)
+
+    def probe_again(self, resource: str) -> None:
+        """A probe on a busy machine reads low, so the better of the old and the new one is kept."""
+        last = self._probed_again.get(resource)
+        if last is not None and time.monotonic() - last < PROBE_AGAIN_AFTER_S:
+            return
+        probed = (
+            self._probes.memory_gbps() if resource == "memory" else self._probes.gflops(resource)
+        )
+        self._probed_again[resource] = time.monotonic()
+        if probed > self.value(resource):
+            self._keep(replace(self.ceilings, **{_field(resource): probed}))
+
+    def _probe_all(self) -> Ceilings:
+        return Ceilings(
+            self._probes.gflops("float"),
+            self._probes.gflops("double") if self._rig.device.fp64 else None,
+            self._probes.memory_gbps(),
+            *self._probes.transfer_gbps(),
+            launch_floor_s(self._rig, Timing.KERNEL, cold=False),
+        )
+
+    def _keep(self, ceilings: Ceilings) -> None:
+        self.ceilings = ceilings
+        with suppress(OSError):  # Without a cache, the next sweep only probes again.
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._path.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(_CEILINGS.dump_json(ceilings))
+            draft.replace(self._path)
+
+
+def _field(resource: str) -> str:
+    return "memory_gbps" if resource == "memory" else f"{resource}_gflops"

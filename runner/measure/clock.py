@@ -1,0 +1,70 @@
+"""The device's event clock, checked against the host's."""
+
+import time
+
+from runner.measure.failure import Stop
+from runner.opencl import queue as commands
+from runner.opencl.queue import Event, Queue
+from runner.opencl.service import Service
+from runner.results.record import Status
+
+CALIBRATION_S = 0.004
+AGREEMENT = 1.25  # the factor by which the clocks may differ over that span
+TRIES = 8  # a busy host lengthens its own reading, so one agreement is enough
+HOLD_S = 100e-6  # long enough for the host to enqueue a launch
+
+
+class Clock:
+    def __init__(self, queue: Queue, service: Service) -> None:
+        self._queue = queue
+        self._service = service
+        self._turns = 4096
+        self._spin()  # holds the JIT
+        while (
+            host_s := min(self._spin()[0], self._spin()[0])
+        ) < CALIBRATION_S and self._turns < 2**30:
+            self._turns *= 2
+        self._hold_turns = max(1, round(self._turns * HOLD_S / host_s))
+        self.fault = self._calibrate()
+
+    def hold(self) -> None:
+        """Keep the queue busy, so that the next launch is waiting when its turn comes."""
+        self._service.spin(self._hold_turns)
+
+    def span_s(self, events: list[Event], within_s: float) -> float | None:
+        """The events' total, which the host saw end in `within_s`. None for a faulty clock."""
+        if self.fault:
+            return None
+        spans = [commands.elapsed_s(event) for event in events]
+        if spans and not (min(spans) >= 0 and 0 < sum(spans) <= AGREEMENT * within_s + 1e-5):
+            return None
+        return sum(spans)
+
+    def refusal(self, events: list[Event], within_s: float) -> Stop:
+        problem = self.fault or _describe(sum(map(commands.elapsed_s, events)), within_s)
+        return Stop(
+            Status.IMPLAUSIBLE,
+            f"The device's event clock {problem}. Use timing=wall, which reads the host's clock.",
+        )
+
+    def _spin(self) -> tuple[float, float]:
+        self._queue.wait()
+        started = time.perf_counter()
+        event = self._service.spin(self._turns)
+        self._queue.wait()
+        return time.perf_counter() - started, commands.elapsed_s(event)
+
+    def _calibrate(self) -> str | None:
+        for _ in range(TRIES):
+            host_s, device_s = self._spin()
+            if host_s / AGREEMENT <= device_s <= host_s * AGREEMENT:
+                return None
+            if host_s < 25 * CALIBRATION_S:  # A longer span outweighs a slow launch.
+                self._turns = min(2 * self._turns, 2**31)
+        return _describe(device_s, host_s)
+
+
+def _describe(device_s: float, host_s: float) -> str:
+    if device_s <= 0:
+        return "gives zeros" if device_s == 0 else "runs backwards"
+    return f"disagrees with the host's: it read {device_s:.3g} s where the host read {host_s:.3g} s"

@@ -1,0 +1,115 @@
+"""Skip a point that is over a limit, before anything is allocated or launched."""
+
+import math
+from pathlib import Path
+
+import psutil
+
+from runner import units
+from runner.measure.case import Array, Case
+from runner.measure.failure import skip
+from runner.opencl.program import Kernel, Parameter
+from runner.opencl.service import flush_bytes
+from runner.results.device import Device
+
+MAX_WORK_ITEMS = 2**63
+_SMALL_BYTES = 2**24  # not worth asking the system about
+
+
+def require_device(case: Case, guard_overhead: int) -> None:
+    device = case.choice.device
+    if not device.fp64 and any(argument.type.dtype == "f8" for argument in case.arguments):
+        raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
+    if local := case.choice.local_size:
+        _require_work_group(local, device)
+    if math.prod(case.global_size) >= MAX_WORK_ITEMS:
+        raise skip(f"global_size {units.extent(case.global_size)} is over 2**63 work-items.")
+    for array in case.arrays:
+        if array.nbytes + guard_overhead > device.max_buffer_bytes:
+            raise skip(
+                f"Buffer {array.name} needs {array.nbytes + guard_overhead:,} bytes with its "
+                f"guards; {device.name} allows {device.max_buffer_bytes:,} "
+                f"({units.memory(device.max_buffer_bytes)}, MAX_MEM_ALLOC_SIZE) in one buffer."
+            )
+    if device_bytes(case) > device.global_bytes:
+        raise skip(
+            f"The buffers need {units.memory(device_bytes(case))} of device memory; "
+            f"{device.name} has {units.memory(device.global_bytes)} (GLOBAL_MEM_SIZE)."
+        )
+
+
+def device_bytes(case: Case) -> int:
+    """The buffers, the copy that restores each `inout`, and what the flush reads."""
+    device = case.choice.device
+    copies = sum(array.nbytes for array in case.arrays if array.role == "inout")
+    return case.footprint_bytes + copies + flush_bytes(device.cache_bytes, device.max_buffer_bytes)
+
+
+def host_bytes(case: Case) -> tuple[int, float]:
+    """The host memory that the point needs, and how much is free."""
+    inputs = sum(array.nbytes for array in case.arrays if array.is_input)
+    outputs = sum(array.nbytes for array in case.arrays if array.is_output)
+    needed = inputs + outputs
+    if case.choice.variant.spec.reference and not case.choice.variant.spec.check:
+        needed += 2 * outputs  # the expected values, and one temporary
+    if case.choice.device.kind == "cpu":
+        needed += device_bytes(case)
+    return needed, _free_host_bytes() if case.footprint_bytes > _SMALL_BYTES else math.inf
+
+
+def require_host(needed: int, available: float) -> None:
+    if needed > available:
+        raise skip(
+            f"The point needs {units.memory(needed)} of host memory; "
+            f"{units.memory(available)} is available."
+        )
+
+
+def require_kernel(case: Case, kernel: Kernel, parameters: list[Parameter]) -> None:
+    device, local = case.choice.device, case.choice.local_size
+    arrays = [argument for argument in case.arguments if isinstance(argument, Array)]
+    local_bytes = kernel.local_bytes + sum(a.nbytes for a in arrays if a.role == "local")
+    if local_bytes > device.local_bytes:
+        raise skip(
+            f"The kernel needs {local_bytes:,} bytes of local memory; {device.name} allows "
+            f"{device.local_bytes:,}. Try a smaller tile or work-group."
+        )
+    for array in arrays:
+        if parameters[array.position].space == "constant" and array.nbytes > device.constant_bytes:
+            raise skip(
+                f"Buffer {array.name} is {array.nbytes:,} bytes of constant memory; "
+                f"{device.name} allows {device.constant_bytes:,}."
+            )
+    required = kernel.required_local_size
+    if required and required != (*(local or ()), 1, 1)[:3]:
+        wanted = units.extent(required[: len(case.global_size)])
+        raise skip(
+            f"The kernel has reqd_work_group_size{required}, and local_size is "
+            f"{units.extent(local) if local else 'driver'}. Use local_size={wanted}."
+        )
+
+
+def _require_work_group(local: tuple[int, ...], device: Device) -> None:
+    fitting = [min(side, most) for side, most in zip(local, device.max_work_items, strict=False)]
+    while math.prod(fitting) > device.max_work_group:
+        fitting[fitting.index(max(fitting))] //= 2
+    if tuple(fitting) == local:
+        return
+    if math.prod(local) > device.max_work_group:
+        excess = f"is {math.prod(local)} work-items; {device.name} allows {device.max_work_group}"
+    else:
+        excess = f"is too long: {device.name} allows sides of {units.extent(device.max_work_items)}"
+    raise skip(f"local_size {units.extent(local)} {excess}. Try {units.extent(fitting)}.")
+
+
+def _free_host_bytes() -> int:
+    """What the system has free, within the limits of this process and of its container."""
+    process = psutil.Process()
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available]
+    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free.append(address_space - used.vms)
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.is_file() and (limit := container.read_text().strip()).isdigit():
+        free.append(int(limit) - used.rss)
+    return min(free)

@@ -1,0 +1,25 @@
+"""What a sweep tells its worker, and what it hears back. Importing this loads no driver."""
+
+from dataclasses import dataclass
+
+from runner.plan.settings import Sampling
+from runner.results.point import Timing
+from runner.results.record import Result, Status
+
+Failures = dict[str, tuple[Status, str]]  # the builds that ended a worker, with each one's reason
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    timeout_s: float
+    baseline: bool
+    sampling: dict[Timing, Sampling]
+    quiet_host: bool  # timed spans use the host's cores or its clock, so nothing else may run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    tainted: bool = False  # the worker must be replaced
+    refusal: bool = False  # the manifest does not match the kernel

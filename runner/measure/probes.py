@@ -1,0 +1,103 @@
+"""Measure a device's ceilings. They use the host's clock, so a faulty event clock spoils none."""
+
+import statistics
+from collections.abc import Callable
+from functools import cached_property, partial
+from time import perf_counter
+
+import numpy as np
+
+from runner.measure.rig import OWN_WORK_S, Rig
+from runner.measure.sampler import Sampler
+from runner.measure.stopping import Fixed
+from runner.opencl.program import Kernel, Program, build_own
+from runner.results.point import Timing
+
+SPAN_S = 0.015  # long enough for the host's latency to vanish
+TRIES = 4
+FLOOR_SAMPLES = 15
+_FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
+_TRANSFER_BYTES = 64 * 2**20
+
+
+def launch_floor_s(rig: Rig, timing: Timing, cold: bool, launches: int = 1) -> float | None:
+    """The event of an empty kernel, launched as this mode launches the real one."""
+    sampler = Sampler(rig, partial(rig.service.empty.launch, [1], [1]), None, cold)
+    if timing is Timing.KERNEL:
+        take = partial(sampler.kernel, strict=False)
+    else:
+        take = partial(sampler.taker(timing, launches))
+    spans = [s.kernel_s for s in sampler.collect(take, Fixed(FLOOR_SAMPLES)) if s.kernel_s]
+    return statistics.median(spans) if spans else None
+
+
+class Probes:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._queue = rig.queue
+        self._on_cpu = rig.device.kind == "cpu"
+        self._group = 64 if self._on_cpu else min(256, rig.device.max_work_group)
+
+    @cached_property
+    def _program(self) -> Program:
+        return build_own(self._queue, "probes.cl")
+
+    def gflops(self, scalar: str) -> float:
+        self._rig.watchdog.expect("probe", OWN_WORK_S)
+        items = self._rig.device.compute_units * self._group * (8 if self._on_cpu else 64)
+        source, target = self._queue.allocate(items * 64), self._queue.allocate(items * 64)
+        self._queue.fill(source, 0x3F3F, items * 64)  # ordinary numbers, as floats and as doubles
+
+        def run(kernel: Kernel, turns: int) -> object:
+            kernel.bind(source, target, np.float32(0.5), np.int32(turns))
+            return kernel.launch([items], [self._group])
+
+        prefix = f"multiply_add_{scalar}"
+        return max(
+            self._rate(partial(run, self._program.kernel(name)))
+            * (items * int(name.removeprefix(prefix) or 1) * _FLOPS_A_TURN / 1e9)
+            for name in self._program.kernel_names()
+            if name.startswith(prefix)
+        )
+
+    def memory_gbps(self) -> float:
+        self._rig.watchdog.expect("probe", OWN_WORK_S)
+        device = self._rig.device
+        wanted = (4 if self._on_cpu else 8) * device.cache_bytes
+        nbytes = min(wanted, device.max_buffer_bytes, device.global_bytes // 4) // 2**16 * 2**16
+        buffers = self._queue.allocate(nbytes), self._queue.allocate(nbytes)
+        items = nbytes // (64 if self._on_cpu else 16)
+        rates = []
+        for name, passes in (("memory_copy", 2), ("memory_read", 1), ("memory_update", 2)):
+            kernel = self._program.kernel(name).bind(*buffers)
+            launch = partial(kernel.launch, [items], None if self._on_cpu else [self._group])
+            rates.append(self._repeated(launch) * passes * nbytes / 1e9)
+        return max(rates)
+
+    def transfer_gbps(self) -> tuple[float, float]:
+        """To the device and back, with pinned memory."""
+        self._rig.watchdog.expect("probe", OWN_WORK_S)
+        nbytes = min(_TRANSFER_BYTES, self._rig.device.max_buffer_bytes)
+        buffer, memory = self._queue.allocate(nbytes), self._queue.host_memory(nbytes, pinned=True)
+        up = self._repeated(partial(self._queue.upload, buffer, memory))
+        down = self._repeated(partial(self._queue.download, memory, buffer))
+        return up * nbytes / 1e9, down * nbytes / 1e9
+
+    def _repeated(self, enqueue: Callable[[], object]) -> float:
+        return self._rate(lambda count: [enqueue() for _ in range(count)])
+
+    def _rate(self, enqueue: Callable[[int], object]) -> float:
+        """The most units of work a second, where `enqueue` is given how many to do."""
+
+        def timed(count: int) -> float:
+            self._queue.wait()
+            started = perf_counter()
+            _pending = enqueue(count)
+            self._queue.wait()
+            return perf_counter() - started
+
+        count = 1
+        timed(count)  # holds the JIT
+        while (span_s := timed(count)) < SPAN_S / 2:
+            count *= min(8, round(SPAN_S / span_s))
+        return count / min(span_s, *(timed(count) for _ in range(TRIES)))

@@ -1,0 +1,57 @@
+"""An opened device with the instruments that every point shares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from runner.errors import UserError
+from runner.measure.clock import Clock
+from runner.opencl.discovery import discover
+from runner.opencl.queue import Queue
+from runner.opencl.service import Service
+from runner.watchdog import Watchdog
+
+OWN_WORK_S = 120.0  # for the runner's own builds and probes, whatever `timeout` is
+
+
+class Rig:
+    def __init__(self, device_id: str, watchdog: Watchdog) -> None:
+        """Builds and runs a kernel, so a Rig exists only for a device that works."""
+        watchdog.expect("start", OWN_WORK_S)
+        devices = discover()
+        if device_id not in devices:
+            raise UserError(f"Device {device_id} is no longer listed by its driver.")
+        self.watchdog = watchdog
+        self.timeout_s = OWN_WORK_S  # for one launch
+        self.queue = Queue(*devices[device_id])
+        self.device = self.queue.device
+        self.service = Service(self.queue)
+        self._self_test()
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._blas_threads = max((blas["num_threads"] for blas in self._blas.info()), default=1)
+        self._clock: Clock | None = None
+
+    @property
+    def clock(self) -> Clock:
+        """Calibrated at first use, when the sweep has the device to itself."""
+        self._clock = self._clock or Clock(self.queue, self.service)
+        return self._clock
+
+    def expect_launch(self, launches: int = 1) -> None:
+        self.watchdog.expect("launch", self.timeout_s * launches)
+
+    @contextmanager
+    def blas_threads(self, allowed: bool) -> Iterator[None]:
+        """BLAS threads spin for a while after their work, which would fall into a timed span."""
+        with self._blas.limit(limits=self._blas_threads if allowed else 1):
+            yield
+
+    def _self_test(self) -> None:
+        whole = self.queue.allocate(self.service.guard_overhead + 4)
+        guarded = self.service.guard(whole, 4, salt=1)
+        self.queue.upload(guarded.data, np.full(2, 0x1234, np.uint16)).wait()
+        (found,) = self.service.inspect([guarded], 0x1234)
+        if found.damaged_at is not None or not found.may_hold_poison:
+            raise UserError("A test kernel gave a wrong answer.")

@@ -1,0 +1,132 @@
+"""Take samples in each timing mode. Restores, poison and flushes stay outside every span."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+
+from runner.measure.rig import Rig
+from runner.measure.stopping import Rule
+from runner.measure.workspace import Workspace
+from runner.opencl.queue import Event
+from runner.results.point import Timing
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Figures from device events are None where that clock is faulty."""
+
+    time_s: float
+    enqueue_s: float
+    kernel_s: float | None
+    h2d_s: float | None = None
+    d2h_s: float | None = None
+    launch_and_wait_s: float | None = None
+
+
+class Sampler:
+    def __init__(
+        self, rig: Rig, launch: Callable[[], Event], data: Workspace | None, cold: bool
+    ) -> None:
+        self._rig = rig
+        self._launch = launch
+        self._data = data
+        self._cold = cold
+
+    def collect(self, take: Callable[[], Sample], rule: Rule) -> list[Sample]:
+        samples = []
+        started = perf_counter()
+        while not rule.done(perf_counter() - started):
+            samples.append(take())
+            rule.add(samples[-1].time_s)
+        return samples
+
+    def taker(self, timing: Timing, launches: int = 1) -> Callable[[], Sample]:
+        """`launches` counts only in `amortized`."""
+        return {
+            Timing.KERNEL: self.kernel,
+            Timing.WALL: self.wall,
+            Timing.SYSTEM: lambda: self.round_trip(1),
+            Timing.AMORTIZED: lambda: self.round_trip(launches),
+        }[timing]
+
+    def kernel(self, strict: bool = True) -> Sample:
+        """On an idle queue an event also holds the host's latency, so the launch is kept waiting.
+
+        Unless `strict`, a faulty clock gives a sample with no `kernel_s` instead of a refusal.
+        """
+        self._prepare(restore=True)
+        self._rig.clock.hold()
+        event, enqueue_s, host_s = self._launch_and_wait()
+        kernel_s = self._rig.clock.span_s([event], host_s)
+        if kernel_s is None and strict:
+            raise self._rig.clock.refusal([event], host_s)
+        return Sample(kernel_s or host_s, enqueue_s, kernel_s)
+
+    def wall(self) -> Sample:
+        self._prepare(restore=True)
+        self._rig.queue.wait()
+        event, enqueue_s, host_s = self._launch_and_wait()
+        return Sample(host_s, enqueue_s, self._rig.clock.span_s([event], host_s))
+
+    def round_trip(self, launches: int) -> Sample:
+        """One upload, `launches` launches and one download, for each launch."""
+        self._prepare(restore=False, launches=launches)
+        self._rig.queue.wait()
+        started = perf_counter()
+        uploads = self._data.upload() if self._data else []
+        uploaded = perf_counter()
+        events = [self._launch() for _ in range(launches)]
+        enqueue_s = perf_counter() - uploaded
+        downloads = self._data.download() if self._data else []
+        self._wait_for(events[-1])
+        host_s = perf_counter() - started
+        kernels_s, h2d_s, d2h_s = (
+            self._rig.clock.span_s(part, host_s) for part in (events, uploads, downloads)
+        )
+        kernel_s = kernels_s and kernels_s / launches
+        return Sample(host_s / launches, enqueue_s / launches, kernel_s, h2d_s, d2h_s)
+
+    def stepwise(self, data: Workspace, after_upload: Callable[[], None]) -> Sample:
+        """A round trip with a pause after the upload, which the clock does not count."""
+        self._rig.expect_launch()
+        data.poison()
+        self._rig.queue.wait()
+        started = perf_counter()
+        uploads = data.upload()
+        self._rig.queue.wait()
+        upload_s = perf_counter() - started
+        after_upload()
+        event, enqueue_s, launch_s = self._launch_and_wait()
+        started = perf_counter()
+        downloads = data.download()
+        self._rig.queue.wait()
+        download_s = perf_counter() - started
+        span_s = self._rig.clock.span_s
+        return Sample(
+            time_s=upload_s + launch_s + download_s,
+            enqueue_s=enqueue_s,
+            kernel_s=span_s([event], launch_s),
+            h2d_s=span_s(uploads, upload_s),
+            d2h_s=span_s(downloads, download_s),
+            launch_and_wait_s=launch_s,
+        )
+
+    def _prepare(self, restore: bool, launches: int = 1) -> None:
+        self._rig.expect_launch(launches)
+        if self._data:
+            self._data.poison()
+            if restore:
+                self._data.restore()
+        if self._cold:
+            self._rig.service.flush()
+
+    def _launch_and_wait(self) -> tuple[Event, float, float]:
+        started = perf_counter()
+        event = self._launch()
+        enqueued = perf_counter()
+        self._wait_for(event)
+        return event, enqueued - started, perf_counter() - started
+
+    def _wait_for(self, event: Event) -> None:
+        self._rig.queue.wait()
+        event.wait()  # raises if the launch ended in an error, which waiting for the queue hides

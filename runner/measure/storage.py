@@ -1,0 +1,49 @@
+"""Memory that a worker keeps between points, so that a new size rarely allocates."""
+
+from runner.measure import limits
+from runner.measure.case import Case
+from runner.measure.pool import Pool
+from runner.opencl.queue import Buffer, Bytes, Queue
+
+_PAGE = 4096
+
+
+class Storage:
+    """Blocks are kept by purpose and argument position. Each grows to the largest request."""
+
+    def __init__(self, queue: Queue, seed: int) -> None:
+        self._queue = queue
+        self._buffers: dict[tuple[str, int], Buffer] = {}
+        self._host: dict[tuple[str, int, bool], Bytes] = {}
+        self.pool = Pool(queue, seed)
+
+    def make_room(self, case: Case) -> None:
+        """Skip the point if the host cannot hold it; free what is kept if both may not fit."""
+        device = self._queue.device
+        on_device = sum(buffer.size for buffer in self._buffers.values())
+        on_host = self.pool.nbytes + sum(memory.nbytes for memory in self._host.values())
+        on_host += on_device if device.kind == "cpu" else 0
+        needed, free = limits.host_bytes(case)
+        limits.require_host(needed, free + on_host)
+        if needed > free or on_device + limits.device_bytes(case) > device.global_bytes:
+            self.clear()
+
+    def clear(self) -> None:
+        self._buffers.clear()
+        self._host.clear()
+        self.pool.clear()
+
+    def buffer(self, purpose: str, position: int, nbytes: int) -> Buffer:
+        key = (purpose, position)
+        if key not in self._buffers or self._buffers[key].size < nbytes:
+            self._buffers.pop(key, None)
+            size = min(-(-nbytes // _PAGE) * _PAGE, self._queue.device.max_buffer_bytes)
+            self._buffers[key] = self._queue.allocate(size)
+        return self._buffers[key]
+
+    def host(self, purpose: str, position: int, nbytes: int, pinned: bool) -> Bytes:
+        key = (purpose, position, pinned)
+        if key not in self._host or self._host[key].nbytes < nbytes:
+            self._host.pop(key, None)
+            self._host[key] = self._queue.host_memory(nbytes, pinned)
+        return self._host[key][:nbytes]

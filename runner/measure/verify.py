@@ -1,0 +1,79 @@
+"""Check what a launch left on the device: its guard zones, its inputs and its outputs."""
+
+from runner import units
+from runner.measure.case import Array
+from runner.measure.failure import Stop
+from runner.measure.judge import Judge
+from runner.measure.workspace import Workspace
+from runner.opencl.service import Inspection
+from runner.results.record import Status
+from runner.watchdog import Watchdog
+
+
+class Verifier:
+    def __init__(self, workspace: Workspace, judge: Judge, watchdog: Watchdog) -> None:
+        self._workspace = workspace
+        self._judge = judge
+        self._watchdog = watchdog
+        self._case = workspace.case
+        self._uploaded: dict[str, Inspection] = {}
+        self.accepted: dict[str, Inspection] = {}
+
+    def note_inputs(self) -> None:
+        """Call after an upload and before the launch."""
+        self._uploaded = self._workspace.inspect(
+            tuple(a for a in self._case.arrays if a.role == "in")
+        )
+
+    def require_bounds(self, when: str = "") -> dict[str, Inspection]:
+        found = self._workspace.inspect(self._case.arrays)
+        for array in self._case.arrays:
+            if (offset := found[array.name].damaged_at) is not None:
+                # What lies beyond the guard is unknown, and may be damaged too.
+                raise Stop(Status.WRONG_OUTPUT, when + self._stray(array, offset), tainted=True)
+        for array in self._case.arrays:
+            before = self._uploaded.get(array.name)
+            if before and before.checksum != found[array.name].checksum:
+                offset = self._workspace.first_change(array)
+                raise Stop(
+                    Status.WRONG_OUTPUT,
+                    f"{when}The kernel changed its input {array.name}, first at element "
+                    f"{offset // array.type.nbytes} (byte offset {offset}). "
+                    "If it does that on purpose, use role inout.",
+                )
+        return found
+
+    def require_first(self) -> None:
+        """Judge the launch whose outputs have just been downloaded."""
+        self.accepted = self.require_bounds()
+        self._require_outputs(self.accepted, "")
+        self._workspace.poison_has_changed = True
+
+    def require_later(self, when: str) -> None:
+        """Judge a later launch. Outputs with the accepted checksums need no download."""
+        found = self.require_bounds(when)
+        outputs = (a.name for a in self._case.arrays if a.is_output and a.name in self.accepted)
+        same = all(found[name].checksum == self.accepted[name].checksum for name in outputs)
+        if not same:
+            for event in self._workspace.download():
+                event.wait()
+            self._require_outputs(found, when)
+
+    def _require_outputs(self, found: dict[str, Inspection], when: str) -> None:
+        self._watchdog.expect("check")
+        if fault := self._judge.fault({name for name in found if found[name].may_hold_poison}):
+            raise Stop(Status.WRONG_OUTPUT, when + fault)
+
+    def _stray(self, array: Array, offset: int) -> str:
+        elements = array.nbytes // array.type.nbytes
+        text = (
+            f"The kernel wrote {'before the start' if offset < 0 else 'past the end'} of "
+            f"{array.name}, at element {offset // array.type.nbytes} of {elements} "
+            f"(byte offset {offset})."
+        )
+        if self._case.rounded_up:
+            text += (
+                f" global_size was rounded up to {units.extent(self._case.global_size)}: add a "
+                "bounds test to the kernel, or set `round_up: false` in the manifest."
+            )
+        return text

@@ -1,0 +1,124 @@
+"""Build OpenCL C, and ask the driver about the kernels in it."""
+
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from runner.opencl.queue import Event, Queue
+
+_SPACES = {
+    cl.kernel_arg_address_qualifier.GLOBAL: "global",
+    cl.kernel_arg_address_qualifier.CONSTANT: "constant",
+    cl.kernel_arg_address_qualifier.LOCAL: "local",
+    cl.kernel_arg_address_qualifier.PRIVATE: "private",
+}
+
+
+class BuildError(Exception):
+    """Its message is the compiler's log."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # without the star, and a typedef as written
+    space: str
+    const: bool
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    nbytes: int
+
+
+class Kernel:
+    def __init__(self, queue: Queue, program: cl.Program, name: str) -> None:
+        self.name = name
+        self._queue = queue
+        self._kernel = cl.Kernel(program, name)
+        info = cl.kernel_work_group_info
+        ask: Any = self._kernel.get_work_group_info
+        self.local_bytes: int = ask(info.LOCAL_MEM_SIZE, queue.handle)
+        self.stated_max_work_group: int = ask(info.WORK_GROUP_SIZE, queue.handle)
+        required = tuple(ask(info.COMPILE_WORK_GROUP_SIZE, queue.handle))
+        self.required_local_size: tuple[int, ...] | None = required if any(required) else None
+
+    def parameters(self) -> list[Parameter]:
+        """Needs a build with `-cl-kernel-arg-info`."""
+        info = cl.kernel_arg_info
+        ask: Any = self._kernel.get_arg_info
+        return [
+            Parameter(
+                name=ask(index, info.NAME),
+                type=ask(index, info.TYPE_NAME).rstrip("* "),
+                space=_SPACES[ask(index, info.ADDRESS_QUALIFIER)],
+                const=bool(ask(index, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST),
+            )
+            for index in range(self._kernel.num_args)
+        ]
+
+    def bind(self, *arguments: Any) -> "Kernel":
+        for index, argument in enumerate(arguments):
+            local = isinstance(argument, LocalMemory)
+            self._kernel.set_arg(index, cl.LocalMemory(argument.nbytes) if local else argument)
+        return self
+
+    def launch(self, global_size: Sequence[int], local_size: Sequence[int] | None) -> Event:
+        return self._queue.launch(self._kernel, global_size, local_size)
+
+
+class Program:
+    def __init__(
+        self,
+        queue: Queue,
+        source: str,
+        options: Sequence[str] = (),
+        include_dirs: Sequence[Path] = (),
+    ) -> None:
+        self._queue = queue
+        self._program = cl.Program(queue.context, source)
+        with _plain_paths(include_dirs) as paths, warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            try:
+                self._program.build([*(f"-I{path}" for path in paths), *options])
+            except cl.Error as error:
+                log = self._program.get_build_info(queue.handle, cl.program_build_info.LOG)
+                log = log.strip() or str(error).splitlines()[0]
+                for path, folder in zip(paths, include_dirs, strict=True):
+                    log = log.replace(str(path), str(folder))
+                raise BuildError(log) from None
+
+    def kernel_names(self) -> list[str]:
+        names = str(self._program.get_info(cl.program_info.KERNEL_NAMES))
+        return [name for name in names.split(";") if name]
+
+    def kernel(self, name: str) -> Kernel:
+        return Kernel(self._queue, self._program, name)
+
+
+def build_own(queue: Queue, file_name: str, *options: str) -> Program:
+    """Build one of this package's `.cl` files."""
+    # A GPU loads 16 bytes a work-item at full speed; a CPU wants a whole cache line.
+    words = 16 if queue.device.kind == "cpu" else 4
+    source = Path(__file__).with_name(file_name).read_text(encoding="utf-8")
+    return Program(queue, source, [f"-DWORDS={words}", *options])
+
+
+@contextmanager
+def _plain_paths(folders: Sequence[Path]) -> Iterator[list[Path]]:
+    """Link to folders with spaces or quotes in their names: drivers disagree on quoting."""
+    with tempfile.TemporaryDirectory() as links:
+        paths = []
+        for index, folder in enumerate(folders):
+            plain = re.fullmatch(r"[\w/.+-]+", str(folder), re.ASCII)
+            paths.append(folder if plain else Path(links, f"{index}.include"))
+            if not plain:
+                paths[-1].symlink_to(folder)
+        yield paths

@@ -1,0 +1,79 @@
+"""One device's context and its in-order queue. Nothing here waits unless its name says so."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from runner.results.device import Device
+
+Buffer: TypeAlias = cl.Buffer
+Event: TypeAlias = cl.Event
+DriverError: TypeAlias = cl.Error
+Bytes: TypeAlias = NDArray[np.uint8]
+
+
+def elapsed_s(event: Event) -> float:
+    """How long a finished command ran, by the device's clock. A faulty clock gives any value."""
+    start = event.get_profiling_info(cl.profiling_info.START)
+    return (event.get_profiling_info(cl.profiling_info.END) - start) * 1e-9
+
+
+def is_out_of_memory(error: DriverError) -> bool:
+    codes = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+    return error.code in codes
+
+
+class Queue:
+    def __init__(self, device: Device, handle: cl.Device) -> None:
+        self.device = device
+        self.handle = handle
+        self.context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(self.context, properties=profiling)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """A buffer with every page touched, so that no later span pays for a page fault."""
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+        self.fill(buffer, 0x0101, nbytes)
+        return buffer
+
+    def host_memory(self, nbytes: int, pinned: bool) -> Bytes:
+        """Touched memory on the host. Pinned memory is a mapped buffer, freed with the array."""
+        if not pinned:
+            return np.ones(nbytes, np.uint8)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        buffer = cl.Buffer(self.context, flags, nbytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype("u1"))
+        memory: Bytes = mapped[0]
+        memory.fill(1)
+        return memory
+
+    def launch(
+        self, kernel: cl.Kernel, global_size: Sequence[int], local_size: Sequence[int] | None
+    ) -> Event:
+        local = tuple(local_size) if local_size else None
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(global_size), local)
+
+    def upload(self, buffer: Buffer, data: NDArray[Any]) -> Event:
+        """Keep the event: dropping it waits for the copy."""
+        return cl.enqueue_copy(self._queue, buffer, data, is_blocking=False)
+
+    def download(self, data: NDArray[Any], buffer: Buffer) -> Event:
+        """Keep the event: dropping it waits for the copy."""
+        return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
+
+    def copy(self, target: Buffer, source: Buffer, nbytes: int) -> None:
+        cl.enqueue_copy(self._queue, target, source, byte_count=nbytes)
+
+    def fill(self, buffer: Buffer, halfword: int, nbytes: int) -> None:
+        """Repeat 16 bits over a buffer, in the widest pattern that fits, which is the fastest."""
+        width = next(width for width in (4, 2, 1) if nbytes % width == 0)
+        pattern = np.full(2, halfword, np.uint16).view(np.uint8)[:width]
+        cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, nbytes)
+
+    def wait(self) -> None:
+        self._queue.finish()

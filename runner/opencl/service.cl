@@ -1,0 +1,92 @@
+// The runner's own kernels: they prepare a launch, and inspect what it left behind.
+// WORDS is the vector width and GUARD the bytes in a guard zone.
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+typedef JOIN(uint, WORDS) words;
+#define load_words JOIN(vload, WORDS)
+#define store_words JOIN(vstore, WORDS)
+
+// One-to-one, so a changed word always changes the sum that it goes into.
+#define SCRAMBLE(x, factor) (x *= factor, x ^= x >> 15, x *= 0x846CA68Bu, x ^= x >> 16)
+
+kernel void empty(void) {}
+
+// Keeps the device busy, without touching memory, while the host enqueues the next launch.
+kernel void spin(global uint *sink, uint turns) {
+    uint x = get_global_id(0) + 1;
+    for (uint i = 0; i < turns; i++) x = (x ^ (x >> 7)) * 0x9E3779B1u;
+    if (x == 0) *sink = x;  // never, but the compiler cannot know
+}
+
+// Reads, because writing would leave dirty lines for the timed launch to evict.
+kernel void flush(global const words *data, global uint *sink) {
+    if (any(data[get_global_id(0)] == (words)(0))) *sink = 1;
+}
+
+// Each word is a float between 1 and 2, different in every place and buffer. So a stray copy,
+// sum or product changes it, where a constant or a NaN would often survive.
+uchar guard_byte(uint i, uint salt) {
+    uint x = i / 4 + salt * GUARD;
+    SCRAMBLE(x, 0x7FEB352Du);
+    return (0x3F800000u | x >> 9) >> (8 * (i % 4));
+}
+
+// Guard byte i is before the data for i < GUARD, and after it from there on.
+ulong guard_place(uint i, ulong start, ulong nbytes) {
+    return start - GUARD + i + (i < GUARD ? 0 : nbytes);
+}
+
+kernel void arm(global uchar *whole, ulong start, ulong nbytes, uint salt) {
+    const uint i = get_global_id(0);
+    whole[guard_place(i, start, nbytes)] = guard_byte(i, salt);
+}
+
+// Each work-group reports two checksums of its share of the data, how many of those words equal
+// `poison`, and the first damaged guard byte.
+kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint salt, uint poison,
+                    global uint4 *reports, uint first_report) {
+    local uint total[4];
+    if (get_local_id(0) == 0) total[0] = total[1] = total[2] = 0, total[3] = UINT_MAX;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    uint damaged = UINT_MAX;
+    for (uint i = get_global_id(0); i < 2 * GUARD; i += get_global_size(0))
+        if (whole[guard_place(i, start, nbytes)] != guard_byte(i, salt)) damaged = min(damaged, i);
+
+    uint lane[WORDS];
+    for (int i = 0; i < WORDS; i++) lane[i] = i;
+    const words lanes = load_words(0, lane);
+
+    const ulong vectors = nbytes / sizeof(words);
+    const ulong share = (vectors + get_num_groups(0) - 1) / get_num_groups(0);
+    const ulong end = min(vectors, share * (get_group_id(0) + 1));
+    global const words *data = (global const words *)(whole + start);
+    words first = 0, second = 0, poisoned = 0;
+    for (ulong i = share * get_group_id(0) + get_local_id(0); i < end; i += get_local_size(0)) {
+        const words value = data[i];
+        words x = value + ((uint)i * WORDS + lanes) * 0x9E3779B1u;
+        first += SCRAMBLE(x, 0x7FEB352Du);
+        second += x * x;
+        poisoned -= JOIN(as_uint, WORDS)(value == poison);
+    }
+
+    uint sums[3] = {0, 0, 0};
+    const words parts[3] = {first, second, poisoned};
+    for (int part = 0; part < 3; part++) {
+        store_words(parts[part], 0, lane);
+        for (int i = 0; i < WORDS; i++) sums[part] += lane[i];
+    }
+    if (get_global_id(0) == 0) {  // the bytes after the last whole vector
+        for (ulong i = vectors * sizeof(words); i < nbytes; i++) {
+            uint x = whole[start + i] + (uint)i * 0x9E3779B1u;
+            sums[0] += SCRAMBLE(x, 0x7FEB352Du);
+            sums[2] += whole[start + i] == (uchar)(poison >> 8 * (i % 4));
+        }
+    }
+
+    for (int part = 0; part < 3; part++) atomic_add(&total[part], sums[part]);
+    atomic_min(&total[3], damaged);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (get_local_id(0) == 0) reports[first_report + get_group_id(0)] = vload4(0, total);
+}

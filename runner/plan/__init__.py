@@ -1,0 +1,1 @@
+"""From a command line to points, their order and their ids. No device is opened here."""

@@ -1,0 +1,134 @@
+"""Compose configurations with Hydra, without touching its global instance."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from runner import locations
+from runner.errors import UserError
+from runner.manifest.yaml_file import read_mapping
+from runner.plan.axis import parse_axis, pick
+from runner.plan.experiment import is_path
+from runner.plan.overrides import Overrides, for_hydra
+from runner.plan.schema import Config
+
+CONFIG_NAME = "config"
+SWEEPER = "hydra_plugins.opencl_runner.ChunkSweeper"
+GROUPS = ("kernel", "timing", "tracking")
+
+_HYDRA_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
+
+
+class Composer:
+    def __init__(self, config_dir: Path | None = None) -> None:
+        """The groups in `config_dir` come before the built-in ones."""
+        if config_dir and not config_dir.is_dir():
+            raise UserError(f"--config-dir: {config_dir} is not a folder.")
+        self._folders = [*([config_dir.resolve()] if config_dir else []), locations.CONF]
+        version.setbase("1.3")
+        store = ConfigStore.instance()
+        store.store(name="runner_schema", node=Config)
+        store.store(group="hydra/sweeper", name="chunks", node={"_target_": SWEEPER})
+        search_path = create_config_search_path(f"file://{locations.CONF}")
+        for folder in self._folders[:-1]:
+            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("main"))
+        self.hydra = Hydra("runner", ConfigLoaderImpl(search_path))
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+
+    def files(self, group: str) -> dict[str, Path]:
+        if group != "experiment":
+            return locations.yaml_files(*(folder / group for folder in self._folders))
+        own = (folder / name for folder in self._folders for name in (group, "experiments"))
+        return locations.yaml_files(*own, locations.EXPERIMENTS)
+
+    def select(self, group: str, text: str) -> list[Path]:
+        """The files that `text` names, as options of the group or by path."""
+        files, by_path = self.files(group), group in ("kernel", "experiment")
+        whole = by_path and is_path(text) and Path(text).is_file()
+        values = [text] if whole else parse_axis(group, text, list(files))
+        paths = (
+            _existing(group, value)
+            if by_path and is_path(value)
+            else files[pick(group, value, list(files))]
+            for value in values
+        )
+        return list(dict.fromkeys(paths))
+
+    def default(self, group: str) -> str:
+        return str(self.compose([]).hydra.runtime.choices[group])
+
+    def arguments(self, overrides: Overrides, kernel: Path, timing: Path) -> list[str]:
+        """Hydra's overrides for one kernel and one timing mode."""
+        groups = [f"kernel={_stored(kernel)}", f"timing={timing.stem}"]
+        if text := overrides.get("tracking"):
+            chosen = self.select("tracking", text)
+            if len(chosen) > 1:
+                raise UserError(f"tracking={text}: tracking cannot be swept. Give it one value.")
+            groups.append(f"tracking={chosen[0].stem}")
+        values = ((k, v) for k, v in overrides.items() if v is not None and k not in GROUPS)
+        return [*groups, *(for_hydra(key, value) for key, value in values)]
+
+    def compose(self, arguments: list[str]) -> DictConfig:
+        key = tuple(arguments)
+        if key not in self._composed:
+            try:
+                self._composed[key] = self.hydra.compose_config(CONFIG_NAME, arguments, RunMode.RUN)
+            except _HYDRA_ERRORS as error:
+                raise explain(error) from None
+        return self._composed[key]
+
+    def job(self, arguments: list[str]) -> dict[str, Any]:
+        """The configuration without Hydra's own part, with its interpolations resolved."""
+        config = self.compose(arguments)
+        try:
+            values = {str(key): config[key] for key in config if key != "hydra"}
+            return {
+                key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+                if OmegaConf.is_config(value)
+                else value
+                for key, value in values.items()
+            }
+        except _HYDRA_ERRORS as error:
+            raise explain(error) from None
+
+
+def explain(error: Exception) -> UserError:
+    cause = error.__cause__
+    if isinstance(cause, OmegaConfBaseException):
+        error = cause
+    if isinstance(error, OmegaConfBaseException):
+        return UserError(f"{error.full_key or 'config'}: {str(error).splitlines()[0]}.")
+    return UserError(str(error).split("Config search path")[0].strip())
+
+
+def _existing(group: str, value: str) -> Path:
+    path = Path(value).expanduser()
+    if path.suffix == ".cl":
+        raise UserError(
+            f"{group}={value} is OpenCL source. Name the YAML manifest that declares it."
+        )
+    if not path.is_file():
+        raise UserError(f"{group}={value}: there is no file {path.absolute()}.")
+    return path.resolve()
+
+
+def _stored(manifest: Path) -> str:
+    """Offer a manifest to Hydra. All go through our reader, and no two can share a name."""
+    name = "manifest_" + hashlib.sha256(bytes(manifest)).hexdigest()[:12]
+    try:
+        ConfigStore.instance().store(group="kernel", name=name, node=read_mapping(manifest))
+    except OmegaConfBaseException as error:
+        raise UserError(f"{manifest}: {explain(error)}") from None
+    return name

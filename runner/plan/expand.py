@@ -1,0 +1,163 @@
+"""Turn the axes of one composed configuration into grids."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from runner import units
+from runner.errors import UserError, unknown
+from runner.manifest.formula import Value
+from runner.manifest.model import DEFAULT_VARIANT, Manifest, Variant
+from runner.manifest.spelling import parse_count, parse_shape
+from runner.plan.axis import MAX_POINTS, Axis, parse_axis, pick
+from runner.plan.grid import Grid
+from runner.plan.schema import CHOICES
+from runner.results.device import Device
+from runner.results.point import DRIVER, Count, Timing
+
+T = TypeVar("T")
+FindDevices = Callable[[str], list[Device]]
+_PLAIN_AXES = ("dtype", "iterations", "warmup", "cache", "host_memory")
+
+
+def require_size(points: int) -> None:
+    if points > MAX_POINTS:
+        raise UserError(
+            f"The grid has {points:,} points, over the limit of {MAX_POINTS:,}. "
+            "Give a range a step, or sweep fewer axes."
+        )
+
+
+class Expansion:
+    """One kernel's share of a block. A device is looked up only where the points depend on it."""
+
+    def __init__(
+        self, config: dict[str, Any], manifest: Manifest, only_on: str | None, find: FindDevices
+    ) -> None:
+        self._config = config
+        self._manifest = manifest
+        self._find = find
+        keys = [key for key in ("size", "local_size", *_PLAIN_AXES) if config[key] is not None]
+        self._axes = {key: parse_axis(key, config[key], CHOICES.get(key, ())) for key in keys}
+        self.params = {n: parse_axis(f"params.{n}", text) for n, text in config["params"].items()}
+        require_size(math.prod(map(len, [*self._axes.values(), *self.params.values()])))
+        self.targets = [
+            (device, name, self._variant(name, device))
+            for device in self._devices()
+            if only_on is None or find(device)[0].kind == only_on
+            for name in self._variant_names()
+        ]
+
+    def grids(self, timing: Timing) -> Iterator[Grid]:
+        for device, name, variant in self.targets:
+            spec, size = variant.spec, self._config["size"] or variant.spec.size
+            if size is None:
+                raise UserError(f"{self._manifest.path} has no `size`. Add one, or pass size=.")
+            yield Grid(
+                *(self._manifest.name, name, timing, device, spec.dims, size),
+                local_sizes=self.local_sizes(),
+                params={
+                    n: _values(axis, spec.params[n], n)
+                    for n, axis in self.params.items()
+                    if n in spec.params
+                },
+                dtypes=self._named("dtype"),
+                iterations=self._converted("iterations", lambda text: _count(text, least=1)),
+                warmups=self._converted("warmup", lambda text: _count(text, least=0)),
+                caches=self._named("cache"),
+                host_memories=self._named("host_memory"),
+            )
+
+    def local_sizes(self) -> tuple[str | None, ...]:
+        return self._converted("local_size", _local_size) if "local_size" in self._axes else (None,)
+
+    def _devices(self) -> list[str]:
+        selectors: list[str] = []
+        for value in parse_axis("device", self._config["device"]):
+            every = value.lower() == "all"
+            selectors += [device.id for device in self._find("all")] if every else [value.lower()]
+        return list(dict.fromkeys(selectors))
+
+    def _variant_names(self) -> list[str | None]:
+        named = list(self._manifest.variants)
+        options = list(dict.fromkeys([*named, "all", DEFAULT_VARIANT]))
+        names: list[str | None] = []
+        for value in parse_axis("variant", self._config["variant"] or DEFAULT_VARIANT, named):
+            name = pick(f"{self._manifest.name} variant", value, options)
+            by_device = name == DEFAULT_VARIANT and not (self._config["variant"] and name in named)
+            names += named if name == "all" else [None if by_device else name]
+        return list(dict.fromkeys(names))
+
+    def _variant(self, name: str | None, device: str) -> Variant:
+        on_gpu, on_cpu = (self._manifest.variant(name, kind) for kind in ("gpu", "cpu"))
+        layouts = {(v.spec.dims, v.spec.size, len(v.spec.global_size)) for v in (on_gpu, on_cpu)}
+        if on_gpu is on_cpu or (len(layouts) == 1 and not self.params):
+            return on_gpu
+        return self._manifest.variant(name, self._find(device)[0].kind)
+
+    def _named(self, key: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(pick(key, value, CHOICES[key]) for value in self._axes[key]))
+
+    def _converted(self, key: str, convert: Callable[[str], T]) -> tuple[T, ...]:
+        try:
+            return tuple(dict.fromkeys(map(convert, self._axes[key])))
+        except UserError as error:
+            raise UserError(f"{key}={self._config[key]}: {str(error).rstrip('.')}.") from None
+
+
+def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) -> None:
+    """A param or a work-group may pass some variants by, but not all of them."""
+    variants = [variant for expansion in expansions for _, _, variant in expansion.targets]
+    if not variants:
+        return
+    declared = dict.fromkeys(name for variant in variants for name in variant.spec.params)
+    for name in expansions[0].params.keys() - declared.keys():
+        others = [v.name for m in manifests for v in m.variants.values() if name in v.spec.params]
+        hint = f" {name} belongs to variant={','.join(others)}." if others else ""
+        chosen = ", ".join(dict.fromkeys(variant.name for variant in variants))
+        raise UserError(f"For variant {chosen}: {unknown('param', name, declared)}{hint}")
+    ranks = sorted({len(variant.spec.global_size) for variant in variants})
+    for text in expansions[0].local_sizes():
+        if text not in (None, DRIVER) and len(sides := parse_shape(str(text))) not in ranks:
+            example = units.extent((sides * 3)[: ranks[0]])
+            raise UserError(
+                f"local_size {text} is {len(sides)}-D, and the kernel's range is {ranks[0]}-D. "
+                f"A comma separates points: write one work-group like {example}."
+            )
+
+
+def _count(text: str, least: int) -> Count:
+    if text.lower() == "auto":
+        return "auto"
+    if text.isalpha():
+        raise UserError(unknown("value", text, ["auto", "a number"]))
+    if (count := parse_count(text)) < least:
+        raise UserError(f"it must be auto, or at least {least}")
+    return count
+
+
+def _local_size(text: str) -> str:
+    if text.isalpha():
+        return pick("local_size", text, [DRIVER, "64", "16x16"])
+    return units.extent(parse_shape(text))
+
+
+def _values(axis: Axis, listed: tuple[Value, ...], name: str) -> tuple[Value, ...]:
+    values: list[Value] = []
+    for text in axis:
+        values += listed if text.lower() == "all" else [_param_value(text, listed, name)]
+    return tuple(dict.fromkeys(values))
+
+
+def _param_value(text: str, listed: tuple[Value, ...], name: str) -> Value:
+    """Any value is allowed, of the kind that the manifest lists."""
+    with suppress(UserError):
+        if not all(isinstance(value, float) for value in listed):
+            return parse_count(text)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    if not any(isinstance(value, str) for value in listed):
+        raise UserError(f"params.{name}={text} must be a number like {listed[0]}, or all.")
+    return text

@@ -1,0 +1,68 @@
+"""What holds for a whole sweep, as opposed to its axes."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import UserError
+from runner.plan.axis import pick
+from runner.plan.schema import CHOICES
+
+DEFAULT_URI = "sqlite:///mlflow.db"
+
+_UNITS_S = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|sec|min|s|m|h|d) ?")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    precision: float
+    time_cap_s: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    rounds: int
+    baseline: bool
+    seed: int
+    timeout_s: float
+    budget_s: float | None
+    tracking_uri: str | None  # None for tracking=none
+    tracking_experiment: str
+
+
+def parse_duration(key: str, text: str) -> float:
+    """Seconds, from `90`, `90s`, `10m`, `2h` or `1h30m`."""
+    lowered = text.strip().lower()
+    lowered += "s" if re.fullmatch(r"[0-9.]+", lowered) else ""
+    total_s = sum(float(amount) * _UNITS_S[unit] for amount, unit in _SPAN.findall(lowered))
+    if _SPAN.sub("", lowered) or not 0 < total_s < math.inf:
+        raise UserError(f"{key}={text} is no duration above zero. Write it like 90s, 10m or 2h.")
+    return total_s
+
+
+def parse_budget(text: str | None) -> float | None:
+    return None if text is None or text.lower() == "none" else parse_duration("budget", text)
+
+
+def read_settings(config: dict[str, Any], name: str) -> Settings:
+    for key, least in (("rounds", 1), ("seed", 0)):
+        if config[key] < least:
+            raise UserError(f"{key}={config[key]} is too small: it must be at least {least}.")
+    tracking = config["tracking"]
+    return Settings(
+        rounds=config["rounds"],
+        baseline=pick("baseline", config["baseline"], CHOICES["baseline"]) == "numpy",
+        seed=config["seed"],
+        timeout_s=parse_duration("timeout", config["timeout"]),
+        budget_s=parse_budget(config["budget"]),
+        tracking_uri=(tracking["uri"] or DEFAULT_URI) if tracking["enabled"] else None,
+        tracking_experiment=tracking["experiment"] or name,
+    )
+
+
+def read_sampling(timing: dict[str, Any]) -> Sampling:
+    if not 0 <= timing["precision"] < 1:
+        raise UserError(f"timing.precision={timing['precision']} must be a fraction, such as 0.01.")
+    return Sampling(timing["precision"], parse_duration("timing.time_cap", timing["time_cap"]))

@@ -1,0 +1,1 @@
+"""The result record, and the sweep folder that keeps it."""

@@ -1,0 +1,47 @@
+"""What is known of a device: what its driver says, and what was measured."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str  # platform and device position, such as 0:1
+    name: str
+    kind: str  # gpu, cpu or other
+    platform: str
+    driver: str
+    opencl: str
+    hardware: str  # equal for devices that cannot be timed at once
+    bundled: bool  # from the `cpu` extra
+    compute_units: int
+    clock_mhz: int
+    lanes: int | None  # fp32 lanes in a compute unit, where the vendor's figure is known
+    vector_bytes: int  # in a native float vector: a CPU's SIMD register, and 4 on most GPUs
+    fp64: bool
+    max_work_group: int
+    max_work_items: tuple[int, ...]
+    local_bytes: int
+    constant_bytes: int
+    max_buffer_bytes: int
+    global_bytes: int
+    cache_bytes: int  # the most that its caches may hold
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.platform})"
+
+    @property
+    def theoretical_gflops(self) -> float | None:
+        if not self.lanes or not self.clock_mhz:
+            return None
+        return self.compute_units * self.lanes * 2 * self.clock_mhz / 1e3
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    float_gflops: float
+    double_gflops: float | None
+    memory_gbps: float
+    h2d_gbps: float
+    d2h_gbps: float
+    launch_floor_s: float | None  # None where the event clock is faulty

@@ -1,0 +1,57 @@
+"""Results by their axes: which series each belongs to, and what to call it."""
+
+from collections.abc import Iterable, Sequence
+
+from runner import units
+from runner.results.record import Result
+
+Series = tuple[tuple[str, str], ...]
+
+_SETTINGS = ("dtype", "timing", "iterations", "warmup", "cache", "host_memory")
+_DEFAULTS = {"float", "kernel", "auto", "cold", "pinned"}
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """A square or a cube is called by its side."""
+    return str(shape[0]) if len(set(shape)) == 1 else units.extent(shape)
+
+
+def axes(result: Result) -> dict[str, str]:
+    """Every axis but the size and the round."""
+    return {
+        "kernel": result.kernel,
+        "variant": result.variant,
+        "local_size": result.local_size,
+        **{name: str(value) for name, value in result.params.items()},
+        **{name: str(getattr(result, name)) for name in _SETTINGS},
+        "device": f"{result.device_id} {result.device}",
+    }
+
+
+def series(result: Result) -> Series:
+    """Equal for the points of one curve over size."""
+    return tuple(axes(result).items())
+
+
+def varying(results: Iterable[Result]) -> list[str]:
+    """The axes that tell these results apart. A variant's own defaults are no such axis."""
+    overall: dict[str, set[str]] = {}
+    within: dict[tuple[str, str, str], set[str]] = {}
+    for one in dict.fromkeys(map(series, results)):
+        values = dict(one)
+        for name, value in one:
+            overall.setdefault(name, set()).add(value)
+            within.setdefault((values["kernel"], values["variant"], name), set()).add(value)
+    swept = {name for (_, _, name), values in within.items() if len(values) > 1}
+    common = ("kernel", "variant", *_SETTINGS, "device")
+    return [n for n, values in overall.items() if n in swept or (n in common and len(values) > 1)]
+
+
+def title(result: Result, also: Iterable[str] = ()) -> str:
+    """Such as `matmul tiled 16x16 n=1024`, with the params in `also` and unusual settings."""
+    values = axes(result)
+    words = [result.kernel, *([result.variant] if result.variant != "default" else [])]
+    words += [result.local_size, f"n={size_text(result.shape)}"]
+    words += [f"{name}={values[name]}" for name in also if name in result.params]
+    words += [f"{name}={values[name]}" for name in _SETTINGS if values[name] not in _DEFAULTS]
+    return " ".join(words + ([f"round={result.round}"] if result.round else []))

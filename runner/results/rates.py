@@ -1,0 +1,50 @@
+"""Rates and the roofline, from a result's work and times. Giga is 10^9."""
+
+from dataclasses import dataclass
+
+from runner.results.record import Result, Status
+
+LAUNCH_BOUND_FLOORS = 3  # a kernel within this many empty launches is bound by its launch
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    gflops: float | None = None
+    gbps: float | None = None
+    items_per_s: float | None = None
+    kernel_gflops: float | None = None
+    system_gflops: float | None = None
+    pct_roofline: float | None = None
+    bound: str | None = None
+    speedup: float | None = None
+    system_speedup: float | None = None
+    counter_overhead: float | None = None
+
+
+def rates(result: Result) -> Rates:
+    if result.status is not Status.OK:
+        return Rates()
+    kernel_s = result.kernel_s or result.time_s
+    compute_s = ratio(result.flops, result.peak_gflops, 1e-9) or 0.0
+    memory_s = ratio(result.bytes, result.peak_gbps, 1e-9) or 0.0
+    if kernel_s and kernel_s <= LAUNCH_BOUND_FLOORS * (result.launch_floor_s or 0):
+        bound = "launch"
+    else:
+        bound = "compute" if compute_s > memory_s else "memory"
+    counted = ratio(result.counting_s, kernel_s)
+    return Rates(
+        gflops=ratio(result.flops, result.time_s, 1e-9),
+        gbps=ratio(result.bytes, result.time_s, 1e-9),
+        items_per_s=ratio(result.items, result.time_s),
+        kernel_gflops=ratio(result.flops, result.kernel_s, 1e-9),
+        system_gflops=ratio(result.flops, result.total_s, 1e-9),
+        pct_roofline=ratio(max(compute_s, memory_s), kernel_s, 100),
+        bound=bound,
+        speedup=ratio(result.baseline_s, result.time_s),
+        system_speedup=ratio(result.baseline_s, result.total_s),
+        counter_overhead=None if counted is None else counted - 1,
+    )
+
+
+def ratio(amount: float | None, per: float | None, scale: float = 1.0) -> float | None:
+    return None if amount is None or not per else scale * amount / per

@@ -1,0 +1,88 @@
+"""The outcome of one point in one round. Its fields are the journal's format."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from runner.results.point import Count, Timing, launches_per_sample
+
+
+class Status(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"
+    BUILD_FAILED = "build_failed"
+    LAUNCH_FAILED = "launch_failed"
+    WRONG_OUTPUT = "wrong_output"
+    IMPLAUSIBLE = "implausible"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+
+    @property
+    def failed(self) -> bool:
+        return self not in (Status.OK, Status.SKIPPED)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Only an `ok` result has times. Rates are derived on reading, in `results.rates`."""
+
+    point_id: str
+    round: int
+    kernel: str
+    variant: str
+    shape: tuple[int, ...]
+    local_size: str
+    params: dict[str, int | float | str]
+    dtype: str
+    timing: Timing
+    iterations: Count
+    warmup: Count
+    cache: str
+    host_memory: str
+    device: str
+    device_id: str
+    source_hash: str
+
+    status: Status = Status.OK
+    reason: str = ""
+    verified: bool = False
+    finished_at: float = 0.0  # seconds since the epoch
+
+    samples_s: tuple[float, ...] = ()
+    time_s: float | None = None
+    time_min_s: float | None = None
+    time_ci_low_s: float | None = None
+    time_ci_high_s: float | None = None
+
+    build_s: float | None = None
+    h2d_s: float | None = None
+    enqueue_s: float | None = None
+    kernel_s: float | None = None
+    d2h_s: float | None = None
+    total_s: float | None = None
+    first_launch_s: float | None = None
+    launch_floor_s: float | None = None
+
+    flops: float | None = None
+    bytes: float | None = None
+    items: float | None = None
+    footprint_bytes: int | None = None
+    work_items: int | None = None
+    work_groups: int | None = None
+    peak_gflops: float | None = None
+    peak_gbps: float | None = None
+    baseline_s: float | None = None
+    counting_s: float | None = None  # one launch of the counting build
+    repeats_removed: bool = False  # if so, the work above is that of one repeat
+
+    @property
+    def launches_per_sample(self) -> int:
+        return launches_per_sample(self.timing, self.iterations)
+
+    @property
+    def key(self) -> str:
+        return result_key(self.point_id, self.round)
+
+
+def result_key(point_id: str, round_: int) -> str:
+    """Unique within a sweep."""
+    return f"{point_id}/{round_}"

@@ -1,0 +1,1 @@
+"""Run a plan: supervise its worker, keep its budget, mirror it, and resume it."""

@@ -1,0 +1,132 @@
+"""Choose devices. One counts as working only once it has built and run a kernel."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from runner import locks
+from runner.errors import UserError, unknown
+from runner.results.device import Device
+from runner.sweep.child import Child, ChildFailed, ChildLost
+
+WORKER = "runner.sweep.worker:Worker"
+INSTALL = (
+    "For a GPU, install its vendor's driver with OpenCL. For the CPU, run `pip install '.[cpu]'` "
+    "in the project's folder (Linux on x86-64), or install PoCL (`apt install pocl-opencl-icd`)."
+)
+
+
+class DeviceFinder:
+    """Keeps the last worker that it opened, so that the sweep need not start another."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._faults: dict[str, str | None] = {}
+        self._found: dict[str, list[Device]] = {}
+        self._spare: tuple[Child, str | None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._keep(None)
+
+    @cached_property
+    def listed(self) -> list[Device]:
+        worker = Child(WORKER)
+        self._keep((worker, None))
+        try:
+            return list(worker.call("devices"))
+        except (ChildLost, ChildFailed) as error:
+            raise UserError(f"Listing the OpenCL devices failed: {error}\n{INSTALL}") from None
+
+    def find(self, selector: str) -> list[Device]:
+        """Every working device for `all`; otherwise the best working one that matches."""
+        if selector not in self._found:
+            candidates, found = self._matching(selector), []
+            for device in candidates:
+                if (selector == "all" or not found) and not self.fault(device):
+                    found.append(device)
+            faults = [
+                f"{d.label} does not work: {f}" for d in candidates if (f := self._faults.get(d.id))
+            ]
+            if not found:
+                raise UserError(
+                    "\n".join(
+                        [f"No working OpenCL device for device={selector}.", *faults, INSTALL]
+                    )
+                )
+            for fault in faults:
+                self._notify(fault)
+            self._found[selector] = found
+        return self._found[selector]
+
+    def fault(self, device: Device) -> str | None:
+        if device.id not in self._faults:
+            try:
+                self._keep((self.worker(device), device.id))
+                self._faults[device.id] = None
+            except UserError as error:
+                self._faults[device.id] = str(error)
+        return self._faults[device.id]
+
+    def worker(self, device: Device) -> Child:
+        """A worker that has opened `device` and measured nothing. The caller closes it."""
+        if self._spare and self._spare[1] not in (None, device.id):
+            self._keep(None)
+        worker, opened = self._spare or (Child(WORKER), None)
+        self._spare = None
+        try:
+            if not opened:
+                worker.call("open", device.id)
+        except BaseException as error:
+            worker.close()
+            if isinstance(error, ChildLost | ChildFailed):
+                raise UserError(f"Opening {device.label} failed: {error}") from None
+            raise
+        return worker
+
+    def _keep(self, spare: tuple[Child, str | None] | None) -> None:
+        if self._spare:
+            self._spare[0].close()
+        self._spare = spare
+
+    def _matching(self, selector: str) -> list[Device]:
+        order = {"gpu": 0, "cpu": 1}
+        devices = sorted(self.listed, key=lambda d: (order.get(d.kind, 2), not d.bundled))
+        if selector in ("auto", "all") or not devices:
+            return devices
+        if selector in order:
+            return [device for device in devices if device.kind == selector]
+        if re.fullmatch(r"\d+:\d+|\d", selector):
+            matches = [device for device in devices if device.id == selector]
+        else:
+            matches = [d for d in devices if selector in f"{d.label}".lower()]
+        if not matches:
+            names = (text for device in devices for text in (device.id, device.name))
+            raise UserError(
+                unknown("device", selector, dict.fromkeys(["auto", "gpu", "cpu", "all", *names]))
+            )
+        return matches
+
+
+@contextmanager
+def exclusively(
+    devices: Iterable[Device], holder: str, notify: Callable[[str], None]
+) -> Iterator[None]:
+    """Wait until no other sweep on this machine, whoever's it is, uses these devices."""
+    folder = Path(os.environ.get("OPENCL_RUNNER_LOCKS", "/tmp"))
+    names = {device.hardware: device.name for device in devices}
+    with ExitStack() as stack:
+        for hardware in sorted(names):  # in one order everywhere, so that none can deadlock
+
+            def waiting(other: str, name: str = names[hardware]) -> None:
+                notify(f"Waiting for {name}, which is in use by {other}.")
+
+            path = folder / f"opencl-runner-{re.sub(r'[^A-Za-z0-9]+', '-', hardware)}.lock"
+            stack.enter_context(locks.hold(path, f"process {os.getpid()} ({holder})", waiting))
+        yield

@@ -1,0 +1,113 @@
+"""How long the rest of a sweep will take.
+
+A point's weight is the least time that the device's ceilings allow it. Its cost is a fixed part
+and a multiple of its weight, both learnt from the points so far.
+"""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+from runner.analysis.intervals import MIN_SAMPLES
+from runner.errors import UserError
+from runner.manifest.consistency import COUNT
+from runner.measure.case import lay_out
+from runner.measure.choice import choose
+from runner.measure.failure import Stop
+from runner.measure.work import declared_work
+from runner.plan.plan import Plan
+from runner.results.device import Ceilings, Device
+from runner.results.point import Point, Timing
+from runner.results.record import Result
+
+SAMPLED_SIZES = 64  # of each grid, for its total weight
+
+
+@dataclass
+class _Ratio:
+    amount: float = 0.0
+    per: float = 0.0
+
+    def add(self, amount: float, per: float) -> None:
+        self.amount += amount
+        self.per += per
+
+    def value(self, default: float) -> float:
+        return self.amount / self.per if self.per else default
+
+
+class Estimator:
+    def __init__(
+        self, plan: Plan, devices: dict[str, Device], ceilings: Ceilings, done: int
+    ) -> None:
+        """One device's `ceilings` weigh every point; the learnt multiple corrects for others."""
+        self._plan = plan
+        self._devices = devices
+        self._ceilings = ceilings
+        total = plan.n_points * plan.settings.rounds
+        self._points_left = total - done
+        self._weight_left = self._total_weight() * self._points_left / total
+        self._fixed = _Ratio()
+        self._overall = _Ratio()
+        self._by_series: dict[object, _Ratio] = defaultdict(_Ratio)
+
+    @property
+    def least_s(self) -> float:
+        return max(self._weight_left, 0.0) if self._points_left else 0.0
+
+    @property
+    def remaining_s(self) -> float:
+        return self._points_left * self.fixed_s + self.least_s * self._overall.value(1.0)
+
+    @property
+    def fixed_s(self) -> float:
+        return self._fixed.value(0.0)
+
+    def cost_s(self, point: Point, weight: float) -> float:
+        return self.fixed_s + weight * self._by_series[_series(point)].value(1.0)
+
+    def record(self, point: Point, weight: float, result: Result, elapsed_s: float) -> None:
+        self._points_left -= 1
+        self._weight_left -= weight
+        series = self._by_series[_series(point)]
+        is_first = not series.per  # It paid for a build and a warm-up.
+        busy_s = 0.0
+        if result.time_s is not None:
+            trip_s = result.total_s or 0.0
+            busy_s = trip_s + _samples(point) * point.launches_per_sample * result.time_s
+            series.add(busy_s, weight)
+            self._overall.add(busy_s, weight)
+        if not is_first:
+            self._fixed.add(max(elapsed_s - busy_s, 0.0), 1)
+
+    def weight(self, point: Point) -> float:
+        device, ceilings = self._devices[point.device], self._ceilings
+        try:
+            case = lay_out(choose(point, self._plan.manifests[point.kernel], device))
+            work = declared_work(case, {COUNT: 0} if case.choice.variant.spec.counting else {})
+        except (Stop, UserError):  # The worker reports it.
+            return 0.0
+        if any(array.nbytes > device.max_buffer_bytes for array in case.arrays):
+            return 0.0
+        launch_s = max((work.flops or 0) / ceilings.float_gflops, work.bytes / ceilings.memory_gbps)
+        launches = 1 + _samples(point) * point.launches_per_sample
+        return (launches * launch_s + case.footprint_bytes / ceilings.h2d_gbps) / 1e9
+
+    def _total_weight(self) -> float:
+        total = 0.0
+        for grid in self._plan.grids:
+            count = min(len(grid.sizes), SAMPLED_SIZES)
+            indices = (int((i + 0.5) * len(grid.sizes) / count) for i in range(count))
+            each = max(1, 4 * SAMPLED_SIZES // count)
+            points = [p for i in indices for p in itertools.islice(grid.points(i), each)]
+            total += sum(map(self.weight, points)) * len(grid) / len(points)
+        return total * self._plan.settings.rounds
+
+
+def _samples(point: Point) -> int:
+    automatic = point.iterations == "auto" or point.timing is Timing.AMORTIZED
+    return MIN_SAMPLES if automatic else int(point.iterations)
+
+
+def _series(point: Point) -> object:
+    return point.kernel, point.variant, point.dtype, point.timing, point.device

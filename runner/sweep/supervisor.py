@@ -1,0 +1,95 @@
+"""Measure points through a worker, so that a crash or a hang costs one point and a restart."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.manifest.model import Manifest
+from runner.measure.choice import choose
+from runner.measure.options import Failures, Options, Outcome
+from runner.results.device import Ceilings, Device
+from runner.results.point import Point
+from runner.results.record import Status
+from runner.sweep.child import Child, ChildFailed, ChildLost
+
+
+class Supervisor:
+    def __init__(
+        self,
+        start_worker: Callable[[Device], Child],
+        device: Device,
+        manifests: dict[str, Manifest],
+        options: Options,
+        log: Path,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._start_worker = start_worker
+        self._device = device
+        self._manifests = manifests
+        self._options = options
+        self._log = log
+        self._notify = notify
+        self._fatal: Failures = {}
+        self._worker: Child | None = None
+        self._fresh = True  # the worker has run no kernel of the user's
+
+    def start(self) -> tuple[Child, Ceilings]:
+        self._worker = worker = self._start_worker(self._device)
+        self._fresh = True
+        worker.poll_s = min(1.0, self._options.timeout_s / 4)
+        try:
+            return worker, worker.call("prepare", self._manifests, self._options, self._fatal)
+        except (ChildLost, ChildFailed) as error:
+            raise UserError(f"Probing {self._device.label} failed: {error}") from None
+
+    def measure(self, point: Point, round_: int, until: float) -> Outcome:
+        """Raises Overdue if the point is not done by `until`."""
+        worker = self._worker or self.start()[0]
+        fresh, self._fresh = self._fresh, False
+        try:
+            outcome: Outcome = worker.call("measure", point, round_, until=until)
+        except ChildLost as lost:
+            self.stop()
+            if fresh or lost.timed_out:
+                return self._failed(point, round_, *self._explain(lost))
+            # A wild write can kill the process later, during a point that did no wrong.
+            outcome = self.measure(point, round_, until)
+            if outcome.result.status is not Status.CRASHED:
+                self._notify(
+                    f"The worker crashed ({lost}), and the same point then ran in a new one. "
+                    "This kernel or an earlier one may write far outside its buffers."
+                )
+        except ChildFailed as error:
+            outcome = self._failed(point, round_, Status.CRASHED, f"The worker failed: {error}")
+        if outcome.tainted:
+            self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker and (printed := worker.close()):
+            with suppress(OSError), self._log.open("ab") as log:
+                log.write(printed)
+
+    def _explain(self, lost: ChildLost) -> tuple[Status, str]:
+        what = lost.activity.what
+        if lost.timed_out:
+            status = Status.TIMED_OUT
+            reason = (
+                f"The {what} did not end within {lost.activity.allowed_s:g} s. "
+                "Look for an endless loop, or raise `timeout`."
+            )
+        else:
+            status = Status.CRASHED
+            hint = "Look for an access outside a buffer. " * (what == "launch")
+            reason = f"The driver crashed during the {what}. {hint}Cause: {lost}"
+        if what == "build":  # The next size would only do it again.
+            self._fatal[lost.activity.subject] = status, reason
+        return status, reason
+
+    def _failed(self, point: Point, round_: int, status: Status, reason: str) -> Outcome:
+        blank = choose(point, self._manifests[point.kernel], self._device).blank_result(round_)
+        return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)

@@ -1,0 +1,69 @@
+"""Open an MLflow store and an experiment in it, creating either safely."""
+
+import itertools
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+from sqlalchemy import Engine, event
+
+from runner import locks
+from runner.tracking.uri import sqlite_path, sqlite_uri
+
+
+def open_store(uri: str) -> MlflowClient:
+    if path := sqlite_path(uri):
+        _create_database(path)
+        event.listen(Engine, "connect", _commit_without_fsync)
+    return MlflowClient(uri)
+
+
+def open_experiment(client: MlflowClient, wanted: str) -> Experiment:
+    """A deleted experiment keeps its name, so then the first free `NAME (2)` is used."""
+    names = itertools.chain([wanted], (f"{wanted} ({number})" for number in itertools.count(2)))
+    experiments = (client.get_experiment_by_name(name) or _create(client, name) for name in names)
+    return next(found for found in experiments if found.lifecycle_stage == "active")
+
+
+def _create(client: MlflowClient, name: str) -> Experiment:
+    try:
+        return client.get_experiment(client.create_experiment(name))
+    except MlflowException:
+        if raced := client.get_experiment_by_name(name):  # Another sweep was first.
+            return raced
+        raise
+
+
+def _create_database(path: Path) -> None:
+    """Two creators crash each other and a killed one ruins the file: so lock, draft and rename."""
+    if _exists(path):
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locks.hold(path.with_name(f"{path.name}.lock"), str(os.getpid()), lambda _: None):
+        if _exists(path):
+            return
+        draft = path.with_name(f"{path.name}.part")
+        draft.unlink(missing_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            migrated = Path(scratch, "mlflow.db")
+            MlflowClient(sqlite_uri(migrated)).search_experiments()
+            with closing(sqlite3.connect(migrated)) as old, closing(sqlite3.connect(draft)) as new:
+                old.backup(new)
+                new.execute("PRAGMA journal_mode=WAL")  # The UI can read while a sweep writes.
+        draft.replace(path)
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _commit_without_fsync(connection: Any, _record: Any) -> None:
+    """With WAL, a power cut can then lose the last runs, which `sync` restores, and no more."""
+    if connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
+        connection.execute("PRAGMA synchronous=NORMAL")

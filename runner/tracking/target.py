@@ -1,0 +1,23 @@
+"""Where a sweep is mirrored, and what came of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    uri: str
+    experiment: str
+
+
+@dataclass(frozen=True)
+class Logged:
+    uri: str  # without its password
+    experiment: str
+    experiment_id: str
+    runs: int  # of this sweep's results
+    added: int
+
+    @property
+    def page(self) -> str:
+        """The runs' address within MLflow's UI, which would otherwise open on its GenAI page."""
+        return f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
