@@ -25,8 +25,8 @@ def repeats_optimised_away(result: Result, rates: Rates, device: Device) -> str 
     if not result.repeats_removed:
         return None
     return (
-        f"The launch takes {seconds(result.kernel_s or result.time_s or 0)}, and not twice that "
-        "with hundreds of times the repeats. Its rates count one repeat."
+        f"The launch takes {seconds(result.kernel_s or result.time_s or 0)}, and that "
+        "does not follow the number of repeats. Its rates count one repeat."
     )
 
 

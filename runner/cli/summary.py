@@ -9,6 +9,7 @@ from runner.cli.mlflow_verbs import show_link
 from runner.cli.progress import reason_kind
 from runner.cli.tables import show_results
 from runner.cli.terminal import Terminal
+from runner.errors import UserError
 from runner.results.naming import title
 from runner.results.record import Result, Status
 from runner.sweep.session import Ending
@@ -27,6 +28,9 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
         show_results(terminal, results)
     _show_reasons(terminal, results, plan.swept_params)
     _show_findings(terminal, diagnosed, plan.swept_params)
+
+    if statuses[Status.OK] and not ending.interrupted:
+        _show_answers(terminal, ending)
 
     terminal.say()
     tally = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status])
@@ -47,6 +51,17 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     if ending.refused:
         return REFUSED
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
+
+
+def _show_answers(terminal: Terminal, ending: Ending) -> None:
+    for target in ending.plan.answers:
+        from runner.cli.answer import answer  # Only an answer needs pandas.
+
+        terminal.say()
+        try:
+            terminal.say(f"\n{answer(target, ending.folder)}", "bold", "Answer")
+        except UserError as error:
+            terminal.notice(f"The results are saved, but there is no answer. {error}")
 
 
 def _show_reasons(terminal: Terminal, results: list[Result], params: list[str]) -> None:

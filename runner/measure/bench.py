@@ -8,12 +8,16 @@ from dataclasses import replace
 from functools import cache, partial
 
 from runner.analysis.intervals import median_interval
+from runner.analysis.repeats import loop_was_removed
+from runner.manifest import formula
+from runner.manifest.consistency import COUNT
 from runner.manifest.model import Manifest
 from runner.measure import limits
 from runner.measure.baseline import time_reference
 from runner.measure.case import Case, lay_out
 from runner.measure.ceilings import CeilingKeeper
 from runner.measure.choice import choose
+from runner.measure.counting import Tally, counting_case, tally
 from runner.measure.failure import Stop, skip
 from runner.measure.judge import Judge
 from runner.measure.options import Failures, Options, Outcome
@@ -21,10 +25,12 @@ from runner.measure.plausibility import require_plausible
 from runner.measure.probes import launch_floor_s
 from runner.measure.programs import Programs
 from runner.measure.reference import Reference
+from runner.measure.repeats import time_with_repeats
 from runner.measure.rig import Rig
 from runner.measure.stopping import Converged
 from runner.measure.storage import Storage
 from runner.measure.trial import Timings, Trial, median
+from runner.measure.verify import Verifier
 from runner.measure.work import declared_work
 from runner.measure.workspace import Workspace
 from runner.opencl.queue import DriverError, is_out_of_memory
@@ -79,10 +85,18 @@ class Bench:
         judge = Judge(workspace, reference)
         floor_launches = min(point.launches_per_sample, MAX_FLOOR_LAUNCHES)
         floor_s = self._floor_s(point.timing, point.cache == "cold", floor_launches)
-        timings = Trial(rig, built, workspace, judge).run(self._rule(point))
-        result = _timed(blank, timings)
+        verifier = Verifier(workspace, judge, rig.watchdog)
+        result = _timed(blank, Trial(rig, built, workspace, verifier).run(self._rule(point)))
+        baseline_s = self._baseline_s(case, reference, workspace)
 
-        work = declared_work(case, {})
+        spec, amended = case.choice.variant.spec, {}
+        removed = self._repeats_removed(workspace)
+        if removed and spec.repeats:
+            amended[spec.repeats] = 1
+        counted = self._tally(case, reference, verifier)
+        if counted:
+            amended[COUNT] = counted.count
+        work = declared_work(case, amended)
         verified = judge.covers_every_output
         require_plausible(self.keeper, case, work, result.kernel_s or result.time_s or 0, verified)
         local = case.choice.local_size
@@ -97,10 +111,32 @@ class Bench:
             footprint_bytes=case.footprint_bytes,
             work_items=math.prod(case.global_size),
             work_groups=math.prod(case.global_size) // math.prod(local) if local else None,
-            peak_gflops=self.keeper.value(case.precision) * case.choice.variant.spec.ceiling_factor,
+            peak_gflops=self.keeper.value(case.precision) * spec.ceiling_factor,
             peak_gbps=self.keeper.value("memory"),
-            baseline_s=self._baseline_s(case, reference, workspace),
+            baseline_s=baseline_s,
+            counting_s=counted.kernel_s if counted else None,
+            repeats_removed=removed,
         )
+
+    def _repeats_removed(self, workspace: Workspace) -> bool:
+        choice = workspace.case.choice
+        if not (name := choice.variant.spec.repeats):
+            return False
+        manifest = self._manifests[choice.point.kernel]
+        timer = partial(time_with_repeats, self._rig, self._programs, manifest, workspace)
+        return loop_was_removed(formula.integer(name, choice.names), timer)
+
+    def _tally(self, case: Case, reference: Reference, timed: Verifier) -> Tally | None:
+        rig, counting = self._rig, case.choice.variant.spec.counting
+        if not counting:
+            return None
+        case = counting_case(case, counting)
+        built = self._programs.get(case)
+        rig.watchdog.expect("set-up")
+        workspace = Workspace(case, rig.queue, rig.service, self._storage, self._options.seed)
+        verifier = Verifier(workspace, Judge(workspace, reference), rig.watchdog)
+        verifier.accepted = timed.accepted
+        return tally(rig, built, workspace, verifier)
 
     def _rule(self, point: Point) -> Converged:
         sampling = self._options.sampling[point.timing]

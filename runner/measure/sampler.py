@@ -25,12 +25,18 @@ class Sample:
 
 class Sampler:
     def __init__(
-        self, rig: Rig, launch: Callable[[], Event], data: Workspace | None, cold: bool
+        self,
+        rig: Rig,
+        launch: Callable[[], Event],
+        data: Workspace | None,
+        cold: bool,
+        patience: int = 1,
     ) -> None:
         self._rig = rig
         self._launch = launch
         self._data = data
         self._cold = cold
+        self._patience = patience
 
     def collect(self, take: Callable[[], Sample], rule: Rule) -> list[Sample]:
         samples = []
@@ -112,7 +118,7 @@ class Sampler:
         )
 
     def _prepare(self, restore: bool, launches: int = 1) -> None:
-        self._rig.expect_launch(launches)
+        self._rig.expect_launch(launches * self._patience)
         if self._data:
             self._data.poison()
             if restore:

@@ -8,7 +8,6 @@ from functools import partial
 
 from runner import units
 from runner.measure.failure import skip
-from runner.measure.judge import Judge
 from runner.measure.programs import Built
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sample, Sampler
@@ -21,6 +20,7 @@ from runner.results.point import Timing
 # One round trip this short is mostly noise, and a few more cost nothing.
 SHORT_TRIP_S = 0.001
 SHORT_TRIP_REPEATS = 3
+JIT_S = 0.005  # less than any compiler takes
 
 
 def median(values: Iterable[float | None]) -> float | None:
@@ -36,14 +36,14 @@ class Timings:
 
 
 class Trial:
-    def __init__(self, rig: Rig, built: Built, workspace: Workspace, judge: Judge) -> None:
+    def __init__(self, rig: Rig, built: Built, workspace: Workspace, verifier: Verifier) -> None:
         self._rig = rig
         self._built = built
         self._workspace = workspace
         self._case = workspace.case
         self._point = self._case.choice.point
         self._local_size = self._case.choice.local_size
-        self.verifier = Verifier(workspace, judge, rig.watchdog)
+        self._verifier = verifier
         built.kernel.bind(*workspace.kernel_arguments(self._case.arguments))
         self._sampler = Sampler(rig, self._launch, workspace, self._point.cache == "cold")
         self._warm = Sampler(rig, self._launch, workspace, cold=False)
@@ -66,16 +66,20 @@ class Trial:
         if launches > 1 and any(array.role == "inout" for array in self._case.arrays):
             self._warm.wall()  # `inout` has drifted over the launches, so a separate one is checked
         self._rig.expect_launch()
-        self.verifier.require_later("The first launch was right, but not the last. ")
+        self._verifier.require_later("The first launch was right, but not the last. ")
+        # Some drivers compile again for a larger range, and the transfer times must not hold that.
+        slowest_s = max(sample.time_s for sample in samples)
+        if (trips[0].launch_and_wait_s or 0) > 2 * slowest_s + JIT_S:
+            trips = [self._warm.round_trip(1)]
         return Timings(samples, samples if point.timing is Timing.SYSTEM else trips, first_launch_s)
 
     def _verified_trip(self, again: bool = False) -> Sample:
         if again:
             trip = self._sampler.stepwise(self._workspace, lambda: None)
-            self.verifier.require_later("The first launch was right, but not the second. ")
+            self._verifier.require_later("The first launch was right, but not the second. ")
         else:
-            trip = self._sampler.stepwise(self._workspace, self.verifier.note_inputs)
-            self.verifier.require_first()
+            trip = self._sampler.stepwise(self._workspace, self._verifier.note_inputs)
+            self._verifier.require_first()
         return trip
 
     def _warm_up(self) -> None:

@@ -1,0 +1,56 @@
+"""The headline sweep with its defaults: its time, its first result, and where the time goes.
+
+python benchmarks/headline.py [KEY=VALUE...]      on a CPU, add budget=60s
+"""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+from harness import command, report, scratch
+
+import runner
+
+POINTS = 8065
+
+
+def main(overrides: list[str]) -> None:
+    with scratch() as folder:
+        arguments = command(folder, "kernel=matmul", "size=range(128,8193)", *overrides)
+        # With no cached ceilings, as on first use.
+        environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        started = time.time()
+        subprocess.run(arguments, check=False, env=environment)
+        elapsed_s = time.time() - started
+        results = runner.load(folder / "sweep")
+        with (folder / "sweep" / "journal.jsonl").open() as journal:
+            finished = [json.loads(line).get("finished_at") for line in journal][1:]
+        with closing(sqlite3.connect(folder / "mlflow.db")) as store:
+            (runs,) = store.execute(
+                "SELECT count(*) FROM runs JOIN tags USING (run_uuid) "
+                "WHERE status = 'FINISHED' AND key = 'kind' AND value = 'point'"
+            ).fetchone()
+
+    good = int(((results.status == "ok") & results.verified).sum())
+    text = f"{elapsed_s:.0f} s for {len(results)} points, {good} ok and verified, {runs} in MLflow"
+    met = elapsed_s <= 600 and good == runs == POINTS
+    report(f"{results.device[0]}, headline", text, "600 s", met if len(results) == POINTS else None)
+    first_s = finished[0] - started
+    report("First result", f"{first_s:.1f} s", "10 s", first_s <= 10)
+    sampled_s = results.samples_s.map(sum).sum()
+    copies_s = (results.h2d_s + results.d2h_s).sum()
+    busy_s = sampled_s + results.kernel_s.sum() + copies_s
+    report("Timed samples", f"{sampled_s:.0f} s, {results.n_samples.mean():.1f} a point")
+    report(
+        "Verified launches", f"{results.kernel_s.sum():.0f} s, and their copies {copies_s:.0f} s"
+    )
+    report("Elapsed over those three", f"{elapsed_s / busy_s:.2f} times")
+    report("After the last point", f"{started + elapsed_s - finished[-1]:.1f} s")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

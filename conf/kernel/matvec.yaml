@@ -1,0 +1,32 @@
+# y = A x, row-major. Each element of A is used once, so memory sets the ceiling.
+dims: [m, n]
+size: 4096
+args:
+  m: {type: int, value: m}
+  n: {type: int, value: n}
+  a: {type: real, shape: [m, n], role: in}
+  x: {type: real, shape: [n], role: in}
+  y: {type: real, shape: [m], role: out}
+defines: {GROUP: local_x}
+flops: 2 * m * n
+reference: {y: a @ x}
+
+variants:
+  tuned:
+    source: ../../kernels/matvec/tuned.cl
+    params:
+      ROWS: [4, 1, 2, 8] # for each work-group
+    defines:
+      WIDTH: min(64, max(16, vector_bytes)) // itemsize
+    global_size: ["cdiv(m, ROWS) * local_x"]
+    local_size: [1 if vector_bytes >= 16 else 256] # a CPU's lanes are in its vectors
+
+  item_per_row:
+    source: ../../kernels/matvec/item_per_row.cl
+    global_size: [m]
+    local_size: [64]
+
+  group_per_row:
+    source: ../../kernels/matvec/group_per_row.cl
+    global_size: [m * local_x]
+    local_size: [64]

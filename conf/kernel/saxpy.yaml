@@ -1,0 +1,12 @@
+source: ../../kernels/saxpy/saxpy.cl
+dims: [n]
+size: 16M
+args:
+  n: {type: int, value: n}
+  a: {type: real, value: 2.5}
+  x: {type: real, shape: [n], role: in}
+  y: {type: real, shape: [n], role: inout}
+global_size: [n]
+local_size: [256]
+flops: 2 * n
+reference: {y: a * x + y}

@@ -1,0 +1,50 @@
+# B = A transposed, with the copies and half-transposes that explain its speed.
+source: ../../kernels/transpose/transpose.cl
+entry: through_tile
+dims: [rows, columns]
+size: 4096
+params:
+  TILE: [32, 16, 64]
+  REPEATS: [1, 16] # inside the kernel. They hit the cache, so they count as items, not as bytes
+repeats: REPEATS
+defines: {LX: local_x, LY: local_y, PAD: 1, DIAGONAL: 0, MOVE_TILES: 1, TURN_TILES: 1}
+constraints: [TILE % local_x == 0 and TILE % local_y == 0]
+args:
+  rows: {type: int, value: rows}
+  columns: {type: int, value: columns}
+  a: {type: real, shape: [rows, columns], role: in}
+  b: {type: real, shape: [columns, rows], role: out}
+global_size: ["cdiv(columns, TILE) * local_x", "cdiv(rows, TILE) * local_y"]
+local_size: [TILE, TILE // 4]
+items: rows * columns * REPEATS
+reference: {b: a.T.copy()}
+tolerance: 0
+
+variants:
+  padded: {}
+  copy:
+    entry: direct
+    defines: {MOVE_TILES: 0, TURN_TILES: 0}
+    args: {b: {shape: [rows, columns]}}
+    reference: {b: a.copy()}
+  copy_tiled:
+    defines: {MOVE_TILES: 0, TURN_TILES: 0}
+    args: {b: {shape: [rows, columns]}}
+    reference: {b: a.copy()}
+  naive:
+    entry: direct
+  tiled:
+    defines: {PAD: 0}
+  diagonal:
+    defines: {DIAGONAL: 1}
+  diagonal_unpadded:
+    defines: {DIAGONAL: 1, PAD: 0}
+  # A part of a tile does not fit where these two put it, so their B is whole tiles, zero-filled.
+  coarse:
+    defines: {TURN_TILES: 0}
+    args: {b: {shape: ["cdiv(columns, TILE) * TILE", "cdiv(rows, TILE) * TILE"]}}
+    reference: ../../kernels/transpose/reference.py:coarse
+  fine:
+    defines: {MOVE_TILES: 0}
+    args: {b: {shape: ["cdiv(rows, TILE) * TILE", "cdiv(columns, TILE) * TILE"]}}
+    reference: ../../kernels/transpose/reference.py:fine
