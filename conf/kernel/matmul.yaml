@@ -18,14 +18,15 @@ variants:
     devices: [gpu]
     source: ../../kernels/matmul/blocked_gpu.cl
     params:
-      ROWS: [8, 4, 16] # of C, for each work-item
+      ROWS: [16, 8, 4] # of C in float, for each work-item; half as many in double
       COLUMNS: [8, 4, 16]
       DEPTH: [8, 16] # of the slices of A and B in local memory
-    defines: {LX: local_x, LY: local_y}
+    defines: {LX: local_x, LY: local_y, ITEM_ROWS: ROWS * 4 // itemsize}
     constraints:
-      - ROWS % 4 == 0 and COLUMNS % 4 == 0 and DEPTH % 2 == 0
-      - local_x * local_y % DEPTH == 0 and ROWS * DEPTH % local_x == 0 and COLUMNS * DEPTH % local_y == 0
-    global_size: ["cdiv(n, COLUMNS)", "cdiv(m, ROWS)"]
+      - ROWS % itemsize == 0 and COLUMNS % 4 == 0 and DEPTH % 2 == 0
+      - local_x * local_y % DEPTH == 0 and COLUMNS * DEPTH % local_y == 0
+      - ROWS * 4 // itemsize * DEPTH % local_x == 0
+    global_size: ["cdiv(n, COLUMNS)", "cdiv(m, ROWS * 4 // itemsize)"]
     local_size: [16, 16]
 
   blocked_cpu:

@@ -43,6 +43,7 @@ def _bounds(c: NDArray[np.complex128], limit: int, epsilon: float) -> NDArray[np
         if ended.any():
             bounds[0, index[ended]] = step
             bounds[1, index[radius > 2 + margin]] = step
-            index, c, z, error, radius = (v[~ended] for v in (index, c, z, error, radius))
+            kept = ~ended
+            index, c, z, error, radius = index[kept], c[kept], z[kept], error[kept], radius[kept]
         z, error = z * z + c, (2 * radius + error) * error + 16 * epsilon
     return bounds

@@ -10,7 +10,7 @@
 typedef JOIN(REAL, 4) real4;
 
 #define ITEMS (LX * LY)
-#define TILE_M (LY * ROWS)
+#define TILE_M (LY * ITEM_ROWS)
 #define TILE_N (LX * COLUMNS)
 #define A_LOADS (TILE_M * DEPTH / ITEMS)  // for each work-item and slice
 #define B_LOADS (TILE_N * DEPTH / ITEMS)
@@ -33,13 +33,13 @@ typedef struct {
         ((local REAL *)(to)->b[b_step])[b_column + i * B_LANES] = next_b[i];
 
 #define READ(from, step, side)                                                         \
-    UNROLLED (int i = 0; i < ROWS / 4; i++)                                            \
+    UNROLLED (int i = 0; i < ITEM_ROWS / 4; i++)                                       \
         unpack((from)->a[step][y + i * LY], left[side] + 4 * i);                       \
     UNROLLED (int i = 0; i < COLUMNS / 4; i++)                                         \
         unpack((from)->b[step][x + i * LX], right[side] + 4 * i);
 
 #define MULTIPLY(side)                                 \
-    UNROLLED (int r = 0; r < ROWS; r++)                \
+    UNROLLED (int r = 0; r < ITEM_ROWS; r++)           \
         UNROLLED (int j = 0; j < COLUMNS; j++)         \
             sum[r][j] += left[side][r] * right[side][j];
 
@@ -80,8 +80,8 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a,
         next_b[i] = start + b_step >= 0 ? *from_b[i] : 0;
     }
 
-    REAL sum[ROWS][COLUMNS], left[2][ROWS], right[2][COLUMNS];
-    UNROLLED (int r = 0; r < ROWS; r++)
+    REAL sum[ITEM_ROWS][COLUMNS], left[2][ITEM_ROWS], right[2][COLUMNS];
+    UNROLLED (int r = 0; r < ITEM_ROWS; r++)
         UNROLLED (int j = 0; j < COLUMNS; j++) sum[r][j] = 0;
 
     local Slices *now = slices, *spare = slices + 1;
@@ -108,7 +108,7 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a,
         MULTIPLY(step % 2)
     }
 
-    UNROLLED (int r = 0; r < ROWS; r++) {
+    UNROLLED (int r = 0; r < ITEM_ROWS; r++) {
         const int row = first_row + 4 * (y + r / 4 * LY) + r % 4;
         UNROLLED (int j = 0; j < COLUMNS; j += 4) {
             const int column = first_column + 4 * (x + j / 4 * LX);

@@ -83,7 +83,9 @@ class Display(Listener):
             left_s = max(0, min(left_s, self._budget_s - progress.elapsed_s))
         # One small point says little of the large ones.
         estimate = (
-            f", about {units.duration(left_s)} left" if self._measured > 1 and left_s >= 1 else ""
+            f", about {units.duration(left_s)} left"
+            if progress.elapsed_s > 1 and self._measured > 1 and left_s >= 1
+            else ""
         )
         self._state = f"{progress.done}/{progress.total}{estimate}"
         self._bar.update(self._task, completed=progress.elapsed_s / (progress.elapsed_s + left_s))

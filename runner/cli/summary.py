@@ -42,10 +42,8 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     if missing or ending.interrupted:
         cause = "Interrupted" if ending.interrupted else "The budget is spent"
         also = " and fill MLflow" if ending.interrupted and plan.settings.tracking_uri else ""
-        terminal.say(
-            f"{cause}, with {counted(missing, 'point')} to go. "
-            f"To continue{also}: python -m runner resume {folder.argument}"
-        )
+        left = f", with {counted(missing, 'point')} to go" if missing else ""
+        terminal.say(f"{cause}{left}. To continue{also}: python -m runner resume {folder.argument}")
     if ending.interrupted:
         return INTERRUPTED
     if ending.refused:

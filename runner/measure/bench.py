@@ -48,7 +48,7 @@ class Bench:
         self._manifests = manifests
         self._options = options
         self._programs = Programs(rig.queue, rig.watchdog, options.timeout_s, fatal)
-        self._storage = Storage(rig.queue, options.seed)
+        self._storage = Storage(rig.queue, rig.service, options.seed)
         self._floor_s = cache(partial(launch_floor_s, rig))
         self.keeper = CeilingKeeper(rig)
         rig.timeout_s = options.timeout_s
@@ -86,7 +86,8 @@ class Bench:
         floor_launches = min(point.launches_per_sample, MAX_FLOOR_LAUNCHES)
         floor_s = self._floor_s(point.timing, point.cache == "cold", floor_launches)
         verifier = Verifier(workspace, judge, rig.watchdog)
-        result = _timed(blank, Trial(rig, built, workspace, verifier).run(self._rule(point)))
+        trial = Trial(rig, built, workspace, verifier)
+        result = _timed(blank, trial.run(self._rule(point), overlap=not self._options.quiet_host))
         baseline_s = self._baseline_s(case, reference, workspace)
 
         spec, amended = case.choice.variant.spec, {}

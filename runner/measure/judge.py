@@ -10,7 +10,7 @@ from runner.measure import agreement
 from runner.measure.agreement import Mismatch
 from runner.measure.case import Array
 from runner.measure.reference import Arrays, Reference
-from runner.measure.workspace import Workspace
+from runner.measure.workspace import Workspace, poison_of
 
 LONG_SUM = 1000  # inputs for each output, from which cancellation is allowed for
 
@@ -24,6 +24,7 @@ class Judge:
         self._spec = workspace.case.choice.variant.spec
         self._arrays = {array.name: array for array in workspace.case.arrays if array.is_output}
         self._expected: Arrays | None = None
+        self._later = False
         self._suspects: dict[str, NDArray[np.bool_]] = {}
 
     @property
@@ -31,8 +32,9 @@ class Judge:
         judged = self._arrays if self._spec.check else self._expected or {}
         return bool(self._arrays) and judged.keys() == self._arrays.keys()
 
-    def fault(self, may_hold_poison: set[str]) -> str | None:
-        """What is wrong with the outputs as last downloaded, if anything."""
+    def fault(self, may_hold_poison: set[str], later: bool) -> str | None:
+        """What is wrong with the outputs as last downloaded, of the first launch or a later one."""
+        self._later = later
         inputs, outputs = self._workspace.inputs(), self._workspace.outputs()
         if self._spec.check:
             tolerances = [self._tolerance(array) for array in self._arrays.values()]
@@ -57,7 +59,7 @@ class Judge:
     ) -> Mismatch | None:
         """Compare; before refusing a float, rule out rounding in the reference and in long sums."""
         actual, tolerance = outputs[array.name], self._tolerance(array)
-        poison = self._workspace.poison_of(array)
+        poison = poison_of(array, self._later)
         found = agreement.mismatch(actual, expected, tolerance, poison)
         if not found or actual.dtype.kind != "f" or not tolerance:
             return found
@@ -85,9 +87,7 @@ class Judge:
             f"{found.count:,} of {actual.size:,} elements of {array.name} are wrong. The first is "
             f"{_element(array, index)} = {actual[index]!s}, expected {expected[index]!s}."
         )
-        poisoned = agreement.holds_poison(
-            np.array([actual[index]]), self._workspace.poison_of(array)
-        )
+        poisoned = agreement.holds_poison(np.array([actual[index]]), poison_of(array, self._later))
         return f"{text} It was {_UNWRITTEN}." if array.role == "out" and poisoned[0] else text
 
     def _unwritten(self, outputs: Arrays, may_hold_poison: set[str]) -> Iterator[str]:
@@ -97,8 +97,8 @@ class Judge:
                 integer or name in may_hold_poison or values.itemsize < 4
             ):
                 continue
-            untouched = agreement.holds_poison(values, self._workspace.poison_of(array))
-            if integer and not self._workspace.poison_has_changed:
+            untouched = agreement.holds_poison(values, poison_of(array, self._later))
+            if integer and not self._later:
                 if untouched.any():
                     self._suspects[name] = untouched
                 continue

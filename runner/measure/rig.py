@@ -49,8 +49,7 @@ class Rig:
             yield
 
     def _self_test(self) -> None:
-        whole = self.queue.allocate(self.service.guard_overhead + 4)
-        guarded = self.service.guard(whole, 4, salt=1)
+        guarded = self.service.guard(self.service.block(4), 4, salt=1)
         self.queue.upload(guarded.data, np.full(2, 0x1234, np.uint16)).wait()
         (found,) = self.service.inspect([guarded], 0x1234)
         if found.damaged_at is not None or not found.may_hold_poison:

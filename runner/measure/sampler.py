@@ -1,6 +1,6 @@
 """Take samples in each timing mode. Restores, poison and flushes stay outside every span."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -38,9 +38,14 @@ class Sampler:
         self._cold = cold
         self._patience = patience
 
-    def collect(self, take: Callable[[], Sample], rule: Rule) -> list[Sample]:
-        samples = []
-        started = perf_counter()
+    def collect(
+        self, take: Callable[[], Sample], rule: Rule, taken: Sequence[Sample] = ()
+    ) -> list[Sample]:
+        """Go on from the samples already `taken` until the rule is done."""
+        samples = list(taken)
+        for sample in samples:
+            rule.add(sample.time_s)
+        started = perf_counter() - sum(sample.time_s for sample in samples)
         while not rule.done(perf_counter() - started):
             samples.append(take())
             rule.add(samples[-1].time_s)
@@ -56,17 +61,36 @@ class Sampler:
         }[timing]
 
     def kernel(self, strict: bool = True) -> Sample:
-        """On an idle queue an event also holds the host's latency, so the launch is kept waiting.
+        """Unless `strict`, a faulty clock gives the host's time and no `kernel_s`."""
+        return self.kernels(1, lambda: None, strict)[0]
 
-        Unless `strict`, a faulty clock gives a sample with no `kernel_s` instead of a refusal.
+    def kernels(
+        self, count: int, meanwhile: Callable[[], None], strict: bool = True
+    ) -> list[Sample]:
+        """Enqueue `count` samples, and call `meanwhile` as the device works through them.
+
+        On an idle queue an event also holds the host's latency, so each launch is kept waiting.
         """
-        self._prepare(restore=True)
-        self._rig.clock.hold()
-        event, enqueue_s, host_s = self._launch_and_wait()
-        kernel_s = self._rig.clock.span_s([event], host_s)
-        if kernel_s is None and strict:
-            raise self._rig.clock.refusal([event], host_s)
-        return Sample(kernel_s or host_s, enqueue_s, kernel_s)
+        clock, launched = self._rig.clock, []
+        for _ in range(count):
+            self._prepare(restore=True)
+            clock.hold()
+            started = perf_counter()
+            launched.append((self._launch(), started, perf_counter() - started))
+        self._rig.queue.submit()
+        try:
+            meanwhile()
+        finally:
+            self._rig.expect_launch(count * self._patience)
+            self._rig.queue.wait()
+        ended, samples = perf_counter(), []
+        for event, started, enqueue_s in launched:
+            self._wait_for(event)
+            kernel_s = clock.span_s([event], ended - started)
+            if kernel_s is None and strict:
+                raise clock.refusal([event], ended - started)
+            samples.append(Sample(kernel_s or ended - started, enqueue_s, kernel_s))
+        return samples
 
     def wall(self) -> Sample:
         self._prepare(restore=True)

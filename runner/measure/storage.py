@@ -3,24 +3,24 @@
 from runner.measure import limits
 from runner.measure.case import Case
 from runner.measure.pool import Pool
-from runner.opencl.queue import Buffer, Bytes, Queue
-
-_PAGE = 4096
+from runner.opencl.queue import Bytes, Queue
+from runner.opencl.service import Block, Service
 
 
 class Storage:
     """Blocks are kept by purpose and argument position. Each grows to the largest request."""
 
-    def __init__(self, queue: Queue, seed: int) -> None:
+    def __init__(self, queue: Queue, service: Service, seed: int) -> None:
         self._queue = queue
-        self._buffers: dict[tuple[str, int], Buffer] = {}
+        self._service = service
+        self._blocks: dict[tuple[str, int], tuple[int, Block]] = {}
         self._host: dict[tuple[str, int, bool], Bytes] = {}
         self.pool = Pool(queue, seed)
 
     def make_room(self, case: Case) -> None:
         """Skip the point if the host cannot hold it; free what is kept if both may not fit."""
         device = self._queue.device
-        on_device = sum(buffer.size for buffer in self._buffers.values())
+        on_device = sum(nbytes for nbytes, _ in self._blocks.values())
         on_host = self.pool.nbytes + sum(memory.nbytes for memory in self._host.values())
         on_host += on_device if device.kind == "cpu" else 0
         needed, free = limits.host_bytes(case)
@@ -29,17 +29,16 @@ class Storage:
             self.clear()
 
     def clear(self) -> None:
-        self._buffers.clear()
+        self._blocks.clear()
         self._host.clear()
         self.pool.clear()
 
-    def buffer(self, purpose: str, position: int, nbytes: int) -> Buffer:
+    def block(self, purpose: str, position: int, nbytes: int) -> Block:
         key = (purpose, position)
-        if key not in self._buffers or self._buffers[key].size < nbytes:
-            self._buffers.pop(key, None)
-            size = min(-(-nbytes // _PAGE) * _PAGE, self._queue.device.max_buffer_bytes)
-            self._buffers[key] = self._queue.allocate(size)
-        return self._buffers[key]
+        if self._blocks.get(key, (0,))[0] < nbytes:
+            self._blocks.pop(key, None)
+            self._blocks[key] = nbytes, self._service.block(nbytes)
+        return self._blocks[key][1]
 
     def host(self, purpose: str, position: int, nbytes: int, pinned: bool) -> Bytes:
         key = (purpose, position, pinned)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from runner import units
+from runner.analysis.intervals import MIN_SAMPLES
 from runner.measure.failure import skip
 from runner.measure.programs import Built
 from runner.measure.rig import Rig
@@ -48,46 +49,58 @@ class Trial:
         self._sampler = Sampler(rig, self._launch, workspace, self._point.cache == "cold")
         self._warm = Sampler(rig, self._launch, workspace, cold=False)
 
-    def run(self, automatic: Rule) -> Timings:
-        """`automatic` decides the number of samples, unless the point fixes it."""
-        point, sampler = self._point, self._sampler
-        first = None if self._local_size in self._built.launched else self._verified_trip()
-        self._built.launched.add(self._local_size)
-        trips = [self._verified_trip(again=first is not None)]
-        first_launch_s = (first or trips[0]).launch_and_wait_s
-        self._warm_up()
-        if point.iterations == "auto" and trips[0].time_s < SHORT_TRIP_S:
-            trips = self._warm.collect(partial(self._warm.round_trip, 1), Fixed(SHORT_TRIP_REPEATS))
+    def run(self, automatic: Rule, overlap: bool) -> Timings:
+        """`automatic` decides the number of samples, unless the point fixes it.
 
-        launches = point.launches_per_sample
-        counted = point.iterations != "auto" and point.timing is not Timing.AMORTIZED
-        rule = Fixed(int(point.iterations)) if counted else automatic
-        samples = sampler.collect(sampler.taker(point.timing, launches), rule)
-        if launches > 1 and any(array.role == "inout" for array in self._case.arrays):
+        With `overlap`, the host may judge the first launch while the device takes samples.
+        They are dropped if it was wrong.
+        """
+        point, sampler, verifier = self._point, self._sampler, self._verifier
+        fixed = (
+            None
+            if point.timing is Timing.AMORTIZED or point.iterations == "auto"
+            else point.iterations
+        )
+        trip = first = sampler.stepwise(self._workspace, verifier.note_inputs)
+        verifier.require_first_bounds()
+        taken = []
+        is_new, warm_up = self._local_size not in self._built.launched, self._warm_up_rule()
+        if overlap and not is_new and not warm_up:
+            count = min(fixed or MIN_SAMPLES, MIN_SAMPLES)
+            taken = sampler.kernels(count, verifier.require_first_outputs)
+        else:
+            verifier.require_first_outputs()
+        if is_new:  # That launch held the JIT, so the breakdown comes from a second.
+            trip = sampler.stepwise(self._workspace, lambda: None)
+            verifier.require_later("The first launch was right, but not the second. ")
+            self._built.launched.add(self._local_size)
+        if warm_up:
+            self._warm.collect(self._warm.wall, warm_up)
+            if point.warmup == "auto":
+                self._built.settled.add(self._local_size)
+
+        take = sampler.taker(point.timing, point.launches_per_sample)
+        samples = sampler.collect(take, Fixed(fixed) if fixed else automatic, taken)
+        if point.launches_per_sample > 1 and any(a.role == "inout" for a in self._case.arrays):
             self._warm.wall()  # `inout` has drifted over the launches, so a separate one is checked
         self._rig.expect_launch()
-        self._verifier.require_later("The first launch was right, but not the last. ")
-        # Some drivers compile again for a larger range, and the transfer times must not hold that.
-        slowest_s = max(sample.time_s for sample in samples)
-        if (trips[0].launch_and_wait_s or 0) > 2 * slowest_s + JIT_S:
-            trips = [self._warm.round_trip(1)]
-        return Timings(samples, samples if point.timing is Timing.SYSTEM else trips, first_launch_s)
+        verifier.require_later("The first launch was right, but not the last. ")
+        return Timings(samples, self._trips(trip, samples), first.launch_and_wait_s)
 
-    def _verified_trip(self, again: bool = False) -> Sample:
-        if again:
-            trip = self._sampler.stepwise(self._workspace, lambda: None)
-            self._verifier.require_later("The first launch was right, but not the second. ")
-        else:
-            trip = self._sampler.stepwise(self._workspace, self._verifier.note_inputs)
-            self._verifier.require_first()
-        return trip
+    def _warm_up_rule(self) -> Rule | None:
+        if self._point.warmup == "auto":
+            return None if self._local_size in self._built.settled else Settled()
+        return Fixed(self._point.warmup) if self._point.warmup else None
 
-    def _warm_up(self) -> None:
-        if self._point.warmup != "auto":
-            self._warm.collect(self._warm.wall, Fixed(self._point.warmup))
-        elif self._local_size not in self._built.settled:
-            self._warm.collect(self._warm.wall, Settled())
-            self._built.settled.add(self._local_size)
+    def _trips(self, verified: Sample, samples: list[Sample]) -> list[Sample]:
+        """The round trips that give the transfer times: the verified one, if it can be trusted."""
+        if self._point.timing is Timing.SYSTEM:
+            return samples
+        # Some drivers compile again for a larger range.
+        compiled = (verified.launch_and_wait_s or 0) > 2 * max(s.time_s for s in samples) + JIT_S
+        short = self._point.iterations == "auto" and verified.time_s < SHORT_TRIP_S
+        repeats = SHORT_TRIP_REPEATS if short else int(compiled)
+        return self._warm.collect(partial(self._warm.round_trip, 1), Fixed(repeats)) or [verified]
 
     def _launch(self) -> Event:
         kernel, local = self._built.kernel, self._local_size

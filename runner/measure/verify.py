@@ -25,7 +25,7 @@ class Verifier:
             tuple(a for a in self._case.arrays if a.role == "in")
         )
 
-    def require_bounds(self, when: str = "") -> dict[str, Inspection]:
+    def _require_bounds(self, when: str) -> dict[str, Inspection]:
         found = self._workspace.inspect(self._case.arrays)
         for array in self._case.arrays:
             if (offset := found[array.name].damaged_at) is not None:
@@ -43,15 +43,17 @@ class Verifier:
                 )
         return found
 
-    def require_first(self) -> None:
-        """Judge the launch whose outputs have just been downloaded."""
-        self.accepted = self.require_bounds()
+    def require_first_bounds(self) -> None:
+        """Call when the first launch's outputs are downloaded. The device is free after it."""
+        self.accepted = self._require_bounds("")
+        self._workspace.later = True
+
+    def require_first_outputs(self) -> None:
         self._require_outputs(self.accepted, "")
-        self._workspace.poison_has_changed = True
 
     def require_later(self, when: str) -> None:
         """Judge a later launch. Outputs with the accepted checksums need no download."""
-        found = self.require_bounds(when)
+        found = self._require_bounds(when)
         outputs = (a.name for a in self._case.arrays if a.is_output and a.name in self.accepted)
         same = all(found[name].checksum == self.accepted[name].checksum for name in outputs)
         if not same:
@@ -61,7 +63,8 @@ class Verifier:
 
     def _require_outputs(self, found: dict[str, Inspection], when: str) -> None:
         self._watchdog.expect("check")
-        if fault := self._judge.fault({name for name in found if found[name].may_hold_poison}):
+        poisoned = {name for name in found if found[name].may_hold_poison}
+        if fault := self._judge.fault(poisoned, later=found is not self.accepted):
             raise Stop(Status.WRONG_OUTPUT, when + fault)
 
     def _stray(self, array: Array, offset: int) -> str:

@@ -18,6 +18,10 @@ FLOAT_POISON = 0x7FFA
 INTEGER_POISONS = (0xA5A5, 0x5A5A)
 
 
+def poison_of(array: Array, later: bool) -> int:
+    return FLOAT_POISON if array.type.dtype.kind == "f" else INTEGER_POISONS[later]
+
+
 class Workspace:
     def __init__(
         self, case: Case, queue: Queue, service: Service, storage: Storage, seed: int
@@ -35,17 +39,17 @@ class Workspace:
         self._guarded = {}
         self._originals = {}
         for array in case.arrays:
-            whole = storage.buffer("data", array.position, array.nbytes + service.guard_overhead)
-            self._guarded[array.name] = service.guard(whole, array.nbytes, array.position + 1)
+            block = storage.block("data", array.position, array.nbytes)
+            self._guarded[array.name] = service.guard(block, array.nbytes, array.position + 1)
             if array.role == "inout":
-                original = storage.buffer("original", array.position, array.nbytes)
+                original = storage.block("original", array.position, array.nbytes).data
                 self._originals[array.name] = original
                 queue.upload(original, self._inputs[array.name]).wait()
             elif array.role == "scratch" and array.init:
                 queue.upload(self._guarded[array.name].data, self._inputs[array.name]).wait()
             elif array.role == "scratch":
                 queue.fill(self._guarded[array.name].data, 0, array.nbytes)
-        self.poison_has_changed = False
+        self.later = False  # whether the verified launch is past
 
     def kernel_arguments(self, arguments: tuple[Array | Scalar, ...]) -> list[Any]:
         return [
@@ -66,15 +70,11 @@ class Workspace:
         arrays = (array for array in self.case.arrays if array.is_output)
         return read_only({array.name: array.view(self._outputs[array.name]) for array in arrays})
 
-    def poison_of(self, array: Array) -> int:
-        floating = array.type.dtype.kind == "f"
-        return FLOAT_POISON if floating else INTEGER_POISONS[self.poison_has_changed]
-
     def poison(self) -> None:
         for array in self.case.arrays:
             if array.role == "out":
                 self._queue.fill(
-                    self._guarded[array.name].data, self.poison_of(array), array.nbytes
+                    self._guarded[array.name].data, poison_of(array, self.later), array.nbytes
                 )
 
     def restore(self) -> None:

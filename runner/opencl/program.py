@@ -66,8 +66,9 @@ class Kernel:
 
     def bind(self, *arguments: Any) -> "Kernel":
         for index, argument in enumerate(arguments):
-            local = isinstance(argument, LocalMemory)
-            self._kernel.set_arg(index, cl.LocalMemory(argument.nbytes) if local else argument)
+            if isinstance(argument, LocalMemory):
+                argument = cl.LocalMemory(argument.nbytes)
+            self._kernel.set_arg(index, argument)
         return self
 
     def launch(self, global_size: Sequence[int], local_size: Sequence[int] | None) -> Event:
@@ -89,8 +90,11 @@ class Program:
             try:
                 self._program.build([*(f"-I{path}" for path in paths), *options])
             except cl.Error as error:
-                log = self._program.get_build_info(queue.handle, cl.program_build_info.LOG)
-                log = log.strip() or str(error).splitlines()[0]
+                ask: Any = self._program.get_build_info
+                log = (
+                    ask(queue.handle, cl.program_build_info.LOG).strip()
+                    or str(error).splitlines()[0]
+                )
                 for path, folder in zip(paths, include_dirs, strict=True):
                     log = log.replace(str(path), str(folder))
                 raise BuildError(log) from None

@@ -17,8 +17,8 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 def elapsed_s(event: Event) -> float:
     """How long a finished command ran, by the device's clock. A faulty clock gives any value."""
-    start = event.get_profiling_info(cl.profiling_info.START)
-    return (event.get_profiling_info(cl.profiling_info.END) - start) * 1e-9
+    profile = event.profile
+    return (profile.end - profile.start) * 1e-9
 
 
 def is_out_of_memory(error: DriverError) -> bool:
@@ -46,7 +46,7 @@ class Queue:
             return np.ones(nbytes, np.uint8)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self.context, flags, nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         mapped = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype("u1"))
         memory: Bytes = mapped[0]
         memory.fill(1)
@@ -74,6 +74,10 @@ class Queue:
         width = next(width for width in (4, 2, 1) if nbytes % width == 0)
         pattern = np.full(2, halfword, np.uint16).view(np.uint8)[:width]
         cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, nbytes)
+
+    def submit(self) -> None:
+        """Start what is enqueued. A driver may otherwise keep it until the next wait."""
+        self._queue.flush()
 
     def wait(self) -> None:
         self._queue.finish()

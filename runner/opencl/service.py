@@ -14,8 +14,20 @@ _NO_DAMAGE = 2**32 - 1
 
 
 @dataclass(frozen=True)
+class Block:
+    """Device memory with room for guard zones. `data` starts after the front one.
+
+    The sub-buffer lasts as long as its parent: NVIDIA's driver crashes now and then if
+    sub-buffers of a buffer in use are made and released point after point.
+    """
+
+    whole: Buffer
+    data: Buffer
+
+
+@dataclass(frozen=True)
 class Guarded:
-    """`data` lies inside `whole`, with a guard zone on either side of its exact bytes."""
+    """A block with a guard zone on either side of exactly `nbytes`."""
 
     whole: Buffer
     data: Buffer
@@ -53,11 +65,14 @@ class Service:
         self._reports = queue.allocate(16)
         self._flush_data: Buffer | None = None
 
-    def guard(self, whole: Buffer, nbytes: int, salt: int) -> Guarded:
-        """Write guard zones around `nbytes` of `whole`, which has room for the overhead."""
-        self._arm.bind(whole, np.uint64(self._start), np.uint64(nbytes), np.uint32(salt))
+    def block(self, nbytes: int) -> Block:
+        whole = self._queue.allocate(nbytes + self.guard_overhead)
+        return Block(whole, whole.get_sub_region(self._start, nbytes + GUARD_BYTES))
+
+    def guard(self, block: Block, nbytes: int, salt: int) -> Guarded:
+        self._arm.bind(block.whole, np.uint64(self._start), np.uint64(nbytes), np.uint32(salt))
         self._arm.launch([2 * GUARD_BYTES], None)
-        return Guarded(whole, whole.get_sub_region(self._start, nbytes), nbytes, salt)
+        return Guarded(block.whole, block.data, nbytes, salt)
 
     def inspect(self, buffers: Sequence[Guarded], poison: int) -> list[Inspection]:
         """Read the buffers on the device, and wait. `poison` is the 16-bit pattern to look for."""

@@ -107,9 +107,18 @@ class Grid:
             *self._inner_axes()
         ):
             yield Point(
-                *(self.kernel, self.variant, shape, local_size),
-                *(tuple(zip(names, values, strict=True)), dtype, self.timing),
-                *(iterations, warmup, cache, memory, self.device),
+                kernel=self.kernel,
+                variant=self.variant,
+                shape=shape,
+                local_size=local_size,
+                params=tuple(zip(names, values, strict=True)),
+                dtype=dtype,
+                timing=self.timing,
+                iterations=iterations,
+                warmup=warmup,
+                cache=cache,
+                host_memory=memory,
+                device=self.device,
             )
 
     def _inner_axes(self) -> list[tuple[Any, ...]]:

@@ -47,7 +47,8 @@ class DeviceFinder:
     def find(self, selector: str) -> list[Device]:
         """Every working device for `all`; otherwise the best working one that matches."""
         if selector not in self._found:
-            candidates, found = self._matching(selector), []
+            candidates = self._matching(selector)
+            found: list[Device] = []
             for device in candidates:
                 if (selector == "all" or not found) and not self.fault(device):
                     found.append(device)
