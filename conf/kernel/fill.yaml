@@ -9,6 +9,7 @@ repeats: REPEATS
 args:
   width: {type: int, value: width}
   height: {type: int, value: height}
+  one: {type: float, value: 1}
   image: {type: float, shape: [height, width], role: out}
 items: width * height * REPEATS
 reference:

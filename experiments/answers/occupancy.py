@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from answer_text import MATTERS, Ratio, Row, by_device, rows, table
+from answer_text import MATTERS, Ratio, Row, by_device, row, rows, table
 
 from runner.units import figure, seconds
 
@@ -42,21 +42,27 @@ def _answer(results: pd.DataFrame) -> Iterator[str]:
         else:
             verdict = "Rows are slower here"
         yield f"  {verdict}: at their best work-groups, per_row takes {cost} as long as per_pixel."
+    yield from _repeats(results)
+
+
+def _repeats(results: pd.DataFrame) -> Iterator[str]:
+    counts = sorted(set(results["params.REPEATS"].dropna()))
+    body = []
     for variant in ("per_row", "per_pixel"):
         for accumulate, verb in enumerate(("storing", "accumulating")):
-            found = rows(results, variant=variant, ACCUMULATE=accumulate)
-            repeated = sorted(
-                (p for p in found if p["params.REPEATS"] > 1), key=lambda p: p["params.REPEATS"]
+            own = {"variant": variant, "ACCUMULATE": accumulate}
+            if len(counts) < 2 or not (most := row(results, REPEATS=counts[-1], **own)):
+                continue
+            found = (row(results, REPEATS=n, local_size=most["local_size"], **own) for n in counts)
+            removed = "repeats_optimised_away" in most["findings"]
+            body.append(
+                [
+                    f"{variant}, {verb}",
+                    *(seconds(point["time_s"]) if point else "" for point in found),
+                    "removed by the compiler" if removed else "runs",
+                    figure(most["items_per_s"] / 1e9),
+                ]
             )
-            if len(repeated) > 1:
-                yield f"  {variant}, {verb}: {_growth(repeated[0], repeated[-1])}"
-
-
-def _growth(few: Row, many: Row) -> str:
-    removed = "repeats_optimised_away" in many["findings"]
-    verdict = "The compiler removed the loop" if removed else "The loop runs"
-    return (
-        f"{many['params.REPEATS']:.0f} repeats take {Ratio.of_times(many, few)} as long as "
-        f"{few['params.REPEATS']:.0f}. {verdict}, so the rate is "
-        f"{figure(many['items_per_s'] / 1e9)} Gitems/s{' of one repeat' if removed else ''}."
-    )
+    yield from table(["repeats", *(f"{n:.0f}" for n in counts), "the loop", "Gitems/s"], body)
+    if body:
+        yield "  Where the loop is removed, time ignores the repeats, and the rate counts only one."

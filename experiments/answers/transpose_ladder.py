@@ -1,6 +1,7 @@
 """Whether bank conflicts and partition camping matter on a device."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from typing import Any
 
 import pandas as pd
@@ -81,14 +82,11 @@ def _camping(results: pd.DataFrame, sizes: list[int]) -> Iterator[str]:
     other = next((size for size in gains if not _divisors(size)), None)
     if not aligned or other is None:
         return
-    best = max(aligned, key=lambda size: gains[size].value)
+    best = max(aligned, key=lambda size: (gains[size].low > MATTERS, gains[size].value))
     beyond = max(1.0, gains[other].value)
-    excess = [
-        Ratio(g.value / beyond, g.low / beyond, g.high / beyond)
-        for g in map(gains.__getitem__, aligned)
-    ]
+    excess = Ratio(*(end / beyond for end in astuple(gains[best])))
     yield (
-        f"Does partition camping matter here? {_verdict(excess)}. Diagonal order makes the "
+        f"Does partition camping matter here? {_verdict([excess])}. Diagonal order makes the "
         f"padded kernel at best {gains[best]} as fast, at {best}, and {gains[other]} at {other}."
     )
     if halves := _gain(results, max(aligned), "coarse", "fine"):

@@ -6,7 +6,8 @@
 
 kernel void conv2d(int width, int height, global const REAL *restrict images,
                    global const REAL *restrict weights, global REAL *restrict result) {
-    const int x = get_global_id(0), top = get_global_id(1) * ROWS, first = get_global_id(2) * MAPS;
+    const size_t x = get_global_id(0);
+    const int top = get_global_id(1) * ROWS, first = get_global_id(2) * MAPS;
     if (x >= width || top >= height || first >= OUTPUTS) return;
     const long pitch = width + FILTER - 1, lines = height + FILTER - 1;
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 FEWER = 8
 MORE = (8, 128, 2048)
-GROWTH = 2.0  # less than this is no response
+GROWTH = 3.0  # less than this is no response
+MERGED_ABOVE = 1.5  # the time that the repeats would take at the long loop's pace, over their own
 
 
 def loop_was_removed(repeats: int, time_with: Callable[[int], float | None]) -> bool:
@@ -23,5 +24,5 @@ def loop_was_removed(repeats: int, time_with: Callable[[int], float | None]) -> 
             break
         if more_s >= GROWTH * own_s:
             # A short loop can be unrolled and merged where a long one is kept.
-            return more_s / factor > 2 * GROWTH * own_s
+            return more_s / factor > MERGED_ABOVE * own_s
     return True

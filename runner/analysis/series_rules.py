@@ -69,7 +69,7 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
     """For a manifest with no `repeats`: a param multiplies the declared work, and not the time."""
     along = defaultdict(list)
     for result in results:
-        for name in result.params:
+        for name in result.params if result.repeats_removed is None else ():
             others = tuple(pair for pair in series(result) if pair[0] != name)
             along[name, others, result.shape, result.round].append(result)
     for (name, *_), group in along.items():

@@ -32,7 +32,8 @@ def _parser() -> _Parser:
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
     parser.add_argument("--resolve", action="store_true")  # --cfg job always resolves.
     parser.add_argument("-cd", "--config-dir", type=Path)
-    parser.add_argument("--port", type=int, default=5000)
+    for flag in dict.fromkeys(flag for verb in VERBS.values() for flag in verb.flags):
+        parser.add_argument(f"--{flag}")
     return parser
 
 
@@ -45,13 +46,18 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"opencl-runner {metadata.version('opencl-runner')}")
         return 0
     target = "runner.cli.run:run"
+    flags: tuple[str, ...] = ()
     if options.words and "=" not in options.words[0] and not options.words[0].startswith("~"):
         verb = options.words.pop(0)
         if verb not in VERBS:
             close = difflib.get_close_matches(verb, VERBS, n=1)
             hint = "" if close else f" To run a kernel, write kernel={verb}."
             raise UserError(unknown("verb", verb, VERBS) + hint)
-        target = VERBS[verb].target
+        target, flags = VERBS[verb].target, VERBS[verb].flags
+    for name, other in VERBS.items():
+        for flag in set(other.flags) - set(flags):
+            if getattr(options, flag) is not None:
+                raise UserError(f"--{flag} does not apply here. It belongs to `{name}`.")
     # A verb's module is imported only now, so that --help is instant.
     return int(pkgutil.resolve_name("runner.cli.show:config" if options.cfg else target)(options))
 

@@ -42,7 +42,7 @@ def show_link(terminal: Terminal, logged: Logged) -> None:
 
 
 def ui(options: Namespace) -> NoReturn:
-    overrides = parse_overrides(options.words)
+    overrides, port = parse_overrides(options.words), options.port or "5000"
     uri = uris.absolute(overrides.pop("tracking.uri", None) or _default_uri())
     if overrides:
         raise UserError(f"ui takes only tracking.uri= and --port, not {', '.join(overrides)}.")
@@ -50,10 +50,10 @@ def ui(options: Namespace) -> NoReturn:
         raise UserError(f"{uris.redact(uri)} is a server already. Open it in a browser.")
     if (path := uris.sqlite_path(uri)) and not path.is_file():
         raise UserError(f"There is no MLflow store at {path}. Run a sweep, or pass tracking.uri=.")
-    print(f"MLflow is starting at http://{LOOPBACK}:{options.port}. Ctrl-C stops it.", flush=True)
+    print(f"MLflow is starting at http://{LOOPBACK}:{port}. Ctrl-C stops it.", flush=True)
     environment.apply_defaults()
     os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # not an argument: any user can read those
-    server = ["-m", "mlflow", "server", "--host", LOOPBACK, "--port", str(options.port)]
+    server = ["-m", "mlflow", "server", "--host", LOOPBACK, "--port", port]
     os.execv(sys.executable, [sys.executable, *server, "--workers", "1"])
 
 

@@ -38,7 +38,8 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     terminal.say(str(folder.path), "bold", "Folder  ")
     if ending.logged:
         show_link(terminal, ending.logged)
-    missing = plan.n_points * plan.settings.rounds - len(results)
+    rounds = plan.settings.rounds
+    missing = plan.n_points * rounds - sum(result.round < rounds for result in results)
     if missing or ending.interrupted:
         cause = "Interrupted" if ending.interrupted else "The budget is spent"
         also = " and fill MLflow" if ending.interrupted and plan.settings.tracking_uri else ""

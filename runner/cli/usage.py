@@ -10,6 +10,7 @@ class Verb:
     target: str  # module:function, called with the parsed options
     arguments: str
     summary: str
+    flags: tuple[str, ...] = ()  # each takes a value, which the verb gets as text or None
 
 
 VERBS = {
@@ -17,7 +18,7 @@ VERBS = {
     "devices": Verb("runner.cli.devices:devices", "", "list devices, their limits and ceilings"),
     "resume": Verb("runner.cli.run:resume", "DIR", "measure what a sweep is missing"),
     "sync": Verb("runner.cli.mlflow_verbs:sync", "DIR", "log to MLflow what it is missing"),
-    "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow"),
+    "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow", ("port",)),
 }
 
 _TEXT = """\

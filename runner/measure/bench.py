@@ -119,10 +119,10 @@ class Bench:
             repeats_removed=removed,
         )
 
-    def _repeats_removed(self, workspace: Workspace) -> bool:
+    def _repeats_removed(self, workspace: Workspace) -> bool | None:
         choice = workspace.case.choice
         if not (name := choice.variant.spec.repeats):
-            return False
+            return None
         manifest = self._manifests[choice.point.kernel]
         timer = partial(time_with_repeats, self._rig, self._programs, manifest, workspace)
         return loop_was_removed(formula.integer(name, choice.names), timer)

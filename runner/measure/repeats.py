@@ -13,7 +13,7 @@ from runner.measure.sampler import Sampler
 from runner.measure.stopping import Fixed
 from runner.measure.workspace import Workspace
 
-SAMPLES = 3
+SAMPLES = 4
 PATIENCE = 32  # times `timeout`: these launches are longer than the user asked for
 
 
@@ -31,6 +31,6 @@ def time_with_repeats(
     except Stop:
         return None
     launch = partial(kernel.launch, case.global_size, choice.local_size)
-    sampler = Sampler(rig, launch, workspace, cold=False, patience=PATIENCE)
+    sampler = Sampler(rig, launch, workspace, choice.point.cache == "cold", patience=PATIENCE)
     samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
     return min(sample.time_s for sample in samples)

@@ -72,7 +72,8 @@ class Result:
     peak_gbps: float | None = None
     baseline_s: float | None = None
     counting_s: float | None = None  # one launch of the counting build
-    repeats_removed: bool = False  # if so, the work above is that of one repeat
+    # None if the manifest declares no `repeats`. If true, the work above is that of one repeat.
+    repeats_removed: bool | None = None
 
     @property
     def launches_per_sample(self) -> int:

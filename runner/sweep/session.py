@@ -36,7 +36,10 @@ class Ending:
     refused: bool
 
 
-def start(request: Request, command: str, listener: Listener) -> Ending:
+def start(
+    request: Request, command: str, listener: Listener, drive: Callable[[Loop], None] | None = None
+) -> Ending:
+    """`drive` chooses the points to measure. By default, Hydra's launcher goes through them all."""
     sweeper.require_local(request)
     if out := request.config["out"]:
         SweepFolder(Path(out).expanduser()).refuse_if_used()
@@ -51,7 +54,7 @@ def start(request: Request, command: str, listener: Listener) -> Ending:
             sweeper.multirun(request, folder.path, sweeper.ChunkTask(plan.chunks(), loop.run))
 
         with folder.locked():
-            return _run(plan, folder, finder, devices, listener, through_hydra)
+            return _run(plan, folder, finder, devices, listener, drive or through_hydra)
 
 
 def resume(folder: SweepFolder, overrides: Overrides, listener: Listener) -> Ending:

@@ -1,0 +1,116 @@
+"""Fixtures. Tests use a real OpenCL CPU device and real MLflow stores; without a device they fail."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from kit import ROOT, Lab
+
+import runner
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Keep each test process away from the user's cache, device locks and MLflow server."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        patch.delenv("FORCE_COLOR", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(home))
+        patch.setenv("OPENCL_RUNNER_LOCKS", str(home))
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        yield
+
+
+@dataclass
+class Finished:
+    status: int
+    text: str  # stdout, then stderr
+    folder: Path
+
+    @property
+    def results(self):
+        return runner.load(self.folder)
+
+
+class Cli:
+    """`python -m runner` in the test's own folder."""
+
+    def __init__(self, cwd):
+        self.cwd = cwd
+        self.started = []
+
+    def start(self, *arguments, env=None, **popen):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "runner", *map(str, arguments)],
+            cwd=self.cwd,
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **popen,
+        )
+        self.started.append(process)
+        return process
+
+    def __call__(self, *arguments, out="sweep", **options):
+        process = self.start(*arguments, **options)
+        text, _ = process.communicate(timeout=240)
+        assert "Traceback" not in text, text
+        return Finished(process.returncode, text, self.cwd / out)
+
+    def sweep(self, *overrides, out="sweep", **options):
+        """A quick sweep on the CPU, with no MLflow. `overrides` can change any of that."""
+        return self(*self.quick(out), *overrides, out=out, **options)
+
+    @staticmethod
+    def quick(out="sweep"):
+        return [
+            "device=cpu",
+            "tracking=none",
+            "iterations=2",
+            "warmup=0",
+            "cache=warm",
+            f"out={out}",
+        ]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    command = Cli(tmp_path)
+    yield command
+    for process in command.started:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture(scope="session")
+def cpu_rig(_environment):
+    return Lab.open("cpu")
+
+
+@pytest.fixture
+def lab(cpu_rig, tmp_path):
+    return Lab(cpu_rig, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def gpu_rig(_environment):
+    return Lab.open("gpu")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def any_lab(request, tmp_path):
+    """For tests that are safe on a GPU too: no endless kernels, no writes beyond the guards."""
+    return Lab(request.getfixturevalue(f"{request.param}_rig"), tmp_path)

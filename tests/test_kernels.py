@@ -1,0 +1,68 @@
+"""Every built-in variant is right at awkward sizes, with one build for them all."""
+
+import pytest
+from kit import ROOT, built_in, point
+
+from runner.results.rates import rates
+
+KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
+VARIANTS = [(kernel, variant) for kernel in KERNELS for variant in built_in(kernel).variants]
+SIZES = (1, (33, 17), 256, (259, 301, 515))
+
+
+def fits(lab, variant):
+    """The CPU's matmul needs more local memory than a GPU has."""
+    return lab.rig.device.kind == "cpu" or variant != "blocked_cpu"
+
+
+@pytest.mark.parametrize(("kernel", "variant"), VARIANTS)
+def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
+    manifest = built_in(kernel)
+    bench = any_lab.bench(manifest)
+    # Fewer images and repeats, and the same code.
+    params = {"conv2d": {"INPUTS": 3, "OUTPUTS": 11}, "fill": {"ACCUMULATE": 1}}.get(kernel)
+    sizes = SIZES if kernel in ("matmul", "conv2d") else (*SIZES, (1000, 1023))
+    results = [
+        bench.measure(point(manifest, size, variant, params, iterations=1), 0).result
+        for size in sizes
+    ]
+    if not fits(any_lab, variant):
+        assert {result.status for result in results} == {"skipped"}
+        return
+    assert [(r.status, r.reason, r.verified) for r in results] == [("ok", "", True)] * len(sizes)
+    assert len({result.build_s for result in results}) == 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "variant"), [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec")]
+)
+def test_double_precision(any_lab, kernel, variant):
+    manifest = built_in(kernel)
+    chosen = point(manifest, (131, 68, 260), variant, dtype="double")
+    result = any_lab.bench(manifest).measure(chosen, 0).result
+    assert result.status == ("ok" if fits(any_lab, variant) else "skipped"), result.reason
+
+
+@pytest.mark.parametrize("local_size", ["1x1", "4x2", "8x8"])
+def test_default_matmul_takes_other_work_groups(lab, local_size):
+    manifest = built_in("matmul")
+    result = lab.bench(manifest).measure(point(manifest, 70, local_size=local_size), 0).result
+    assert (result.status, result.variant) == ("ok", "blocked_cpu"), result.reason
+
+
+def test_mandelbrot_flops_are_counted_on_its_own_data(any_lab):
+    manifest = built_in("mandelbrot")
+    bench = any_lab.bench(manifest)
+    # The one pixel is c = -0.5, which never escapes.
+    assert bench.measure(point(manifest, 1), 0).result.flops == 8 * 256
+    result = bench.measure(point(manifest, 128), 0).result
+    # The set covers 1.5 of the 9 units of area, and the rest escapes early.
+    assert 0.16 < result.flops / (8 * 256 * 128 * 128) < 0.21
+    assert rates(result).counter_overhead == pytest.approx(result.counting_s / result.kernel_s - 1)
+
+
+def test_mersenne_twister_is_rated_in_items(lab):
+    manifest = built_in("mersenne_twister")
+    result = lab.bench(manifest).measure(point(manifest, (3, 2000)), 0).result
+    assert rates(result).gflops is None
+    assert rates(result).items_per_s == pytest.approx(6000 / result.time_s)
