@@ -19,6 +19,9 @@ VERBS = {
     "resume": Verb("runner.cli.run:resume", "DIR", "measure what a sweep is missing"),
     "sync": Verb("runner.cli.mlflow_verbs:sync", "DIR", "log to MLflow what it is missing"),
     "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow", ("port",)),
+    "init": Verb("runner.cli.init:init", "FILE.cl", "write a manifest for a kernel"),
+    "check": Verb("runner.cli.check:check", "KEY=VALUE...", "look for races and bad accesses"),
+    "tune": Verb("runner.cli.tune:tune", "KEY=VALUE...", "search params and work-groups; trials=N"),
 }
 
 _TEXT = """\
