@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runner.api import load
+    from runner.api import load, run
+    from runner.errors import UserError
 
-__all__ = ["load"]
+__all__ = ["UserError", "load", "run"]
 
 
 def __getattr__(name: str) -> object:

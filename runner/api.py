@@ -1,24 +1,102 @@
 """The functions that `runner` exports."""
 
 import os
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
+from time import monotonic
+from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
-from runner.analysis.diagnosis import diagnose
-from runner.results import row as rows
+from runner.errors import UserError
+from runner.export.table import Table
 from runner.results.folder import SweepFolder
+from runner.sweep.child import Child, ChildFailed, ChildLost, Overdue
+
+_EMBEDDED = "runner.sweep.embedded:Embedded"
+_INTERRUPT_GRACE_S = 15.0
+
+Place = str | os.PathLike[str]
+Names = str | Iterable[str]
+Counts = int | str | Iterable[int | str]
+Shapes = int | str | Iterable[int | str | Iterable[int]]
 
 
-def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
+class Keys(TypedDict, total=False):
+    experiment: Place | Iterable[Place]
+    kernel: Place | Iterable[Place]
+    variant: Names
+    size: Shapes
+    local_size: Shapes
+    params: Mapping[str, float | str | Iterable[float | str]]
+    dtype: Names
+    timing: Names
+    iterations: Counts
+    warmup: Counts
+    cache: Names
+    host_memory: Names
+    device: Names
+    rounds: int
+    baseline: str
+    seed: int
+    timeout: float | str
+    budget: float | str | None
+    out: Place | None
+    tracking: str
+
+
+def load(folder: Place) -> pd.DataFrame:
     """A sweep's results, one row for each point and round, in the order measured.
 
     It works while the sweep runs. Times are in seconds, and giga is 10^9.
     """
-    sweep = SweepFolder(Path(folder).expanduser())
-    diagnosed = diagnose(sweep.reader(), sweep.describe(), keep_samples=True)
-    params = dict.fromkeys(name for result, _ in diagnosed for name in result.params)
-    records = [rows.as_row(result, (f.code for f in findings)) for result, findings in diagnosed]
-    frame = pd.DataFrame(records, columns=rows.columns(params))
-    types = dict.fromkeys(rows.NUMBERS, "float64") | dict.fromkeys(rows.INTEGERS, "int64")
-    return frame.astype(types | {"verified": "bool"})
+    return Table(SweepFolder(Path(folder).expanduser())).frame()
+
+
+def run(*overrides: str, config_dir: Place | None = None, **keys: Unpack[Keys]) -> pd.DataFrame:
+    """Run a sweep, and return what `load` gives for it. `attrs["folder"]` says where it is.
+
+    A list or a range sweeps its key, a tuple of integers is one shape, and text is read as on the
+    command line, as are `overrides` such as "tracking.uri=...". A point that fails is a row with
+    its status and reason. Bad input raises UserError.
+    """
+    given: dict[str, Any] = dict(keys)
+    given |= {f"params.{name}": value for name, value in given.pop("params", {}).items()}
+    words = [*overrides, *(f"{k}={_axis(k, v)}" for k, v in given.items() if v is not None)]
+    with closing(Child(_EMBEDDED)) as child:
+        try:
+            folder, notices = child.call("run", words, config_dir and Path(config_dir))
+        except KeyboardInterrupt:
+            child.interrupt()
+            with suppress(ChildLost, ChildFailed, Overdue, UserError):
+                folder, _ = child.receive(monotonic() + _INTERRUPT_GRACE_S)
+                warnings.warn(f"Interrupted. What was measured is in {folder}.", stacklevel=2)
+            raise
+        except (ChildLost, ChildFailed) as error:
+            raise RuntimeError(f"The sweep's process failed: {error}") from None
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+    return load(folder)
+
+
+def _axis(key: str, value: object) -> str:
+    """As it would be typed."""
+    if isinstance(value, range) and value:
+        return f"range({value.start},{value.stop},{value.step})"
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return str(int(value) if isinstance(value, bool) else value)
+    items = list(value)
+    if not items:
+        raise UserError(f"{key} is empty, which leaves nothing to measure.")
+    is_shape = key.endswith("size") and not any(isinstance(item, Iterable) for item in items)
+    return _item(items) if is_shape and isinstance(value, tuple) else ",".join(map(_item, items))
+
+
+def _item(value: object) -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return "x".join(map(str, value))
+    text = str(int(value) if isinstance(value, bool) else value)
+    needs_quotes = isinstance(value, os.PathLike) or ("," in text and not text.endswith(")"))
+    return "'" + text.replace("'", "\\'") + "'" if needs_quotes else text

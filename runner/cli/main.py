@@ -17,6 +17,8 @@ from runner.errors import UserError, unknown
 REFUSED = 2
 INTERRUPTED = 130
 
+_FLAGS = dict.fromkeys(flag for verb in VERBS.values() for flag in verb.flags)
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -32,7 +34,7 @@ def _parser() -> _Parser:
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
     parser.add_argument("--resolve", action="store_true")  # --cfg job always resolves.
     parser.add_argument("-cd", "--config-dir", type=Path)
-    for flag in dict.fromkeys(flag for verb in VERBS.values() for flag in verb.flags):
+    for flag in _FLAGS:
         parser.add_argument(f"--{flag}")
     return parser
 
@@ -54,10 +56,10 @@ def _dispatch(arguments: list[str]) -> int:
             hint = "" if close else f" To run a kernel, write kernel={verb}."
             raise UserError(unknown("verb", verb, VERBS) + hint)
         target, flags = VERBS[verb].target, VERBS[verb].flags
-    for name, other in VERBS.items():
-        for flag in set(other.flags) - set(flags):
-            if getattr(options, flag) is not None:
-                raise UserError(f"--{flag} does not apply here. It belongs to `{name}`.")
+    for flag in _FLAGS:
+        if flag not in flags and getattr(options, flag) is not None:
+            owners = " and ".join(f"`{name}`" for name in VERBS if flag in VERBS[name].flags)
+            raise UserError(f"--{flag} does not apply here. It belongs to {owners}.")
     # A verb's module is imported only now, so that --help is instant.
     return int(pkgutil.resolve_name("runner.cli.show:config" if options.cfg else target)(options))
 

@@ -1,9 +1,10 @@
 """The verbs that deal with MLflow alone: `sync` and `ui`."""
 
 import os
+import re
 import shlex
-import sys
 from argparse import Namespace
+from contextlib import closing
 from typing import NoReturn
 
 from runner.cli.arguments import folder_and_overrides
@@ -12,12 +13,12 @@ from runner.errors import UserError
 from runner.plan.overrides import parse_overrides
 from runner.plan.settings import DEFAULT_URI
 from runner.sweep import session
-from runner.tracking import environment
 from runner.tracking import uri as uris
+from runner.tracking.server import LOOPBACK, Server
 from runner.tracking.target import Logged
 from runner.units import counted
 
-LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 5000
 
 
 def sync(options: Namespace) -> int:
@@ -29,20 +30,19 @@ def sync(options: Namespace) -> int:
 
 
 def show_link(terminal: Terminal, logged: Logged) -> None:
-    terminal.say(
-        f"{counted(logged.runs, 'run')} in experiment {logged.experiment}", "bold", "MLflow  "
-    )
+    runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
+    terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
     if logged.uri.startswith("http"):
         terminal.say(f"        {logged.uri.rstrip('/')}{logged.page}")
         return
     command = ["python", "-m", "runner", "ui"]
     command += [] if logged.uri == uris.redact(_default_uri()) else [f"tracking.uri={logged.uri}"]
     terminal.say(f"        Start it with: {shlex.join(command)}")
-    terminal.say(f"        Then open http://{LOOPBACK}:5000{logged.page}")
+    terminal.say(f"        Then open http://{LOOPBACK}:{DEFAULT_PORT}{logged.page}")
 
 
 def ui(options: Namespace) -> NoReturn:
-    overrides, port = parse_overrides(options.words), options.port or "5000"
+    overrides, port = parse_overrides(options.words), _port(options.port)
     uri = uris.absolute(overrides.pop("tracking.uri", None) or _default_uri())
     if overrides:
         raise UserError(f"ui takes only tracking.uri= and --port, not {', '.join(overrides)}.")
@@ -50,11 +50,19 @@ def ui(options: Namespace) -> NoReturn:
         raise UserError(f"{uris.redact(uri)} is a server already. Open it in a browser.")
     if (path := uris.sqlite_path(uri)) and not path.is_file():
         raise UserError(f"There is no MLflow store at {path}. Run a sweep, or pass tracking.uri=.")
-    print(f"MLflow is starting at http://{LOOPBACK}:{port}. Ctrl-C stops it.", flush=True)
-    environment.apply_defaults()
-    os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # not an argument: any user can read those
-    server = ["-m", "mlflow", "server", "--host", LOOPBACK, "--port", port]
-    os.execv(sys.executable, [sys.executable, *server, "--workers", "1"])
+    terminal = Terminal()
+    with closing(Server(uri, port)) as server:
+        terminal.say("MLflow is starting. Ctrl-C stops it.")
+        terminal.say(server.address + server.latest_page(), "bold", "Open ")
+        server.wait()
+
+
+def _port(text: str | None) -> int:
+    if text is None:
+        return DEFAULT_PORT
+    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 2**16:
+        raise UserError(f"--port {text} is no port. Give a number from 1 to 65535.")
+    return int(text)
 
 
 def _default_uri() -> str:

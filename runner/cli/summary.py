@@ -1,16 +1,14 @@
 """What a sweep prints as it ends, and its exit status."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
+from runner.analysis import digest
 from runner.analysis.diagnosis import Diagnosed, diagnose
-from runner.analysis.finding import ADVICE, Finding
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.mlflow_verbs import show_link
-from runner.cli.progress import reason_kind
 from runner.cli.tables import show_results
 from runner.cli.terminal import Terminal
-from runner.errors import UserError
-from runner.results.naming import title
+from runner.results.outputs import saved_answer
 from runner.results.record import Result, Status
 from runner.sweep.session import Ending
 from runner.units import counted
@@ -29,13 +27,15 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     _show_reasons(terminal, results, plan.swept_params)
     _show_findings(terminal, diagnosed, plan.swept_params)
 
-    if statuses[Status.OK] and not ending.interrupted:
-        _show_answers(terminal, ending)
+    if plan.answers and (answer := saved_answer(folder)):
+        terminal.say()
+        terminal.say(f"\n{answer}", "bold", "Answer")
 
     terminal.say()
-    tally = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status])
-    terminal.say(tally or "none", "bold", "Results ")
+    terminal.say(digest.tally(results) or "none", "bold", "Results ")
     terminal.say(str(folder.path), "bold", "Folder  ")
+    if ending.report:
+        terminal.say(str(ending.report), "bold", "Report  ")
     if ending.logged:
         show_link(terminal, ending.logged)
     rounds = plan.settings.rounds
@@ -52,29 +52,14 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
 
 
-def _show_answers(terminal: Terminal, ending: Ending) -> None:
-    for target in ending.plan.answers:
-        from runner.cli.answer import answer  # Only an answer needs pandas.
-
-        terminal.say()
-        try:
-            terminal.say(f"\n{answer(target, ending.folder)}", "bold", "Answer")
-        except UserError as error:
-            terminal.notice(f"The results are saved, but there is no answer. {error}")
-
-
 def _show_reasons(terminal: Terminal, results: list[Result], params: list[str]) -> None:
-    groups = defaultdict(list)
-    for result in results:
-        if result.status is not Status.OK:
-            groups[reason_kind(result)].append(result)
-    failures_first = sorted(groups.values(), key=lambda group: not group[0].status.failed)
+    groups = digest.reasons(results)
     if groups:
         terminal.say()
-    for first, *others in failures_first[:MAX_REASONS]:
-        where = title(first, params) + (f" and {len(others)} more" if others else "")
+    for alike in groups[:MAX_REASONS]:
+        first = alike.example
         style = "bold red" if first.status.failed else "yellow"
-        terminal.say(f"{where}: {_gist(first.reason)}", style, f"{first.status}  ")
+        terminal.say(f"{alike.where(params)}: {_gist(first.reason)}", style, f"{first.status}  ")
     if len(groups) > MAX_REASONS:
         terminal.say(f"{len(groups) - MAX_REASONS} more reasons are in the `reason` column.", "dim")
 
@@ -86,15 +71,9 @@ def _gist(reason: str) -> str:
 
 
 def _show_findings(terminal: Terminal, diagnosed: Diagnosed, params: list[str]) -> None:
-    by_code: dict[str, list[tuple[Result, Finding]]] = defaultdict(list)
-    for result, findings in diagnosed:
-        for finding in findings:
-            by_code[finding.code].append((result, finding))
-    if by_code:
+    groups = digest.findings(diagnosed)
+    if groups:
         terminal.say()
-    for code in (code for code in ADVICE if code in by_code):
-        hits = by_code[code]
-        result, finding = max(hits, key=lambda hit: hit[0].shape)
-        where = title(result, params) + (f" and {len(hits) - 1} more" if len(hits) > 1 else "")
-        terminal.say(where, "bold yellow", f"{code}  ")
+    for finding, alike in groups:
+        terminal.say(alike.where(params), "bold yellow", f"{finding.code}  ")
         terminal.say(f"  {finding.evidence}\n  {finding.advice}")

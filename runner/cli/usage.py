@@ -19,6 +19,16 @@ VERBS = {
     "resume": Verb("runner.cli.run:resume", "DIR", "measure what a sweep is missing"),
     "sync": Verb("runner.cli.mlflow_verbs:sync", "DIR", "log to MLflow what it is missing"),
     "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow", ("port",)),
+    "report": Verb("runner.cli.report:report", "DIR...", "write report.html in the first folder"),
+    "compare": Verb(
+        "runner.cli.compare:compare",
+        "OLD NEW",
+        "find regressions; or DIR --by AXIS",
+        ("by", "threshold", "format", "output"),
+    ),
+    "export": Verb(
+        "runner.cli.export:export", "DIR", "write the rows for other programs", ("format", "output")
+    ),
     "init": Verb("runner.cli.init:init", "FILE.cl", "write a manifest for a kernel"),
     "check": Verb("runner.cli.check:check", "KEY=VALUE...", "look for races and bad accesses"),
     "tune": Verb("runner.cli.tune:tune", "KEY=VALUE...", "search params and work-groups; trials=N"),
@@ -58,10 +68,14 @@ For the whole sweep
 Options
   --cfg job         print the composed configuration, and run nothing
   --config-dir DIR  take kernel/, experiment/, timing/ and tracking/ from DIR first
+  --threshold 5%    compare: the smallest change that counts
+  --format FORMAT   compare: table, markdown, json; export: csv, parquet, json, t4
+  --output FILE     compare and export: write there, and not to standard output
   -m                accepted, and never needed
   --version
 
-Exit status: 0 measured, 1 a point failed or none was measured, 2 bad input, 130 interrupted."""
+Exit status: 0 measured; 1 a point failed, none was measured, or a regression or race was found;
+2 bad input; 130 interrupted."""
 
 
 def usage() -> str:

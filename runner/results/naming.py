@@ -1,5 +1,6 @@
 """Results by their axes: which series each belongs to, and what to call it."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from runner import units
@@ -48,10 +49,26 @@ def varying(results: Iterable[Result]) -> list[str]:
 
 
 def title(result: Result, also: Iterable[str] = ()) -> str:
-    """Such as `matmul tiled 16x16 n=1024`, with the params in `also` and unusual settings."""
-    values = axes(result)
-    words = [result.kernel, *([result.variant] if result.variant != "default" else [])]
-    words += [result.local_size, f"n={size_text(result.shape)}"]
+    """Such as `matmul tiled 16x16 n=1024 round=1`."""
+    return point_title(result, also) + (f" round={result.round}" if result.round else "")
+
+
+def point_title(result: Result, also: Iterable[str] = ()) -> str:
+    return series_title(result, also, f"n={size_text(result.shape)}")
+
+
+def series_title(result: Result, also: Iterable[str] = (), size: str = "") -> str:
+    """With unusual settings, and with the params and the device if `also` names them."""
+    values, also = axes(result), list(also)
+    words = [result.kernel, result.variant if result.variant != "default" else ""]
+    words += [result.local_size, size]
     words += [f"{name}={values[name]}" for name in also if name in result.params]
     words += [f"{name}={values[name]}" for name in _SETTINGS if values[name] not in _DEFAULTS]
-    return " ".join(words + ([f"round={result.round}"] if result.round else []))
+    words += [f"on {values['device']}" if "device" in also else ""]
+    return " ".join(filter(None, words))
+
+
+def reason_kind(result: Result) -> tuple[str, ...]:
+    """Equal for reasons that differ only in their numbers."""
+    wording = re.sub(r"-?\d[\d.,e+-]*|nan|inf", "#", result.reason)
+    return result.status, result.kernel, result.variant, wording

@@ -15,6 +15,7 @@ from runner.plan.stored import read_stored
 from runner.results.device import Device
 from runner.results.folder import Description, SweepFolder
 from runner.sweep import sweeper
+from runner.sweep.closing import discard_answer, refresh_report, save_answer, save_report
 from runner.sweep.create import create_folder
 from runner.sweep.devices import DeviceFinder, exclusively
 from runner.sweep.listener import Listener
@@ -34,6 +35,7 @@ class Ending:
     logged: Logged | None  # None if MLflow is off, or behind
     interrupted: bool
     refused: bool
+    report: Path | None = None
 
 
 def start(
@@ -78,6 +80,7 @@ def sync(folder: SweepFolder, overrides: Overrides) -> Logged:
     uri = settings.tracking_uri or uris.absolute(os.environ.get(uris.VARIABLE) or DEFAULT_URI)
     target = Target(uri, settings.tracking_experiment)
     with folder.locked(), closing(MirrorLink(folder, target, Listener())) as mirror:
+        refresh_report(folder)
         mirror.finish()
     if mirror.failure or not mirror.logged:
         raise UserError(f"{mirror.failure}\nName another store with tracking.uri=, or try later.")
@@ -92,7 +95,7 @@ def _run(
     listener: Listener,
     drive: Callable[[Loop], None],
 ) -> Ending:
-    mirror, loop, interrupted = None, None, False
+    mirror, loop, report, interrupted = None, None, None, False
     with ExitStack() as stack:
         if uri := plan.settings.tracking_uri:
             target = Target(uri, plan.settings.tracking_experiment)
@@ -105,20 +108,25 @@ def _run(
                 listener.started(
                     plan, list(dict.fromkeys(devices.values())), folder, loop.done_before
                 )
+                discard_answer(plan, folder)
                 drive(loop)
+            save_answer(plan, folder, listener)
+            report = save_report(folder, listener)
             if mirror:
                 mirror.finish()
         except KeyboardInterrupt:
             interrupted = True
             if mirror:
                 mirror.hurry()
+            if loop and not report:
+                report = save_report(folder, listener)
         except OSError as error:
             raise UserError(
                 f"The sweep stopped: {error}. Every finished point is kept. "
                 f"Mend that, then continue with `python -m runner resume {folder.argument}`."
             ) from None
     logged = mirror.logged if mirror and not (mirror.failure or interrupted) else None
-    return Ending(plan, folder, logged, interrupted, bool(loop and loop.refused))
+    return Ending(plan, folder, logged, interrupted, bool(loop and loop.refused), report)
 
 
 def _require_keys(verb: str, overrides: Overrides, allowed: tuple[str, ...]) -> None:

@@ -1,7 +1,10 @@
 """What the run of one result holds."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from runner import markdown
 from runner.analysis.finding import Finding
 from runner.results import row as rows
 from runner.results.folder import Description
@@ -9,51 +12,82 @@ from runner.results.naming import title
 from runner.results.record import Result, Status
 
 RESULT_TAG = "result"  # the result's key: with `sweep`, it makes logging repeatable
+MAX_TAG = 5000  # characters, which every kind of store takes
 _RUN_STATUS = {Status.OK: "FINISHED", Status.SKIPPED: "KILLED"}
 
 
 @dataclass(frozen=True)
 class RunContent:
+    key: str  # unique within a sweep
     name: str
     status: str
     time_ms: int
     params: dict[str, str]
-    metrics: dict[str, float]
+    metrics: list[tuple[str, float, int]]  # name, value and step
     tags: dict[str, str]
 
 
-def run_content(result: Result, findings: list[Finding], sweep: Description) -> RunContent:
+def run_content(
+    result: Result, findings: list[Finding], sweep: Description, also: Sequence[str]
+) -> RunContent:
     row = rows.as_row(result)
     params = (*rows.POINT, *(f"params.{name}" for name in result.params), *rows.SETTING)
-    numbers = ("size", "round", *rows.NUMBERS)
-    device = sweep.device(result.device_id)
+    numbers = ("size", "round", *rows.NUMBERS, *(name for name in row if name.startswith("stage.")))
     tags = {
         "kind": "point",
-        "sweep": sweep.id,
         RESULT_TAG: result.key,
         "status": result.status.value,
         "verified": str(result.verified).lower(),
-        "reason": result.reason,
+        "reason": result.reason[:MAX_TAG],
         "bound": row["bound"],
-        "device": device.name,
-        "platform": device.platform,
-        "driver": device.driver,
-        "source_hash": result.source_hash,
-        "mlflow.source.git.commit": sweep.provenance.get("git_commit"),
-        **sweep.provenance,
-        **finding_tags(findings),
+        **origin_tags(result, sweep),
+        **finding_tags(result, findings),
     }
     return RunContent(
-        name=title(result)
+        key=result.key,
+        name=title(result, also)
         + (" (unverified)" if result.status is Status.OK and not result.verified else ""),
-        status=_RUN_STATUS.get(result.status, "FAILED"),
+        status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
         params={name: str(row[name]) for name in params},
-        metrics={name: float(row[name]) for name in numbers if row[name] is not None},
+        metrics=[(name, float(row[name]), 0) for name in numbers if row[name] is not None],
         tags={name: value for name, value in tags.items() if value},
     )
 
 
-def finding_tags(findings: list[Finding]) -> dict[str, str]:
-    notes = (f"- **{f.code}**: {f.evidence} {f.advice}" for f in findings)
-    return {"findings": ",".join(f.code for f in findings), "mlflow.note.content": "\n".join(notes)}
+def run_status(status: Status) -> str:
+    return _RUN_STATUS.get(status, "FAILED")
+
+
+def sweep_tag(sweep: Description) -> str:
+    """The id, which goes into queries. One that was edited by hand could hold a quote."""
+    return re.sub(r"[^\w+-]", "_", sweep.id)
+
+
+def origin_tags(result: Result, sweep: Description) -> dict[str, str]:
+    device = sweep.device(result.device_id)
+    return {
+        "sweep": sweep_tag(sweep),
+        "device": device.name,
+        "platform": device.platform,
+        "driver": device.driver,
+        "source_hash": result.source_hash,
+        "mlflow.source.git.commit": sweep.provenance.get("git_commit", ""),
+        **sweep.provenance,
+    }
+
+
+def finding_tags(result: Result, findings: list[Finding]) -> dict[str, str]:
+    notes = [f"- **{f.code}**: {markdown.text(f.evidence)} {f.advice}" for f in findings]
+    if result.reason:
+        notes += [f"**{result.status}**", markdown.block(result.reason[: MAX_TAG // 4])]
+    return {"findings": ",".join(f.code for f in findings), "mlflow.note.content": clipped(notes)}
+
+
+def clipped(paragraphs: Iterable[str]) -> str:
+    """A description of those paragraphs that fit whole, so that none loses its closing fence."""
+    note = ""
+    for paragraph in paragraphs:
+        if len(note) + len(paragraph) + 2 <= MAX_TAG:
+            note += f"{paragraph}\n\n"
+    return note.rstrip()

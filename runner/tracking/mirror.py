@@ -1,11 +1,17 @@
 """What the mirror process serves: it reads the journal, and logs what MLflow lacks."""
 
+import itertools
 import signal
+from dataclasses import replace
 
-from runner.analysis.diagnosis import diagnose, own_findings
+from runner.analysis.diagnosis import own_findings
+from runner.export.table import Table
+from runner.plan.stored import read_stored
 from runner.results.folder import SweepFolder
-from runner.tracking import environment
-from runner.tracking.content import finding_tags, run_content
+from runner.results.outputs import saved_answer
+from runner.tracking import environment, pages
+from runner.tracking.content import finding_tags, run_content, sweep_tag
+from runner.tracking.summaries import series_contents, sweep_content
 from runner.tracking.target import Logged, Target
 from runner.tracking.uri import redact, sqlite_path
 from runner.watchdog import Watchdog
@@ -13,7 +19,8 @@ from runner.watchdog import Watchdog
 environment.apply_defaults()
 
 from runner.tracking import store  # noqa: E402 (MLflow reads its settings on import)
-from runner.tracking.runs import CALL_S, Runs  # noqa: E402
+from runner.tracking.overview import Overview  # noqa: E402
+from runner.tracking.runs import CALL_S, Runs, Shelf  # noqa: E402
 
 CREATE_S = 180.0  # for a local database, which may have to be created first
 
@@ -34,28 +41,54 @@ class Mirror:
                 break
             if not runs.has(result.key):
                 findings = own_findings(result, self._sweep.device(result.device_id))
-                runs.log(result.key, run_content(result, findings, self._sweep))
-        experiment = self._experiment
+                runs.log(run_content(result, findings, self._sweep, self._also))
+        points = self._points
+        page = pages.table(points.experiment_id, points.sweep)
         return Logged(
-            redact(target.uri), experiment.name, experiment.experiment_id, len(runs), runs.added
+            redact(target.uri), self._name, points.experiment_id, len(runs), runs.added, page
         )
 
     def finish(self, folder: SweepFolder, target: Target) -> Logged:
-        """Catch up, then add the findings that need a point's neighbours."""
+        """Catch up, then add what needs all the points: some findings, the series, the files."""
         logged, runs = self.catch_up(folder, target), self._connect(folder, target)
+        if self._stopping:
+            return logged
         self._watchdog.expect("diagnosis")
-        for result, findings in diagnose(folder.reader(), self._sweep):
+        table = Table(folder)
+        for result, findings in table.diagnosed:
             if not self._stopping:
-                runs.update_findings(result.key, finding_tags(findings))
-        return logged
+                runs.update_findings(result.key, finding_tags(result, findings))
+        return logged if self._stopping else self._sum_up(table, target, logged)
+
+    def _sum_up(self, table: Table, target: Target, logged: Logged) -> Logged:
+        """In an experiment of its own, where thousands of point runs cannot bury a series."""
+        self._watchdog.expect("run", CALL_S)
+        name = f"{target.experiment} series"
+        experiment = store.open_experiment(self._points.client, target.uri, name)
+        shelf = replace(self._points, experiment_id=experiment.experiment_id)
+        overview = Overview(shelf)
+        self._watchdog.expect("summary")
+        content = sweep_content(table.diagnosed, self._sweep, saved_answer(table.folder))
+        run_id = overview.log_sweep(content)
+        self._watchdog.expect("summary")
+        report = pages.report(shelf.experiment_id, run_id)
+        contents = series_contents(table.diagnosed, self._sweep, report)
+        count = overview.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
+        if not self._stopping:
+            overview.withdraw_others()
+            overview.attach(run_id, table)
+        return replace(logged, page=pages.charts(shelf.experiment_id, shelf.sweep), series=count)
 
     def _connect(self, folder: SweepFolder, target: Target) -> Runs:
         if self._runs is None:
             self._watchdog.expect("connection", CREATE_S if sqlite_path(target.uri) else CALL_S)
             self._sweep, self._reader = folder.describe(), folder.reader()
+            grids = read_stored(self._sweep.plan).grids
+            self._also = list(dict.fromkeys(name for grid in grids for name in grid.params))
+            self._also += ["device"] * (len(set(self._sweep.devices.values())) > 1)
             client = store.open_store(target.uri)
-            self._experiment = store.open_experiment(client, target.experiment)
-            self._runs = Runs(
-                client, self._experiment.experiment_id, self._sweep.id, self._watchdog
-            )
+            experiment = store.open_experiment(client, target.uri, target.experiment)
+            self._name, tag = experiment.name, sweep_tag(self._sweep)
+            self._points = Shelf(client, experiment.experiment_id, tag, self._watchdog)
+            self._runs = Runs(self._points)
         return self._runs

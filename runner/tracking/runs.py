@@ -1,15 +1,59 @@
 """One sweep's runs in an MLflow store: exactly one for each result, however often it is asked."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 
 from runner.tracking.content import RESULT_TAG, RunContent
 from runner.watchdog import Watchdog
 
 CALL_S = 20.0  # for one run, or one page of them
 _PAGE = 250
+_BATCH = 800  # metrics: a call takes 1,000 values, params included
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One sweep's part of one experiment. Each call tells the watchdog how long it may take."""
+
+    client: MlflowClient
+    experiment_id: str
+    sweep: str  # from `sweep_tag`
+    watchdog: Watchdog
+
+    def __iter__(self) -> Iterator[Run]:
+        token = None
+        while True:
+            self.watchdog.expect("search", CALL_S)
+            query = f"tags.sweep = '{self.sweep}'"
+            page = self.client.search_runs(
+                [self.experiment_id], query, max_results=_PAGE, page_token=token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def create(self, content: RunContent, tags: dict[str, str]) -> str:
+        self.watchdog.expect("run", CALL_S)
+        run = self.client.create_run(self.experiment_id, content.time_ms, tags, content.name)
+        return str(run.info.run_id)
+
+    def complete(self, run_id: str, content: RunContent) -> None:
+        when = content.time_ms
+        params = [Param(name, value) for name, value in content.params.items()]
+        for start in range(0, len(content.metrics) or 1, _BATCH):
+            self.watchdog.expect("run", CALL_S)
+            batch = content.metrics[start : start + _BATCH]
+            metrics = [Metric(name, value, when, step) for name, value, step in batch]
+            self.client.log_batch(run_id, metrics, [] if start else params, synchronous=True)
+        self.client.set_terminated(run_id, content.status, when)
+
+    def retag(self, run_id: str, tags: dict[str, str]) -> None:
+        self.watchdog.expect("run", CALL_S)
+        updated = [RunTag(name, value) for name, value in tags.items()]
+        self.client.log_batch(run_id, tags=updated, synchronous=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,27 +64,16 @@ class _Run:
 
 
 class Runs:
-    def __init__(
-        self, client: MlflowClient, experiment_id: str, sweep_id: str, watchdog: Watchdog
-    ) -> None:
-        self._client = client
-        self._experiment_id = experiment_id
-        self._watchdog = watchdog
-        self._known: dict[str, _Run] = {}
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._known = {
+            key: _Run(
+                run.info.run_id, run.info.status != "RUNNING", run.data.tags.get("findings", "")
+            )
+            for run in shelf
+            if (key := run.data.tags.get(RESULT_TAG))
+        }
         self.added = 0
-        token = None
-        while True:
-            watchdog.expect("search", CALL_S)
-            query = f"tags.sweep = '{sweep_id}'"  # An id holds no quote.
-            page = client.search_runs([experiment_id], query, max_results=_PAGE, page_token=token)
-            for run in page:
-                if key := run.data.tags.get(RESULT_TAG):
-                    complete = run.info.status != "RUNNING"
-                    self._known[key] = _Run(
-                        run.info.run_id, complete, run.data.tags.get("findings", "")
-                    )
-            if not (token := page.token):
-                break
 
     def __len__(self) -> int:
         return len(self._known)
@@ -48,29 +81,15 @@ class Runs:
     def has(self, key: str) -> bool:
         return key in self._known and self._known[key].complete
 
-    def log(self, key: str, content: RunContent) -> None:
+    def log(self, content: RunContent) -> None:
         """A run that a killed process left RUNNING is completed, not repeated."""
-        self._watchdog.expect("run", CALL_S)
-        client, when = self._client, content.time_ms
-        if key in self._known:
-            run_id = self._known[key].id
-        else:
-            run_id = client.create_run(
-                self._experiment_id, when, content.tags, content.name
-            ).info.run_id
-        client.log_batch(
-            run_id,
-            metrics=[Metric(name, value, when, 0) for name, value in content.metrics.items()],
-            params=[Param(name, value) for name, value in content.params.items()],
-            synchronous=True,
-        )
-        client.set_terminated(run_id, content.status, when)
-        self._known[key] = _Run(run_id, True, content.tags.get("findings", ""))
+        known = self._known.get(content.key)
+        run_id = known.id if known else self._shelf.create(content, content.tags)
+        self._shelf.complete(run_id, content)
+        self._known[content.key] = _Run(run_id, True, content.tags.get("findings", ""))
         self.added += 1
 
     def update_findings(self, key: str, tags: dict[str, str]) -> None:
         run = self._known[key]
         if run.findings != tags["findings"]:
-            self._watchdog.expect("run", CALL_S)
-            updated = [RunTag(name, value) for name, value in tags.items()]
-            self._client.log_batch(run.id, tags=updated, synchronous=True)
+            self._shelf.retag(run.id, tags)

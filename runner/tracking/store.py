@@ -24,16 +24,21 @@ def open_store(uri: str) -> MlflowClient:
     return MlflowClient(uri)
 
 
-def open_experiment(client: MlflowClient, wanted: str) -> Experiment:
+def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
     """A deleted experiment keeps its name, so then the first free `NAME (2)` is used."""
     names = itertools.chain([wanted], (f"{wanted} ({number})" for number in itertools.count(2)))
-    experiments = (client.get_experiment_by_name(name) or _create(client, name) for name in names)
+    experiments = (
+        client.get_experiment_by_name(name) or _create(client, uri, name) for name in names
+    )
     return next(found for found in experiments if found.lifecycle_stage == "active")
 
 
-def _create(client: MlflowClient, name: str) -> Experiment:
+def _create(client: MlflowClient, uri: str, name: str) -> Experiment:
+    """A local database's artifacts lie beside it, and not in whichever folder a sweep began."""
+    database = sqlite_path(uri)
+    artifacts = (database.parent / "mlartifacts").as_uri() if database else None
     try:
-        return client.get_experiment(client.create_experiment(name))
+        return client.get_experiment(client.create_experiment(name, artifacts))
     except MlflowException:
         if raced := client.get_experiment_by_name(name):  # Another sweep was first.
             return raced

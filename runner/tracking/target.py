@@ -16,8 +16,5 @@ class Logged:
     experiment_id: str
     runs: int  # of this sweep's results
     added: int
-
-    @property
-    def page(self) -> str:
-        """The runs' address within MLflow's UI, which would otherwise open on its GenAI page."""
-        return f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
+    page: str  # within MLflow's UI
+    series: int = 0

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from runner.api import load
 from runner.errors import UserError
+from runner.export.table import Table
 from runner.manifest import scripts
 from runner.results.folder import SweepFolder
 
@@ -14,8 +14,9 @@ def answer(target: str, folder: SweepFolder) -> str:
         device.id: asdict(device) | {"theoretical_gflops": device.theoretical_gflops}
         for device in folder.describe().devices.values()
     }
+    results = Table(folder).frame()
     try:
-        text = scripts.call(target, Path(), {"results": load(folder.path), "devices": devices})
+        text = scripts.call(target, Path(), {"results": results, "devices": devices})
         return text if isinstance(text, str) else "\n".join(text)
     except UserError:
         raise

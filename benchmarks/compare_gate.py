@@ -1,0 +1,110 @@
+"""How often `compare` cries wolf over identical code, and how often it finds slower code.
+
+python benchmarks/compare_gate.py cpu|gpu [FOLDER]
+
+FOLDER keeps the sweeps, and those that it already holds are not measured again.
+"""
+
+import itertools
+import math
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import command, report, scratch
+
+from runner.analysis.compare_pairs import across
+from runner.analysis.comparison import Comparison, judge
+from runner.results.folder import SweepFolder
+
+TRIALS = 20
+
+# The compiler cannot know that `one` is 1, so every step runs. More steps are slower code.
+SOURCE = """kernel void chain(float one, global const float *x, global float *y) {
+    float value = x[get_global_id(0)];
+    for (int step = 0; step < %d; step++) value = fma(value, one, one - 1);
+    y[get_global_id(0)] = value;
+}
+"""
+MANIFEST = """source: chain.cl
+dims: [n]
+size: 1M
+args:
+  one: {type: float, value: 1}
+  x: {type: float, shape: [n], role: in}
+  y: {type: float, shape: [n], role: out}
+global_size: [n]
+local_size: [256]
+round_up: false
+reference: {y: x}
+"""
+
+
+@dataclass(frozen=True)
+class Mode:
+    steps: int
+    slower_steps: int
+    sizes: str
+    limit_s: float
+
+
+MODES = {
+    "cpu": Mode(256, 384, "32k,64k,128k,256k", math.inf),
+    "gpu": Mode(6400, 6592, "1M,2M,4M", 90),
+}
+
+
+def measure(folder: Path, device: str, steps: int) -> SweepFolder:
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / "chain.cl").write_text(SOURCE % steps)
+        (folder / "chain.yaml").write_text(MANIFEST)
+        point = f"kernel={folder / 'chain.yaml'}", f"size={MODES[device].sizes}", f"device={device}"
+        arguments = command(folder, *point, "rounds=5", "tracking=none")
+        subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
+    return SweepFolder(folder / "sweep")
+
+
+def main(device: str, root: Path) -> None:
+    mode, started = MODES[device], time.monotonic()
+    usual: list[SweepFolder] = []
+    slower: list[SweepFolder] = []
+    for index in range(2 * TRIALS + 1):  # in turns
+        if index > 2 and (time.monotonic() - started) * (index + 1) / index > mode.limit_s:
+            break
+        kept, steps = (slower, mode.slower_steps) if index % 2 else (usual, mode.steps)
+        kept.append(measure(root / str(index), device, steps))
+    if len(slower) == TRIALS:
+        identical, changed = list(itertools.pairwise(usual)), list(zip(usual, slower, strict=False))
+    else:  # Too few sweeps for a pair to each trial, so the comparisons share them.
+        identical = list(itertools.permutations(usual, 2))
+        changed = list(itertools.product(usual, slower))
+    elapsed_s = time.monotonic() - started
+    report("Sweeps", f"{len(usual)} as usual and {len(slower)} slower, in {elapsed_s:.0f} s")
+
+    alarms = [_compare(*pair).regressed for pair in identical]
+    met = statistics.mean(alarms) <= 1 / TRIALS
+    report("False alarms", f"{sum(alarms)} of {len(alarms)}", "at most 1 in 20", met)
+    comparisons = [_compare(*pair) for pair in changed]
+    found = [comparison.regressed for comparison in comparisons]
+    ratio = statistics.median(row.change.ratio for c in comparisons for row in c.rows if row.change)
+    report(
+        f"{mode.slower_steps / mode.steps - 1:.0%} more steps, which took {ratio - 1:.1%} longer",
+        f"found in {sum(found)} of {len(found)}",
+        "18 in 20",
+        statistics.mean(found) >= 18 / TRIALS,
+    )
+
+
+def _compare(old: SweepFolder, new: SweepFolder) -> Comparison:
+    return judge(across(old.describe(), old.reader(), new.describe(), new.reader()))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3) or sys.argv[1] not in MODES:
+        sys.exit(__doc__)
+    with scratch() as temporary:
+        main(sys.argv[1], Path(sys.argv[2]).absolute() if sys.argv[2:] else temporary)

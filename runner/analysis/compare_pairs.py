@@ -1,0 +1,165 @@
+"""Which points to compare: those of two sweeps, or those along one axis of a sweep."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from runner.analysis.pooling import Pooled, pool
+from runner.errors import UserError, unknown
+from runner.results.folder import Description
+from runner.results.naming import axes, point_title, size_text, varying
+from runner.results.record import Result
+from runner.units import counted
+
+_MODES = {"timing": "timing modes", "cache": "cache states"}
+_SETTINGS = ("kernel", "size", "dtype", "iterations", "warmup", "host_memory", "device", *_MODES)
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    old: Pooled
+    new: Pooled
+    on_gpu: bool  # both
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: list[Pair]
+    notes: list[str]
+
+
+def across(
+    old: Description, old_results: Iterable[Result], new: Description, new_results: Iterable[Result]
+) -> Pairing:
+    before, after = _points(old_results), _points(new_results)
+    if not (before and after):
+        raise UserError(f"The {'new' if before else 'old'} sweep has no results. `resume` it.")
+    also = varying(point.first for point in after)
+    matched: dict[int, int] = {}  # positions, new to old
+    for key in (_exactly, lambda result: result.point_id, _on_any_device):
+        olds, news = _unique(before, set(matched.values()), key), _unique(after, set(matched), key)
+        matched |= {index: olds[value] for value, index in news.items() if value in olds}
+    if not matched:
+        raise UserError(_why_none_match(before, after))
+    pairs = [
+        _pair(point_title(after[n].first, also), old, before[o], new, after[n])
+        for n, o in sorted(matched.items())
+    ]
+    notes = list(dict.fromkeys(note for pair in pairs for note in _differences(old, new, pair)))
+    for side, points in (("old", before), ("new", after)):
+        if left := len(points) - len(pairs):
+            notes.append(f"Not compared: {counted(left, 'point')} of the {side} sweep alone.")
+    return Pairing(pairs, notes)
+
+
+def along(sweep: Description, results: Iterable[Result], by: str) -> Pairing:
+    """`by` is an axis, or AXIS=VALUE to name what the others are held against."""
+    axis, _, base = by.removeprefix("params.").partition("=")
+    points = _points(results)
+    groups = defaultdict(list)
+    for point in points:
+        for value in filter(None, [_values(point.first).get(axis)]):
+            groups[value].append(point)
+    if len(groups) < 2:
+        sizes = ["size"] * (len({point.first.shape for point in points}) > 1)
+        swept = [*varying(point.first for point in points), *sizes]
+        raise UserError(f"--by needs an axis that the sweep varies. {unknown('axis', axis, swept)}")
+    # A device is also known by its id alone.
+    names = [value for value in groups if not base or base in (value, value.split()[0])]
+    if not names:
+        raise UserError(unknown(axis, base, groups))
+    base = names[0]
+    baseline, also = groups.pop(base), varying(point.first for point in points)
+    pairs = [
+        _pair(point_title(new.first, also), sweep, old, sweep, new)
+        for others in groups.values()
+        for old, new in _counterparts(baseline, others, axis)
+    ]
+    if not pairs:
+        raise UserError(f"No point with {axis}={base} has a counterpart that differs only in that.")
+    notes = [f"Each point is held against {axis}={base}."]
+    notes += [f"Unlike {_MODES[axis]} time different things."] if axis in _MODES else []
+    if left := sum(map(len, groups.values())) - len(pairs):
+        notes.append(f"Not compared: {counted(left, 'point')} with no counterpart.")
+    return Pairing(pairs, notes)
+
+
+def _points(results: Iterable[Result]) -> list[Pooled]:
+    return pool(replace(result, samples_s=()) for result in results)
+
+
+def _pair(name: str, was: Description, old: Pooled, now: Description, new: Pooled) -> Pair:
+    kinds = {was.device(old.first.device_id).kind, now.device(new.first.device_id).kind}
+    return Pair(name, old, new, kinds == {"gpu"})
+
+
+def _values(result: Result) -> dict[str, str]:
+    return axes(result) | {"size": size_text(result.shape)}
+
+
+def _exactly(result: Result) -> Hashable:
+    return frozenset(_values(result).items())
+
+
+def _on_any_device(result: Result) -> Hashable:
+    """The number of samples and the warm-up do not change what a sample is."""
+    free = {"device": "", "warmup": "", "iterations": str(result.launches_per_sample)}
+    return frozenset((_values(result) | free).items())
+
+
+def _unique(
+    points: list[Pooled], taken: set[int], key: Callable[[Result], Hashable]
+) -> dict[Hashable, int]:
+    positions = defaultdict(list)
+    for index, point in enumerate(points):
+        if index not in taken:
+            positions[key(point.first)].append(index)
+    return {value: found[0] for value, found in positions.items() if len(found) == 1}
+
+
+def _why_none_match(before: list[Pooled], after: list[Pooled]) -> str:
+    olds, news = ([_values(point.first) for point in side] for side in (before, after))
+    for axis in dict.fromkeys([*_MODES, *olds[0]]):
+        was, now = (dict.fromkeys(each.get(axis, "none") for each in side) for side in (olds, news))
+        if was.keys().isdisjoint(now) and axis not in ("device", "warmup"):
+            cause = f"Unlike {_MODES[axis]} do not compare" if axis in _MODES else "No points match"
+            old, new = (",".join(list(values)[:5]) for values in (was, now))
+            return (
+                f"{cause}: the old sweep has {axis}={old}, and the new one {axis}={new}. "
+                "Run both with the same."
+            )
+    return "No point is in both sweeps. Run both with the same overrides."
+
+
+def _differences(old: Description, new: Description, pair: Pair) -> Iterator[str]:
+    was, now = old.device(pair.old.first.device_id), new.device(pair.new.first.device_id)
+    facts = (
+        ("devices", was.label, now.label),
+        ("drivers", was.driver, now.driver),
+        ("numbers of compute units", was.compute_units, now.compute_units),
+        ("hosts", old.provenance.get("host"), new.provenance.get("host")),
+    )
+    for what, before, after in facts:
+        if before != after:
+            yield f"The {what} differ: {before} before, {after} now. A change may come from that."
+
+
+def _counterparts(
+    baseline: list[Pooled], others: list[Pooled], axis: str
+) -> Iterator[tuple[Pooled, Pooled]]:
+    """An axis that only one side sweeps may differ, as a variant's own work-group does.
+
+    The counterpart is then the nearest on such axes, and the fastest of those.
+    """
+    ours, theirs = (set(varying(point.first for point in side)) for side in (baseline, others))
+    fixed = sorted({*_SETTINGS, *(ours & theirs)} - {axis})
+    candidates = defaultdict(list)
+    for point in sorted(baseline, key=lambda point: point.time_s):
+        values = _values(point.first)
+        candidates[tuple(map(values.get, fixed))].append((values, point))
+    for point in others:
+        values = _values(point.first)
+        if found := candidates.get(tuple(map(values.get, fixed))):
+            distances = [len(values.items() ^ other.items()) for other, _ in found]
+            yield found[distances.index(min(distances))][1], point

@@ -1,0 +1,35 @@
+"""The verb `export`: a sweep's rows in a file for other programs."""
+
+import sys
+from argparse import Namespace
+
+from runner.cli.arguments import chosen_format, folders, output_path
+from runner.cli.terminal import Terminal
+from runner.errors import UserError
+from runner.export.formats import write_csv, write_json, write_parquet
+from runner.export.t4 import write_t4
+from runner.export.table import Table
+from runner.units import counted
+
+FORMATS = {"csv": ".csv", "parquet": ".parquet", "json": ".json", "t4": ".t4"}
+_TEXT_WRITERS = {"csv": write_csv, "json": write_json, "t4": write_t4}
+
+
+def export(options: Namespace) -> int:
+    form, sweeps = chosen_format(options, FORMATS), folders(options.words)
+    if len(sweeps) != 1:
+        raise UserError("export takes one sweep's folder: python -m runner export results/NAME")
+    output, table, terminal = output_path(options, sweeps), Table(sweeps[0]), Terminal()
+    if form == "parquet":
+        if options.output == "-":
+            raise UserError("Parquet is not text. Name a file with --output.")
+        output = output or sweeps[0].path / "results.parquet"
+        write_parquet(table, output)
+    elif output:
+        with output.open("w", encoding="utf-8", newline="") as file:
+            _TEXT_WRITERS[form](table, file)
+    else:
+        _TEXT_WRITERS[form](table, sys.stdout)
+    if output:
+        terminal.say(f"Wrote {counted(len(table.diagnosed), 'row')} to {output}.")
+    return 0

@@ -1,0 +1,15 @@
+"""The verb `report`."""
+
+from argparse import Namespace
+
+from runner.cli.arguments import folders
+from runner.cli.terminal import Terminal
+from runner.errors import UserError
+from runner.report.page import write_report
+
+
+def report(options: Namespace) -> int:
+    if not options.words:
+        raise UserError("report takes one sweep's folder or more: python -m runner report DIR...")
+    Terminal().say(str(write_report(folders(options.words))), "bold", "Report  ")
+    return 0

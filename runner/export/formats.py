@@ -1,0 +1,47 @@
+"""Write a table as CSV, JSON or Parquet."""
+
+import csv
+import json
+import re
+from pathlib import Path
+from typing import TextIO
+
+from runner.export.table import Table
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # how a spreadsheet knows one
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def write_csv(table: Table, file: TextIO) -> None:
+    writer = csv.writer(file)
+    writer.writerow(table.columns)
+    writer.writerows([_cell(row.get(name)) for name in table.columns] for row in table)
+
+
+def write_json(table: Table, file: TextIO) -> None:
+    """An array with a row on each line."""
+    file.write("[")
+    for index, row in enumerate(table):
+        whole = {name: row.get(name) for name in table.columns}
+        file.write((",\n" if index else "\n") + json.dumps(whole))
+    file.write("\n]\n")
+
+
+def write_parquet(table: Table, path: Path) -> None:
+    """A Parquet column has one type, so one that holds both `auto` and 16 becomes text."""
+    frame = table.frame()
+    frame.attrs.clear()
+    for name in frame.columns[frame.dtypes == "object"]:
+        if len({isinstance(value, str) for value in frame[name].dropna()}) > 1:
+            frame[name] = frame[name].map(str, na_action="ignore")
+    with path.open("wb") as file:  # pandas would take some names for addresses
+        frame.to_parquet(file, index=False)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return json.dumps(value)
+    if isinstance(value, str):
+        text = _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", value)
+        return f"'{text}" if _FORMULA.match(text) else text
+    return value

@@ -1,0 +1,38 @@
+"""A sweep's results as rows under one header."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from runner.analysis.diagnosis import diagnose
+from runner.results import row as rows
+from runner.results.folder import SweepFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Table:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder = folder
+        self.sweep = folder.describe()
+        self.diagnosed = diagnose(folder.reader(), self.sweep, keep_samples=True)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those of every sweep, then any that only some results have."""
+        params = dict.fromkeys(name for result, _ in self.diagnosed for name in result.params)
+        present = dict.fromkeys(name for row in self for name in row)
+        return list(dict.fromkeys([*rows.columns(params), *present]))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for result, findings in self.diagnosed:
+            yield rows.as_row(result, (finding.code for finding in findings))
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd  # Slow to import, and most commands do without.
+
+        frame = pd.DataFrame(list(self), columns=self.columns)
+        frame.attrs["folder"] = str(self.folder.path.absolute())
+        types = dict.fromkeys(rows.NUMBERS, "float64") | dict.fromkeys(rows.INTEGERS, "int64")
+        return frame.astype(types | {"verified": "bool"})

@@ -1,0 +1,76 @@
+"""The roofline: each point's rate against its FLOPs for a byte, under the measured ceilings."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from runner.analysis.pooling import Pooled, spaced
+from runner.report import chart
+from runner.report.chart import Chart, Json, plain, short
+from runner.report.study import Line, fastest
+from runner.results.rates import rates
+from runner.units import figure
+
+MAX_LINES = 16
+MAX_POINTS = 400  # in one chart
+
+
+def charts(lines: list[Line]) -> Iterator[Chart]:
+    """One for each device, if a kernel on it counts its FLOPs."""
+    devices = defaultdict(list)
+    for line in lines:
+        if any(map(_has_place, line.curve.points)):
+            devices[line.study.sweep.device(line.curve.first.device_id).label].append(line)
+    for device, own in devices.items():
+        kept = fastest(own, MAX_LINES)
+        placed = [list(filter(_has_place, line.curve.points)) for line in kept]
+        shown = [spaced(points, MAX_POINTS // len(kept)) for points in placed]
+        traces = [_marks(line, points) for line, points in zip(kept, shown, strict=True)]
+        caption = "The kernel's time alone. Left of the ridge memory is the limit; right, compute."
+        count, total = sum(map(len, shown)), sum(len(line.curve.measured) for line in own)
+        caption += f" Shown: {count} of {total:,} points." * (count < total)
+        traces += _roofs([point for points in shown for point in points])
+        layout = {
+            "xaxis": chart.log_axis("FLOPs for each byte", (x for t in traces for x in t["x"])),
+            "yaxis": chart.log_axis("GFLOPS", (y for t in traces for y in t["y"])),
+        }
+        yield Chart("roofline", f"Roofline of {device}", caption, traces, layout)
+
+
+def _has_place(point: Pooled) -> bool:
+    return any(
+        r.flops and r.bytes and r.kernel_s and r.peak_gflops and r.peak_gbps for r in point.measured
+    )
+
+
+def _intensity(point: Pooled) -> float:
+    return point.median(lambda result: (result.flops or 0) / (result.bytes or 1)) or 1
+
+
+def _marks(line: Line, points: list[Pooled]) -> Json:
+    return {
+        "name": plain(line.name),
+        "x": [short(_intensity(point)) for point in points],
+        "y": [short(point.median(lambda result: rates(result).kernel_gflops)) for point in points],
+        "mode": "markers",
+        "hovertext": [chart.hover(point) for point in points],
+        "hoverinfo": "text+name",
+        **chart.style(line.number),
+    }
+
+
+def _roofs(points: list[Pooled]) -> Iterator[Json]:
+    results = [result for point in points for result in point.measured]
+    gbps = max(result.peak_gbps or 0 for result in results)
+    intensities = list(map(_intensity, points))
+    for dtype in dict.fromkeys(result.dtype for result in results):
+        gflops = max(result.peak_gflops or 0 for result in results if result.dtype == dtype)
+        ridge = gflops / gbps
+        corners = [min(*intensities, ridge / 2) / 2, ridge, 2 * max(*intensities, 2 * ridge)]
+        yield {
+            "name": plain(f"{dtype}: {figure(gflops)} GFLOPS, {figure(gbps)} GB/s"),
+            "x": [short(corner) for corner in corners],
+            "y": [short(min(gflops, corner * gbps)) for corner in corners],
+            "mode": "lines",
+            "line": chart.CEILING | {"dash": "dash" if dtype == "float" else "dot"},
+            "hoverinfo": "name",
+        }

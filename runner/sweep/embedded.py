@@ -1,0 +1,33 @@
+"""A whole sweep in a process of its own, which keeps Hydra's and MLflow's globals from a caller."""
+
+import shlex
+import signal
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.plan.request import Request
+from runner.sweep import session
+from runner.sweep.listener import Listener
+from runner.tracking.uri import redact
+from runner.watchdog import Watchdog
+
+
+class Embedded(Listener):
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._notices: list[str] = []
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    def run(self, words: list[str], config_dir: Path | None) -> tuple[Path, list[str]]:
+        """The sweep's folder, and its notices."""
+        self._watchdog.expect("sweep")
+        flags = ["--config-dir", str(config_dir)] if config_dir else []
+        command = shlex.join(["python", "-m", "runner", *map(redact, words), *flags])
+        try:
+            ending = session.start(Request(words, config_dir), command, self)
+        except OSError as error:
+            raise UserError(str(error)) from None
+        return ending.folder.path.absolute(), self._notices
+
+    def notice(self, text: str) -> None:
+        self._notices.append(text)

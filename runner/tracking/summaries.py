@@ -1,0 +1,115 @@
+"""What the runs that sum a sweep up hold: one for each series, and one for the sweep itself."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from runner import markdown, units
+from runner.analysis import digest
+from runner.analysis.diagnosis import Diagnosed
+from runner.analysis.pooling import Curve, Pooled, curves, pool, thinned
+from runner.results import row as rows
+from runner.results.folder import Description
+from runner.results.naming import series, varying
+from runner.results.record import Result, Status
+from runner.tracking.content import RunContent, clipped, origin_tags, run_status, sweep_tag
+
+MAX_STEPS = 1000  # of one curve: each step of each metric costs MLflow 0.1 ms
+MAX_REASONS = 5
+CURVES = (
+    *("gflops", "gbps", "items_per_s", "pct_roofline", "speedup"),
+    *("time_s", "h2d_s", "kernel_s", "d2h_s", "total_s"),
+)
+
+
+def sweep_content(diagnosed: Diagnosed, sweep: Description, answer: str) -> RunContent:
+    results = [result for result, _ in diagnosed]
+    also = varying(results)
+    headline = (f"- {markdown.text(line)}" for line in digest.headline(pool(results), also))
+    note = [
+        markdown.block(answer) if answer else "\n".join(headline),
+        f"Results: {digest.tally(results) or 'none'}. The report is among the artifacts.",
+        *_remarks(diagnosed, also),
+        markdown.block(sweep.command),
+    ]
+    began = datetime.fromisoformat(sweep.created)
+    tags = {"kind": "sweep", "sweep": sweep_tag(sweep), **sweep.provenance}
+    return RunContent(
+        key="sweep",
+        name=f"report: {sweep.name}, {began:%Y-%m-%d %H:%M}",
+        status="FINISHED",
+        time_ms=_last_ms(results) + 1 if results else round(began.timestamp() * 1000),
+        params={},
+        metrics=[],
+        tags=tags | {"mlflow.note.content": clipped(note)},
+    )
+
+
+def series_contents(diagnosed: Diagnosed, sweep: Description, page: str) -> Iterator[RunContent]:
+    """`page` is where the sweep's report is, within MLflow's UI."""
+    found = {result.key: findings for result, findings in diagnosed}
+    every = curves(pool(result for result, _ in diagnosed))
+    also = varying(curve.first for curve in every)
+    for curve in every:
+        own = [(result, found[result.key]) for point in curve.points for result in point.results]
+        yield _series_content(curve, own, sweep, also, page)
+
+
+def _series_content(
+    curve: Curve, diagnosed: Diagnosed, sweep: Description, also: list[str], page: str
+) -> RunContent:
+    first, measured, results = curve.first, curve.measured, [result for result, _ in diagnosed]
+    steps, row = thinned(measured, MAX_STEPS), rows.as_row(first)
+    note = [
+        *(f"- {markdown.text(line)}" for line in digest.headline(measured, also)),
+        f"The step is the size, and a value is the median over rounds. [Report]({page})",
+        *_remarks(diagnosed, also),
+    ]
+    if len(steps) < len(measured):
+        note[1] += f" Curves hold {len(steps)} of {len(measured)} sizes; results.csv has all."
+    names = ("kernel", "variant", "local_size", *(f"params.{name}" for name in first.params))
+    params = {name: str(row[name]) for name in (*names, *rows.SETTING) if name != "round"}
+    ends = dict.fromkeys(units.extent(curve.points[index].first.shape) for index in (0, -1))
+    status = Status.OK if measured else curve.points[0].status
+    tags = {
+        "kind": "series",
+        "status": status.value,
+        "results": digest.tally(results),
+        "verified": str(bool(measured) and not any(p.unverified for p in measured)).lower(),
+        "findings": ",".join(finding.code for finding, _ in digest.findings(diagnosed)),
+        "mlflow.note.content": clipped(note),
+        **origin_tags(first, sweep),
+    }
+    return RunContent(
+        key=repr((series(first), curve.shapes)),
+        name=curve.title(also),
+        status=run_status(status),
+        time_ms=_last_ms(results),
+        params=params | {"sizes": " to ".join(ends)},
+        metrics=[metric for point in steps for metric in _medians(point)],
+        tags={name: value for name, value in tags.items() if value},
+    )
+
+
+def _medians(point: Pooled) -> Iterator[tuple[str, float, int]]:
+    rounds = defaultdict(list)
+    for row in map(rows.as_row, point.measured):
+        for name, value in row.items():
+            if value is not None and (name in CURVES or name.startswith("stage.")):
+                rounds[name].append(value)
+    for name, values in rounds.items():
+        yield name, statistics.median(values), point.first.shape[0]
+
+
+def _remarks(diagnosed: Diagnosed, also: Sequence[str]) -> Iterator[str]:
+    for finding, alike in digest.findings(diagnosed):
+        words = f"{finding.evidence} ({alike.where(also)})"
+        yield f"- **{finding.code}**: {markdown.text(words)} {finding.advice}"
+    for alike in digest.reasons(result for result, _ in diagnosed)[:MAX_REASONS]:
+        yield f"**{alike.example.status}**: {markdown.text(alike.where(also))}"
+        yield markdown.block(alike.example.reason[:600])
+
+
+def _last_ms(results: list[Result]) -> int:
+    return round(max(result.finished_at for result in results) * 1000)
