@@ -52,7 +52,7 @@ class Mode:
 
 
 MODES = {
-    "cpu": Mode(256, 384, "32k,64k,128k,256k", math.inf),
+    "cpu": Mode(2048, 3072, "4k,8k,16k,32k", math.inf),
     "gpu": Mode(6400, 6592, "1M,2M,4M", 90),
 }
 

@@ -31,7 +31,7 @@ class Noise:
 
 
 GPU_NOISE = Noise(threshold=0.01, band=1.25)
-HOST_NOISE = Noise(threshold=0.10, band=2.0)  # wherever other programs share the timed processor
+HOST_NOISE = Noise(threshold=0.05, band=2.0)  # wherever other programs share the timed processor
 
 
 @dataclass(frozen=True)

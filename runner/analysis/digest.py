@@ -28,7 +28,7 @@ class Unit:
         return point.median(lambda result: self.rate(result, result.time_s))
 
 
-_UNITS = Unit("GFLOPS", "flops"), Unit("Gitems/s", "items"), Unit("GB/s", "bytes")
+UNITS = Unit("GFLOPS", "flops"), Unit("Gitems/s", "items"), Unit("GB/s", "bytes")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Alike:
 def unit_for(points: Iterable[Pooled]) -> Unit:
     """The first that all these points have."""
     measured = [result for point in points for result in point.measured[:1]]
-    return next((u for u in _UNITS if all(getattr(r, u.work) for r in measured)), _UNITS[-1])
+    return next((u for u in UNITS if all(getattr(r, u.work) for r in measured)), UNITS[-1])
 
 
 def by_kernel(points: Iterable[Pooled]) -> dict[str, list[Pooled]]:

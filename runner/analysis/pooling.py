@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from runner import units
 from runner.results.naming import Series, series, series_title
@@ -19,18 +19,18 @@ class Pooled:
     """One point in all its rounds. If it failed in any, it has no figures."""
 
     results: tuple[Result, ...]
+    measured: tuple[Result, ...]
+    failure: Result | None
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> Self:
+        failure = next((result for result in results if result.status.failed), None)
+        measured = () if failure else tuple(r for r in results if r.status is Status.OK)
+        return cls(tuple(results), measured, failure)
 
     @property
     def first(self) -> Result:
         return self.results[0]
-
-    @property
-    def failure(self) -> Result | None:
-        return next((result for result in self.results if result.status.failed), None)
-
-    @property
-    def measured(self) -> list[Result]:
-        return [] if self.failure else [r for r in self.results if r.status is Status.OK]
 
     @property
     def status(self) -> Status:
@@ -50,6 +50,8 @@ class Pooled:
         return (self.first.flops or self.first.items or self.first.bytes or 1) / self.time_s
 
     def median(self, figure: Callable[[Result], float | None]) -> float | None:
+        if len(self.measured) == 1:  # the usual case, and a report asks it of every point
+            return figure(self.measured[0])
         values = [value for result in self.measured if (value := figure(result)) is not None]
         return statistics.median(values) if values else None
 
@@ -96,7 +98,7 @@ def pool(results: Iterable[Result]) -> list[Pooled]:
     rounds = defaultdict(list)
     for result in results:
         rounds[numbers.setdefault(series(result), len(numbers)), result.shape].append(result)
-    return [Pooled(tuple(each)) for each in rounds.values()]
+    return [Pooled.of(each) for each in rounds.values()]
 
 
 def curves(points: Iterable[Pooled]) -> list[Curve]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.analysis.digest import UNITS
 from runner.analysis.pooling import Pooled
 from runner.results.naming import size_text
-from runner.results.rates import rates
 from runner.units import figure, seconds
 
 Json = dict[str, Any]
@@ -91,9 +91,5 @@ def short(value: float | None) -> float | None:
 def hover(point: Pooled) -> str:
     """The figures of a measured point."""
     parts = [f"n={size_text(point.first.shape)}", seconds(point.time_s)]
-    for unit, value in (
-        (" GFLOPS", point.median(lambda result: rates(result).gflops)),
-        (" GB/s", point.median(lambda result: rates(result).gbps)),
-    ):
-        parts += [figure(value) + unit] if value else []
+    parts += [f"{figure(rate)} {unit.name}" for unit in UNITS if (rate := unit.of(point))]
     return ", ".join(parts + ["unverified"] * point.unverified)
