@@ -1,4 +1,4 @@
-"""Fixtures. Tests use a real OpenCL CPU device and real MLflow stores; without a device they fail."""
+"""Fixtures. Tests use a real OpenCL device and real MLflow stores; with no device they fail."""
 
 import os
 import subprocess

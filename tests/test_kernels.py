@@ -22,6 +22,8 @@ def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
     # Fewer images and repeats, and the same code.
     params = {"conv2d": {"INPUTS": 3, "OUTPUTS": 11}, "fill": {"ACCUMULATE": 1}}.get(kernel)
     sizes = SIZES if kernel in ("matmul", "conv2d") else (*SIZES, (1000, 1023))
+    if len(manifest.variant(variant, "cpu").spec.dims) == 1:
+        sizes = (1, 33, 1024, 100_003)
     results = [
         bench.measure(point(manifest, size, variant, params, iterations=1), 0).result
         for size in sizes
@@ -34,7 +36,7 @@ def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "variant"), [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec")]
+    ("kernel", "variant"), [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec", "reduce", "spmv")]
 )
 def test_double_precision(any_lab, kernel, variant):
     manifest = built_in(kernel)

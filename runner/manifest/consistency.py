@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from runner.errors import UserError, unknown
 from runner.manifest import formula
+from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
+from runner.manifest.cltypes import cltype, require_pixel
 from runner.manifest.schema import Declaration
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
@@ -20,11 +22,19 @@ def formulas(spec: Declaration) -> Iterator[tuple[str, str]]:
     fields: dict[str, tuple[str | None, ...] | None] = {
         "constraints": spec.constraints,
         "global_size": spec.global_size,
+        "stages.times": tuple(stage.times for stage in spec.stages and spec.all_stages),
+        "stages.global_size": tuple(
+            t for s in spec.stages and spec.all_stages for t in s.global_size or ()
+        ),
+        "stages.local_size": tuple(t for s in spec.all_stages for t in s.local_size or ()),
         "local_size": spec.local_size,
         "counting.shape": spec.counting.shape if spec.counting else None,
         **{field: (getattr(spec, field),) for field in WORK_FIELDS},
         **{f"defines.{name}": (text,) for name, text in spec.defines.items()},
-        **{f"args.{name}.value": (arg.value,) for name, arg in spec.args.items()},
+        **{
+            f"args.{name}.value": tuple(value_formulas(arg.value))
+            for name, arg in spec.args.items()
+        },
         **{f"args.{name}.shape": arg.shape for name, arg in spec.args.items()},
     }
     for field, texts in fields.items():
@@ -44,10 +54,11 @@ def mistakes(spec: Declaration) -> Iterator[str]:
             yield f"dims, params: the name '{name}' is taken. Rename it"
     for name in spec.params.keys() & spec.defines.keys():
         yield f"defines.{name}: it is a param, so it is defined already"
-    if spec.local_size and len(spec.local_size) != len(spec.global_size):
-        yield f"local_size: give {len(spec.global_size)} sides, as global_size has"
-    if spec.repeats and spec.repeats not in spec.params:
-        yield f"repeats: {unknown('param', spec.repeats, spec.params)}"
+    for field, names in (("repeats", [spec.repeats] if spec.repeats else []), ("tune", spec.tune)):
+        for name in set(names or ()) - spec.params.keys():
+            yield f"{field}: {unknown('param', name, spec.params)}"
+    yield from _range_mistakes(spec)
+    yield from _type_mistakes(spec)
     yield from _formula_mistakes(spec)
     if isinstance(spec.reference, dict):
         for output, expression in spec.reference.items():
@@ -55,12 +66,45 @@ def mistakes(spec: Declaration) -> Iterator[str]:
                 yield f"reference.{output}: {problem}"
 
 
+def _range_mistakes(spec: Declaration) -> Iterator[str]:
+    if not spec.stages and not spec.global_size:
+        yield "global_size: this field is required, unless there are `stages`"
+    elif not spec.stages and spec.rank != len(spec.global_size or ()):
+        yield f"local_size: give {len(spec.global_size or ())} sides, as global_size has"
+    for stage in spec.all_stages:
+        if stage.local_size and len(stage.local_size) != len(stage.global_size or ()):
+            yield f"stages.local_size: give {stage.entry} as many sides as its global_size has"
+        if stage.times and stage.index in (*spec.dims, *spec.params):
+            yield f"stages.index: the name '{stage.index}' is taken. Give the loop another `index`"
+        for name in set(stage.args) - spec.args.keys():
+            yield f"stages.args: {unknown('argument', name, spec.args)}"
+
+
+def _type_mistakes(spec: Declaration) -> Iterator[str]:
+    for name, arg in spec.args.items():
+        try:
+            if arg.type == IMAGE:
+                require_pixel(arg.pixel, arg.normalized)
+            elif arg.type != SAMPLER:
+                kind = cltype(arg.type, "float", spec.structs)
+                if arg.value is not None:
+                    list(kind.components(arg.value))
+        except UserError as error:
+            yield f"args.{name}.{'pixel' if arg.type == IMAGE else 'type'}: {error}"
+
+
 def _formula_mistakes(spec: Declaration) -> Iterator[str]:
     for field, text in formulas(spec):
         known = [*spec.dims, *spec.params, *DEVICE_NAMES]
-        known += LOCAL_NAMES if field != "local_size" else ()
+        known += LOCAL_NAMES if not field.endswith("local_size") else ()
         known += [COUNT] if spec.counting and field in WORK_FIELDS else []
-        used = formula.names_in(text)
+        if field.startswith("stages.") or field.endswith(".value"):
+            known += [stage.index for stage in spec.all_stages if stage.times]
+        try:
+            used = formula.names_in(text)
+        except UserError as error:
+            yield f"{field}: {error}"
+            continue
         for name in sorted(used - set(known)):
             yield f"{field}: {unknown('name', name, known)}"
         if spec.repeats in used and field.endswith(("shape", "_size")):

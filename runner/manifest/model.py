@@ -28,7 +28,8 @@ class Variant:
 
     @cached_property
     def follows_dtype(self) -> bool:
-        types = (arg.type for arg in self.spec.args.values())
+        fields = (kind for struct in self.spec.structs.values() for kind in struct.values())
+        types = (*(arg.type for arg in self.spec.args.values()), *fields)
         return self.sources.mentions_real or any(name.startswith("real") for name in types)
 
 

@@ -1,130 +1,25 @@
 """The fields of a manifest, with one variant's overrides already merged in."""
 
-import re
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
+from pydantic import Field, field_validator, model_validator
+
+from runner.manifest.arguments import Argument
+from runner.manifest.fields import (
+    FUNCTION,
+    Formula,
+    Identifier,
+    LocalSize,
+    Section,
+    Several,
+    Sides,
+    Text,
 )
 
-from runner.errors import UserError, unknown
-from runner.manifest import formula
-from runner.manifest.cltypes import cltype
-from runner.manifest.spelling import parse_shape
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
-
-
-def _well_formed(text: str) -> str:
-    try:
-        formula.names_in(text)
-    except UserError as error:
-        raise ValueError(str(error)) from None
-    return text
-
-
-def _as_sides(value: Any) -> Any:
-    """Take `16x16` and `4k` for a list of formulas."""
-    if isinstance(value, str):
-        try:
-            return list(parse_shape(value))
-        except UserError:
-            pass
-    return _as_list(value)
-
-
-Text = Annotated[str, BeforeValidator(_as_text)]
-Formula = Annotated[Text, AfterValidator(_well_formed)]
-Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
-Sides = Annotated[tuple[Formula, ...], BeforeValidator(_as_sides), Field(min_length=1)]
-Choices = Annotated[tuple[int | float | str, ...], BeforeValidator(_as_list), Field(min_length=1)]
-Role = Literal["in", "out", "inout", "scratch", "local"]
-
-FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("field", key, cls.model_fields))
-        return data
-
-
-class Distribution(Section):
-    """Seeded random data. Exactly one field is set."""
-
-    uniform: tuple[float, float] | None = None
-    normal: tuple[float, float] | None = None
-    integers: tuple[int, int] | None = None
-
-    @model_validator(mode="after")
-    def _one_range(self) -> Self:
-        if sum(value is not None for value in (self.uniform, self.normal, self.integers)) != 1:
-            raise ValueError("give one of uniform, normal and integers")
-        bounds = self.uniform or self.integers
-        if bounds and bounds[0] >= bounds[1]:
-            raise ValueError("the low end must be under the high end, which is excluded")
-        if self.normal and self.normal[1] < 0:
-            raise ValueError("the standard deviation cannot be negative")
-        return self
-
-
-class Argument(Section):
-    type: str
-    value: Formula | None = None
-    shape: Sides | None = None
-    role: Role | None = None
-    init: Distribution | str | None = None
-
-    @field_validator("type")
-    @classmethod
-    def _known_type(cls, name: str) -> str:
-        try:
-            cltype(name, "float")
-        except UserError as error:
-            raise ValueError(str(error)) from None
-        return name
-
-    @field_validator("init", mode="before")
-    @classmethod
-    def _known_init(cls, init: Any) -> Any:
-        if isinstance(init, dict):
-            return Distribution.model_validate(init)
-        text = str(init)
-        if init is None or text == "zeros" or text.endswith(".npy") or FUNCTION.fullmatch(text):
-            return init
-        forms = ["zeros", "{uniform: [lo, hi]}", "{normal: [mean, sd]}", "{integers: [lo, hi]}"]
-        raise ValueError(unknown("init", init, [*forms, "data.npy", "file.py:function"]))
-
-    @model_validator(mode="after")
-    def _scalar_or_buffer(self) -> Self:
-        if self.value is not None:
-            if self.shape or self.role or self.init:
-                raise ValueError("a scalar has a value, and no shape, role or init")
-        elif not (self.shape and self.role):
-            raise ValueError("give a value for a scalar, or a shape and a role for a buffer")
-        elif self.init and self.role in ("out", "local"):
-            raise ValueError(f"role {self.role} takes no init. Use inout to start from known data")
-        return self
+Choices = Annotated[Several[int | float | str], Field(min_length=1)]
+Range = Annotated[Sides, Field(max_length=3)]
 
 
 class Counting(Section):
@@ -135,41 +30,97 @@ class Counting(Section):
     shape: Sides = ("1",)
 
 
+class Stage(Section):
+    """One launch of a pipeline, or with `times`, a loop over further `stages`."""
+
+    entry: Identifier | None = None
+    name: Identifier | None = None
+    """What its time is called; by default its entry."""
+    args: Several[Identifier] = ()
+    """Names from the manifest's `args`, in this kernel's order."""
+    global_size: Range | None = None
+    local_size: LocalSize = None
+    times: Formula | None = None
+    index: Identifier = "step"
+    """The name under which formulas see the loop's turn, from 0."""
+    stages: tuple["Stage", ...] = ()
+
+    @model_validator(mode="after")
+    def _launch_or_loop(self) -> Self:
+        loop = self.model_fields_set & {"times", "index", "stages"}
+        if loop and not (self.times and self.stages and loop == self.model_fields_set):
+            raise ValueError("a loop has `times`, `stages`, and at most an `index` besides")
+        if not loop and not (self.entry and self.global_size):
+            raise ValueError("a stage needs an entry, its args and a global_size")
+        return self
+
+    def walk(self) -> Iterator["Stage"]:
+        yield self
+        for stage in self.stages:
+            yield from stage.walk()
+
+
 class Declaration(Section):
     name: Text | None = None
-    source: Annotated[Texts, Field(min_length=1)]
+    """By default, the manifest's file name without its ending."""
+    source: Annotated[Several[Text], Field(min_length=1)]
+    """One file, or several that are concatenated. Paths are relative to the manifest."""
     entry: Identifier | None = None
-    include_dirs: Texts = ()
-    options: Texts = ()
-    devices: Annotated[tuple[Literal["gpu", "cpu"], ...], BeforeValidator(_as_list)] = ()
-    dims: Annotated[tuple[Identifier, ...], BeforeValidator(_as_list), Field(min_length=1)]
+    """The kernel function; by default the source's only one."""
+    include_dirs: Several[Text] = ()
+    options: Several[Text] = ()
+    """Build options."""
+    devices: Several[Literal["gpu", "cpu"]] = ()
+    """The kinds of device on which this variant can be the default."""
+    dims: Annotated[Several[Identifier], Field(min_length=1)]
+    """The names that `size` fills, in order."""
     size: Text | None = None
-    params: dict[Identifier, Choices] = {}
-    defines: dict[Identifier, Formula | None] = {}
-    constraints: Annotated[tuple[Formula, ...], BeforeValidator(_as_list)] = ()
+    params: dict[Identifier, Choices] = Field(default_factory=dict)
+    """Sweepable macros, each with its default first."""
+    tune: Several[Identifier] | None = None
+    """The params that `tune` searches; by default those that no work formula uses."""
+    defines: dict[Identifier, Formula | None] = Field(default_factory=dict)
+    """Macros from formulas. One with no value is 1."""
+    constraints: Several[Formula] = ()
+    """A false one skips the point."""
+    structs: dict[Identifier, dict[Identifier, str]] = Field(default_factory=dict)
+    """Each struct's fields and their types, such as float4 or int[3]."""
     args: dict[Identifier, Argument]
-    global_size: Annotated[Sides, Field(max_length=3)]
-    local_size: Sides | None = None
+    """In the kernel's order."""
+    global_size: Range | None = None
+    local_size: LocalSize = None
+    stages: tuple[Stage, ...] = ()
+    """A pipeline, in place of `entry` and `global_size`."""
     round_up: bool = True
+    """Whether global_size grows to a multiple of local_size. If not, such sizes are skipped."""
     flops: Formula | None = None
+    """Counted from the algorithm, not from the code."""
     bytes: Formula | None = None
+    """By default, each `in` and `out` once and each `inout` twice."""
     items: Formula | None = None
     repeats: Identifier | None = None
+    """The param that repeats the work inside the kernel."""
     counting: Counting | None = None
     ceiling_factor: Annotated[float, Field(ge=1)] = 1
+    """Multiplies the arithmetic ceiling, for matrix units."""
     reference: dict[Identifier, Text] | str | None = None
+    """A NumPy expression for each output, or file.py:function."""
     check: str | None = None
+    """A file.py:function that judges the outputs, in place of the reference."""
     tolerance: Annotated[float, Field(ge=0)] | None = None
 
-    @field_validator("size", mode="before")
+    @field_validator("size", mode="before", json_schema_input_type=str | float | list[str | int])
     @classmethod
     def _list_is_a_shape(cls, size: Any) -> Any:
         return f"[{','.join(map(str, size))}]" if isinstance(size, list) else size
 
-    @field_validator("local_size", mode="before")
+    @field_validator(
+        "defines", mode="before", json_schema_input_type=dict[str, Any] | list[str] | str
+    )
     @classmethod
-    def _driver_chooses(cls, sides: Any) -> Any:
-        return None if sides in ("driver", ["driver"]) else sides
+    def _names_alone(cls, defines: Any) -> Any:
+        names = [defines] if isinstance(defines, str) else defines
+        return dict.fromkeys(map(str, names)) if isinstance(names, list) else defines
 
     @field_validator("reference", "check")
     @classmethod
@@ -184,3 +135,23 @@ class Declaration(Section):
     @property
     def outputs(self) -> list[str]:
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
+
+    @cached_property
+    def pipeline(self) -> tuple[Stage, ...]:
+        """The stages; a single kernel is a pipeline of one."""
+        own = {"entry": self.entry, "args": tuple(self.args), "global_size": self.global_size}
+        return self.stages or (Stage.model_construct(None, **own),)
+
+    @cached_property
+    def all_stages(self) -> tuple[Stage, ...]:
+        return tuple(inner for stage in self.pipeline for inner in stage.walk())
+
+    @property
+    def default_local_size(self) -> tuple[str, ...] | None:
+        """The work-group that `local_size=` replaces: the top-level one, or the first stage's."""
+        return self.local_size or next(s.local_size for s in self.all_stages if not s.times)
+
+    @property
+    def rank(self) -> int:
+        first = next(stage.global_size for stage in self.all_stages if not stage.times)
+        return len(self.default_local_size or first or ())

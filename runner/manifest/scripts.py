@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from runner.errors import UserError, unknown
-from runner.manifest.schema import FUNCTION
+from runner.manifest.fields import FUNCTION
 
 
 def call(target: str, folder: Path, offered: Mapping[str, Any]) -> Any:

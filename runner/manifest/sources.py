@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.manifest.schema import FUNCTION, Declaration
+from runner.manifest.fields import FUNCTION
+from runner.manifest.schema import Declaration
 
 # Any quoted header name counts, so that one behind `#include MACRO` is found too.
 _INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|inc))"')

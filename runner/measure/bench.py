@@ -48,7 +48,7 @@ class Bench:
         self._manifests = manifests
         self._options = options
         self._programs = Programs(rig.queue, rig.watchdog, options.timeout_s, fatal)
-        self._storage = Storage(rig.queue, rig.service, options.seed)
+        self._storage = Storage(rig.queue, options.seed)
         self._floor_s = cache(partial(launch_floor_s, rig))
         self.keeper = CeilingKeeper(rig)
         rig.timeout_s = options.timeout_s
@@ -75,9 +75,12 @@ class Bench:
     def _measure(self, case: Case, blank: Result) -> Result:
         rig, point, seed = self._rig, case.choice.point, self._options.seed
         limits.require_device(case, rig.service.guard_overhead)
-        self._storage.make_room(case)
         built = self._programs.get(case)
-        limits.require_kernel(case, built.kernel, built.parameters)
+        if built.structs:
+            case = lay_out(case.choice, built.structs)
+            limits.require_device(case, rig.service.guard_overhead)
+        limits.require_kernels(case, built)
+        self._storage.make_room(case)
 
         rig.watchdog.expect("set-up")
         workspace = Workspace(case, rig.queue, rig.service, self._storage, seed)
@@ -100,18 +103,19 @@ class Bench:
         work = declared_work(case, amended)
         verified = judge.covers_every_output
         require_plausible(self.keeper, case, work, result.kernel_s or result.time_s or 0, verified)
-        local = case.choice.local_size
+        largest = max(case.launches, key=lambda launch: launch.work_items)
+        local = largest.local_size
         return replace(
             result,
             verified=verified,
             build_s=built.build_s,
-            launch_floor_s=floor_s,
+            launch_floor_s=floor_s and floor_s * len(case.launches),
             flops=work.flops,
             bytes=work.bytes,
             items=work.items,
             footprint_bytes=case.footprint_bytes,
-            work_items=math.prod(case.global_size),
-            work_groups=math.prod(case.global_size) // math.prod(local) if local else None,
+            work_items=largest.work_items,
+            work_groups=largest.work_items // math.prod(local) if local else None,
             peak_gflops=self.keeper.value(case.precision) * spec.ceiling_factor,
             peak_gbps=self.keeper.value("memory"),
             baseline_s=baseline_s,
@@ -157,6 +161,7 @@ def _timed(blank: Result, timings: Timings) -> Result:
     samples, trips = timings.samples, timings.trips
     times = [sample.time_s for sample in samples]
     low_s, high_s = median_interval(sorted(times)) or (None, None)
+    staged = [sample.stages_s for sample in samples if sample.stages_s]
     copies = samples if blank.timing is Timing.AMORTIZED else trips
     return replace(
         blank,
@@ -171,4 +176,7 @@ def _timed(blank: Result, timings: Timings) -> Result:
         d2h_s=median(sample.d2h_s for sample in copies),
         total_s=median(trip.time_s for trip in trips),
         first_launch_s=timings.first_launch_s,
+        stages_s={name: statistics.median(s[name] for s in staged) for name in staged[0]}
+        if staged
+        else None,
     )

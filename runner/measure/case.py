@@ -1,71 +1,46 @@
-"""Everything that a point needs, in numbers: its buffers, its scalars, its build and its range."""
+"""Everything that a point needs, in numbers: its arguments, its build and its launches."""
 
+import itertools
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from runner import units
-from runner.errors import UserError
 from runner.manifest import formula
+from runner.manifest.arguments import value_formulas
 from runner.manifest.cltypes import ClType, cltype
 from runner.manifest.consistency import LOCAL_NAMES
 from runner.manifest.formula import Names
-from runner.manifest.schema import Argument, Distribution, Role
+from runner.manifest.schema import Stage
 from runner.manifest.spelling import Shape
+from runner.measure.arguments import Array, Resolved, element_type, resolve, sides
 from runner.measure.choice import Choice
 from runner.measure.failure import skip
 
-
-@dataclass(frozen=True)
-class Array:
-    name: str
-    position: int
-    type: ClType
-    shape: Shape
-    role: Role
-    init: Distribution | str | None
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.type.nbytes
-
-    @property
-    def is_input(self) -> bool:
-        return self.role in ("in", "inout")
-
-    @property
-    def is_output(self) -> bool:
-        return self.role in ("out", "inout")
-
-    def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
-        """The array's bytes as NumPy sees them: a vector type adds a last axis."""
-        values = memory.view(self.type.dtype)
-        if self.type.width == 1:
-            return values.reshape(self.shape)
-        return values.reshape(*self.shape, self.type.stored_width)[..., : self.type.width]
+MAX_LAUNCHES = 100_000  # in one pipeline, counting every turn of its loops
 
 
 @dataclass(frozen=True)
-class Scalar:
-    name: str
-    type: ClType
-    value: int | float
+class Launch:
+    entry: str | None  # None for the source's only kernel
+    stage: str | None  # what its time is called; None outside a pipeline
+    arguments: tuple[Resolved, ...]
+    global_size: Shape
+    local_size: Shape | None
+    rounded_up: bool
 
-    def packed(self) -> NDArray[Any]:
-        return np.full(self.type.stored_width, self.value, self.type.dtype)
+    @property
+    def work_items(self) -> int:
+        return math.prod(self.global_size)
 
 
 @dataclass(frozen=True)
 class Case:
     choice: Choice
-    arguments: tuple[Array | Scalar, ...]
+    arguments: tuple[Resolved, ...]
     arrays: tuple[Array, ...]  # the arguments in global memory
     defines: tuple[tuple[str, str], ...]
-    global_size: Shape
-    rounded_up: bool
+    launches: tuple[Launch, ...]
 
     @property
     def footprint_bytes(self) -> int:
@@ -74,48 +49,84 @@ class Case:
     @property
     def precision(self) -> str:
         """Which arithmetic ceiling applies: double if all its floating-point buffers are."""
-        sizes = {array.type.dtype.itemsize for array in self.arrays if array.type.dtype.kind == "f"}
-        return "double" if sizes == {8} else "float"
+        floats = {code for array in self.arrays for code in array.type.scalars if code[0] == "f"}
+        return "double" if floats == {"f8"} else "float"
 
 
-def lay_out(choice: Choice) -> Case:
-    """Raises a skip where the manifest rules the point out."""
+def lay_out(choice: Choice, structs: Mapping[str, ClType] | None = None) -> Case:
+    """Raises a skip where the manifest rules the point out. `structs` are the compiler's layouts."""
     spec, names = choice.variant.spec, choice.names
     _require_applicable(choice)
     for constraint in spec.constraints:
         if not formula.evaluate(constraint, names):
             values = formula.bindings(constraint, names)
             raise skip(f"The constraint '{constraint}' is false at {values}.")
-    arguments = tuple(
-        _argument(name, position, declared, choice)
-        for position, (name, declared) in enumerate(spec.args.items())
-    )
-    wanted = sides("global_size", spec.global_size, names)
-    local = choice.local_size or (1,) * len(wanted)
-    global_size = tuple(-(-side // step) * step for side, step in zip(wanted, local, strict=True))
-    if global_size != wanted and not spec.round_up:
-        raise skip(
-            f"local_size {units.extent(local)} does not divide global_size "
-            f"{units.extent(wanted)}, and round_up is false."
-        )
+    layout = _Layout(choice, structs or {})
+    launches = tuple(itertools.islice(layout.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
+    if not 0 < len(launches) <= MAX_LAUNCHES:
+        raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
     defines = {"REAL": choice.point.dtype, **choice.params}
     for name, text in spec.defines.items():
         defines[name] = 1 if text is None else formula.evaluate(text, names)
+    arguments = tuple(layout.arguments.values())
     return Case(
         choice=choice,
         arguments=arguments,
         arrays=tuple(a for a in arguments if isinstance(a, Array) and a.role != "local"),
         defines=tuple((name, _literal(value)) for name, value in defines.items()),
-        global_size=global_size,
-        rounded_up=global_size != wanted,
+        launches=launches,
     )
 
 
-def sides(field: str, formulas: tuple[str, ...], names: Names) -> Shape:
-    shape = tuple(formula.integer(side, names) for side in formulas)
-    if min(shape) < 1:
-        raise skip(f"{field} is {units.extent(shape)} here; each side must be at least 1.")
-    return shape
+class _Layout:
+    def __init__(self, choice: Choice, structs: Mapping[str, ClType]) -> None:
+        self._choice = choice
+        self._spec = choice.variant.spec
+        self._structs = structs
+        self._first_turns = {stage.index: 0 for stage in self._spec.all_stages if stage.times}
+        self.arguments = {name: self._argument(name, {}) for name in self._spec.args}
+
+    def launches(self, stages: tuple[Stage, ...], turns: Names) -> Iterator[Launch]:
+        names = {**self._choice.names, **self._first_turns, **turns}
+        for stage in stages:
+            if stage.times is None:
+                yield self._launch(stage, names, turns)
+                continue
+            for turn in range(min(formula.integer(stage.times, names), MAX_LAUNCHES + 1)):
+                yield from self.launches(stage.stages, {**turns, stage.index: turn})
+
+    def _launch(self, stage: Stage, names: Names, turns: Names) -> Launch:
+        local, formulas = self._choice.local_size, stage.global_size or ()
+        if stage.local_size and stage.local_size != self._spec.default_local_size:
+            local = sides("local_size", stage.local_size, names)
+            names = {**names, **dict(zip(LOCAL_NAMES, (*local, 1, 1), strict=False))}
+        elif local and len(local) != len(formulas):
+            local = None
+        wanted, steps = sides("global_size", formulas, names), local or (1,) * len(formulas)
+        rounded = tuple(side + -side % step for side, step in zip(wanted, steps, strict=True))
+        if rounded != wanted and not self._spec.round_up:
+            raise skip(
+                f"local_size {units.extent(steps)} does not divide global_size "
+                f"{units.extent(wanted)}, and round_up is false."
+            )
+        arguments = tuple(
+            self._argument(name, turns) if self._turns_with(name, turns) else self.arguments[name]
+            for name in stage.args
+        )
+        label = (stage.name or stage.entry) if self._spec.stages else None
+        return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted)
+
+    def _turns_with(self, name: str, turns: Names) -> bool:
+        texts = value_formulas(self._spec.args[name].value) if turns else ()
+        return any(formula.names_in(text) & turns.keys() for text in texts)
+
+    def _argument(self, name: str, turns: Names) -> Resolved:
+        spec, choice = self._spec, self._choice
+        kind = None
+        if element := element_type(spec.args[name]):
+            kind = self._structs.get(element) or cltype(element, choice.point.dtype, spec.structs)
+        names = {**choice.names, **self._first_turns, **turns}
+        return resolve(name, list(spec.args).index(name), spec.args[name], kind, names)
 
 
 def _require_applicable(choice: Choice) -> None:
@@ -125,29 +136,11 @@ def _require_applicable(choice: Choice) -> None:
     if local is None:
         if used := variant.formula_names.intersection(LOCAL_NAMES):
             raise skip(f"The manifest's formulas use {min(used)}, so the driver cannot choose it.")
-    elif len(local) != len(variant.spec.global_size) or min(local) < 1:
+    elif len(local) != variant.spec.rank or min(local) < 1:
         raise skip(
             f"local_size {units.extent(local)} does not suit the "
-            f"{len(variant.spec.global_size)}-D range of variant {variant.name}."
+            f"{variant.spec.rank}-D range of variant {variant.name}."
         )
-
-
-def _argument(name: str, position: int, declared: Argument, choice: Choice) -> Array | Scalar:
-    kind = cltype(declared.type, choice.point.dtype)
-    if declared.shape and declared.role:
-        shape = sides(f"The shape of {name}", declared.shape, choice.names)
-        return Array(name, position, kind, shape, declared.role, declared.init)
-    if declared.value is None:
-        raise UserError(f"args.{name} has neither a value nor a shape.")
-    if kind.dtype.kind == "f":
-        return Scalar(name, kind, float(formula.number(declared.value, choice.names)))
-    value, limits = formula.integer(declared.value, choice.names), np.iinfo(kind.dtype)
-    if not limits.min <= value <= limits.max:
-        raise skip(
-            f"Argument {name} would be {value:,}; {kind.name} holds {limits.min:,} to "
-            f"{limits.max:,}. Use a wider type in the kernel and the manifest."
-        )
-    return Scalar(name, kind, value)
 
 
 def _literal(value: int | float | str) -> str:

@@ -57,7 +57,7 @@ def choose(point: Point, manifest: Manifest, device: Device) -> Choice:
         "itemsize": cltype("real", point.dtype).nbytes,
     }
     if point.local_size is None:
-        sides = tuple(formula.integer(side, names) for side in spec.local_size or ())
+        sides = tuple(formula.integer(side, names) for side in spec.default_local_size or ())
     else:
         sides = () if point.local_size == DRIVER else parse_shape(point.local_size)
     if sides:

@@ -11,7 +11,8 @@ from runner.results.record import Status
 CALIBRATION_S = 0.004
 AGREEMENT = 1.25  # the factor by which the clocks may differ over that span
 TRIES = 8  # a busy host lengthens its own reading, so one agreement is enough
-HOLD_S = 100e-6  # long enough for the host to enqueue a launch
+HOLD_S = 100e-6  # long enough for the host to enqueue a few launches
+MAX_HOLDS = 100
 
 
 class Clock:
@@ -27,9 +28,9 @@ class Clock:
         self._hold_turns = max(1, round(self._turns * HOLD_S / host_s))
         self.fault = self._calibrate()
 
-    def hold(self) -> None:
-        """Keep the queue busy, so that the next launch is waiting when its turn comes."""
-        self._service.spin(self._hold_turns)
+    def hold(self, launches: int) -> None:
+        """Keep the queue busy, so that the next launches are waiting when their turn comes."""
+        self._service.spin(self._hold_turns * min(1 + launches // 4, MAX_HOLDS))
 
     def span_s(self, events: list[Event], within_s: float) -> float | None:
         """The events' total, which the host saw end in `within_s`. None for a faulty clock."""

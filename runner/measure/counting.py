@@ -5,7 +5,9 @@ from functools import partial
 
 from runner.manifest.cltypes import cltype
 from runner.manifest.schema import Counting
-from runner.measure.case import Array, Case, sides
+from runner.measure.arguments import Array, sides
+from runner.measure.case import Case
+from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
@@ -33,6 +35,7 @@ def counting_case(case: Case, counting: Counting) -> Case:
         case,
         arguments=(*case.arguments, counter),
         arrays=(*case.arrays, counter),
+        launches=tuple(replace(one, arguments=(*one.arguments, counter)) for one in case.launches),
         defines=(*case.defines, (counting.define, "1")),
     )
 
@@ -40,9 +43,9 @@ def counting_case(case: Case, counting: Counting) -> Case:
 def tally(rig: Rig, built: Built, workspace: Workspace, verifier: Verifier) -> Tally:
     """The count stands only if this build gives the right answer too."""
     case = workspace.case
-    kernel = built.kernel.bind(*workspace.kernel_arguments(case.arguments))
-    launch = partial(kernel.launch, case.global_size, case.choice.local_size)
-    sampler = Sampler(rig, launch, workspace, case.choice.point.cache == "cold")
+    sampler = Sampler(
+        rig, Pipeline(case, built, workspace.handle), workspace, case.choice.point.cache == "cold"
+    )
     sampler.stepwise(workspace, verifier.note_inputs)
     count = sum(workspace.outputs()[COUNTER].ravel().tolist())
     verifier.require_later("The counting build differs from the timed one. ")

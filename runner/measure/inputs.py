@@ -6,7 +6,9 @@ import numpy as np
 
 from runner.errors import UserError
 from runner.manifest import scripts
-from runner.measure.case import Array, Case, Scalar
+from runner.manifest.cltypes import cltype, labelled, leaves
+from runner.measure.arguments import Array, Scalar
+from runner.measure.case import Case
 from runner.measure.failure import skip
 from runner.measure.storage import Storage
 from runner.opencl.queue import Bytes
@@ -14,25 +16,9 @@ from runner.opencl.queue import Bytes
 
 def offered_names(case: Case, seed: int) -> dict[str, Any]:
     """What the manifest's Python may ask for by name, besides the buffers."""
-    scalars = {
-        argument.name: _python_value(argument)
-        for argument in case.arguments
-        if isinstance(argument, Scalar)
-    }
-    return (
-        {"seed": seed, "dtype": np.dtype(_REAL[case.choice.point.dtype])}
-        | case.choice.names
-        | scalars
-    )
-
-
-_REAL = {"float": np.float32, "double": np.float64}
-
-
-def _python_value(scalar: Scalar) -> Any:
-    """The value that the kernel gets: 0.1 as a float is not 0.1 as a double."""
-    packed = scalar.packed()
-    return packed[0].item() if scalar.type.width == 1 else packed[: scalar.type.width]
+    scalars = {a.name: a.value for a in case.arguments if isinstance(a, Scalar)}
+    own = {"seed": seed, "dtype": cltype("real", case.choice.point.dtype).dtype}
+    return own | case.choice.names | scalars
 
 
 def make_inputs(case: Case, storage: Storage, seed: int) -> dict[str, Bytes]:
@@ -40,20 +26,28 @@ def make_inputs(case: Case, storage: Storage, seed: int) -> dict[str, Bytes]:
     pinned = case.choice.point.host_memory == "pinned"
     wanted = [array for array in case.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
+    shared: dict[str, dict[str, Any]] = {}  # of functions that make several arrays in one call
     # Functions come last and in order, so that each can read the arrays made before it.
     for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
-        if not isinstance(array.init, str):
+        if not isinstance(array.init, str) and not array.type.members:
             inputs[array.name] = storage.pool.window(array, array.init, pinned)
             continue
         memory = storage.host("input", array.position, array.nbytes, pinned)
         memory.fill(0)
-        if array.init != "zeros":
+        if not isinstance(array.init, str):
+            storage.pool.fill_fields(array, array.init, memory)
+        elif array.init != "zeros":
             made = {
                 other.name: other.view(inputs[other.name])
                 for other in wanted
                 if other.name in inputs
             }
-            _store(array, _produce(array, array.init, case, seed, read_only(made)), memory)
+            produced = shared.get(array.init) or _produce(
+                array, array.init, case, seed, read_only(made)
+            )
+            if isinstance(produced, dict) and array.name in produced:
+                shared[array.init], produced = produced, produced[array.name]
+            _store(array, produced, memory)
         inputs[array.name] = memory
     return inputs
 
@@ -78,15 +72,19 @@ def _produce(array: Array, init: str, case: Case, seed: int, made: dict[str, Any
 
 
 def _store(array: Array, produced: Any, memory: Bytes) -> None:
-    target, values = array.view(memory), np.asarray(produced)
     what = f"args.{array.name}.init ({array.init})"
-    flat = 1 in (values.ndim, target.ndim) and values.size == target.size
-    if values.shape != target.shape and not flat:
-        problem = f"{what} has shape {values.shape}; this size needs {target.shape}."
-        raise skip(problem) if str(array.init).endswith(".npy") else UserError(problem)
-    if values.dtype.kind not in "biuf":
-        raise UserError(f"{what} holds {values.dtype}, not numbers.")
-    with np.errstate(all="ignore"):
-        target[...] = values.reshape(target.shape)
-    if target.dtype.kind != "f" and not np.array_equal(target, values.reshape(target.shape)):
-        raise UserError(f"{what} holds values that do not fit {array.type.name}.")
+    given = labelled(array.name, produced)
+    for label, target in leaves(array.name, array.view(memory)).items():
+        if label not in given:
+            raise UserError(f"{what} gives {', '.join(given)}, and nothing for {label}.")
+        values = given[label]
+        flat = 1 in (values.ndim, target.ndim) and values.size == target.size
+        if values.shape != target.shape and not flat:
+            problem = f"{what} has shape {values.shape}; this size needs {target.shape}."
+            raise skip(problem) if str(array.init).endswith(".npy") else UserError(problem)
+        if values.dtype.kind not in "biuf":
+            raise UserError(f"{what} holds {values.dtype}, not numbers.")
+        with np.errstate(all="ignore"):
+            target[...] = values.reshape(target.shape)
+        if target.dtype.kind != "f" and not np.array_equal(target, values.reshape(target.shape)):
+            raise UserError(f"{what} holds values that do not fit {target.dtype}.")

@@ -6,8 +6,10 @@ from pathlib import Path
 import psutil
 
 from runner import units
-from runner.measure.case import Array, Case
+from runner.measure.arguments import Array, ImageSampler
+from runner.measure.case import Case, Launch
 from runner.measure.failure import skip
+from runner.measure.programs import Built
 from runner.opencl.program import Kernel, Parameter
 from runner.opencl.service import flush_bytes
 from runner.results.device import Device
@@ -18,13 +20,16 @@ _SMALL_BYTES = 2**24  # not worth asking the system about
 
 def require_device(case: Case, guard_overhead: int) -> None:
     device = case.choice.device
-    if not device.fp64 and any(argument.type.dtype == "f8" for argument in case.arguments):
+    types = (a.type for a in case.arguments if not isinstance(a, ImageSampler))
+    if not device.fp64 and any("f8" in kind.scalars for kind in types):
         raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
-    if local := case.choice.local_size:
+    for local in {launch.local_size for launch in case.launches if launch.local_size}:
         _require_work_group(local, device)
-    if math.prod(case.global_size) >= MAX_WORK_ITEMS:
-        raise skip(f"global_size {units.extent(case.global_size)} is over 2**63 work-items.")
+    if max(launch.work_items for launch in case.launches) >= MAX_WORK_ITEMS:
+        raise skip("global_size is over the limit of 2**63 work-items.")
     for array in case.arrays:
+        if array.image:
+            _require_image(array, device)
         if array.nbytes + guard_overhead > device.max_buffer_bytes:
             raise skip(
                 f"Buffer {array.name} needs {array.nbytes + guard_overhead:,} bytes with its "
@@ -39,9 +44,9 @@ def require_device(case: Case, guard_overhead: int) -> None:
 
 
 def device_bytes(case: Case) -> int:
-    """The buffers, the copy that restores each `inout`, and what the flush reads."""
+    """The buffers, the copies of each `inout` and image, and what the flush reads."""
     device = case.choice.device
-    copies = sum(array.nbytes for array in case.arrays if array.role == "inout")
+    copies = sum(array.nbytes for array in case.arrays if array.role == "inout" or array.image)
     return case.footprint_bytes + copies + flush_bytes(device.cache_bytes, device.max_buffer_bytes)
 
 
@@ -65,28 +70,50 @@ def require_host(needed: int, available: float) -> None:
         )
 
 
-def require_kernel(case: Case, kernel: Kernel, parameters: list[Parameter]) -> None:
-    device, local = case.choice.device, case.choice.local_size
-    arrays = [argument for argument in case.arguments if isinstance(argument, Array)]
-    local_bytes = kernel.local_bytes + sum(a.nbytes for a in arrays if a.role == "local")
+def require_kernels(case: Case, built: Built) -> None:
+    for launch in case.launches:
+        entry = launch.entry
+        _require_kernel(launch, built.kernels[entry], built.parameters[entry], case.choice.device)
+
+
+def _require_kernel(
+    launch: Launch, kernel: Kernel, parameters: list[Parameter], device: Device
+) -> None:
+    local = launch.local_size
+    pairs = zip(launch.arguments, parameters, strict=True)
+    spaces = [(argument, own.space) for argument, own in pairs if isinstance(argument, Array)]
+    local_bytes = kernel.local_bytes + sum(a.nbytes for a, space in spaces if space == "local")
     if local_bytes > device.local_bytes:
         raise skip(
             f"The kernel needs {local_bytes:,} bytes of local memory; {device.name} allows "
             f"{device.local_bytes:,}. Try a smaller tile or work-group."
         )
-    for array in arrays:
-        if parameters[array.position].space == "constant" and array.nbytes > device.constant_bytes:
+    for array, space in spaces:
+        if space == "constant" and array.nbytes > device.constant_bytes:
             raise skip(
                 f"Buffer {array.name} is {array.nbytes:,} bytes of constant memory; "
                 f"{device.name} allows {device.constant_bytes:,}."
             )
     required = kernel.required_local_size
     if required and required != (*(local or ()), 1, 1)[:3]:
-        wanted = units.extent(required[: len(case.global_size)])
+        wanted = units.extent(required[: len(launch.global_size)])
         raise skip(
             f"The kernel has reqd_work_group_size{required}, and local_size is "
             f"{units.extent(local) if local else 'driver'}. Use local_size={wanted}."
         )
+
+
+def _require_image(array: Array, device: Device) -> None:
+    if device.max_image is None:
+        raise skip(f"{device.name} has no images (IMAGE_SUPPORT), and {array.name} is one.")
+    for side, wanted, most in zip(
+        ("WIDTH", "HEIGHT"), array.shape[::-1], device.max_image, strict=True
+    ):
+        if wanted > most:
+            raise skip(
+                f"Image {array.name} has a {side.lower()} of {wanted:,}; {device.name} allows "
+                f"{most:,} (IMAGE2D_MAX_{side})."
+            )
 
 
 def _require_work_group(local: tuple[int, ...], device: Device) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.errors import UserError
-from runner.manifest.schema import Distribution
-from runner.measure.case import Array
+from runner.manifest.arguments import Distribution
+from runner.manifest.cltypes import ClType, leaves
+from runner.measure.arguments import Array
 from runner.measure.failure import skip
 from runner.opencl.queue import Bytes, Queue
 
@@ -17,6 +18,7 @@ BLOCK = 2**16
 # Each argument starts this many elements after the last, or swapped operands would verify.
 STRIDE = 64 * 67
 
+_FIELD_POSITIONS = 37  # more than a kernel is likely to have arguments
 _FLOATS = Distribution(uniform=(-1, 1))
 _INTEGERS = Distribution(integers=(0, 100))
 
@@ -54,6 +56,15 @@ class Pool:
             except ValueError as error:
                 raise UserError(f"args.{array.name}.init: {error}.") from None
         return stream[start:end].view(np.uint8)
+
+    def fill_fields(self, array: Array, distribution: Distribution | None, memory: Bytes) -> None:
+        """Give every field of an array of structs data of its own."""
+        for index, (label, field) in enumerate(leaves(array.name, array.view(memory)).items()):
+            position = array.position + _FIELD_POSITIONS * (index + 1)
+            own = Array(
+                label, position, ClType(label, field.dtype), field.shape, "in", distribution
+            )
+            field[...] = own.view(self.window(own, distribution, pinned=False))
 
     def _grow(
         self, old: NDArray[Any], needed: int, distribution: Distribution, pinned: bool

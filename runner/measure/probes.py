@@ -11,6 +11,7 @@ from runner.measure.rig import OWN_WORK_S, Rig
 from runner.measure.sampler import Sampler
 from runner.measure.stopping import Fixed
 from runner.opencl.program import Kernel, Program, build_own
+from runner.opencl.queue import Event
 from runner.results.point import Timing
 
 SPAN_S = 0.015  # long enough for the host's latency to vanish
@@ -20,9 +21,18 @@ _FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
 _TRANSFER_BYTES = 64 * 2**20
 
 
+class _Empty:
+    def __init__(self, rig: Rig) -> None:
+        self._kernel = rig.service.empty
+        self.stages: list[str | None] = [None]
+
+    def __call__(self) -> list[Event]:
+        return [self._kernel.launch([1], [1])]
+
+
 def launch_floor_s(rig: Rig, timing: Timing, cold: bool, launches: int = 1) -> float | None:
     """The event of an empty kernel, launched as this mode launches the real one."""
-    sampler = Sampler(rig, partial(rig.service.empty.launch, [1], [1]), None, cold)
+    sampler = Sampler(rig, _Empty(rig), None, cold)
     if timing is Timing.KERNEL:
         take = partial(sampler.kernel, strict=False)
     else:

@@ -5,15 +5,17 @@ import re
 import shlex
 import time
 from dataclasses import dataclass, field
-
-import numpy as np
+from functools import cache, partial
 
 from runner.errors import UserError, unknown
+from runner.manifest.cltypes import ClType
 from runner.measure import signature
-from runner.measure.case import Case
+from runner.measure.arguments import ImageSampler
+from runner.measure.case import Case, Launch
 from runner.measure.failure import Stop, skip
 from runner.measure.options import Failures
-from runner.opencl.program import BuildError, Kernel, Parameter, Program
+from runner.measure.questions import Questions, StructMismatch
+from runner.opencl.program import BuildError, Kernel, Parameter, Program, build_user
 from runner.opencl.queue import Queue
 from runner.results.record import Status
 from runner.watchdog import Watchdog
@@ -24,8 +26,9 @@ MAX_LOG_CHARACTERS = 4000
 
 @dataclass
 class Built:
-    kernel: Kernel
-    parameters: list[Parameter]
+    kernels: dict[str | None, Kernel]  # by the manifest's `entry`
+    parameters: dict[str | None, list[Parameter]]
+    structs: dict[str, ClType]  # with the device's layout
     build_s: float
     launched: set[tuple[int, ...] | None] = field(default_factory=set)  # by work-group
     settled: set[tuple[int, ...] | None] = field(default_factory=set)
@@ -66,40 +69,30 @@ class Programs:
         except BuildError as error:
             raise self._failure(str(error)) from None
         build_s = time.perf_counter() - started
-        kernel = program.kernel(_entry(case.choice.variant.spec.entry, program.kernel_names()))
-        parameters = kernel.parameters()
-        problem = signature.mismatch(
-            case.arguments, parameters, lambda alias, name: self._same_type(case, alias, name)
-        )
-        if problem:
-            raise _refusal(f"Kernel {kernel.name} does not match its manifest: {problem}.")
-        return Built(kernel, parameters, build_s)
+        entries = (stage.entry for stage in case.choice.variant.spec.all_stages if not stage.times)
+        kernels = {
+            e: program.kernel(_entry(e, program.kernel_names())) for e in dict.fromkeys(entries)
+        }
+        parameters = {entry: kernel.parameters() for entry, kernel in kernels.items()}
+        built = Built(kernels, parameters, {}, build_s)
+        questions = Questions(self._queue, partial(self._compile, case))
+        same_type = cache(questions.same_type)
+        distinct = {(one.entry, *(a.name for a in one.arguments)): one for one in case.launches}
+        for launch in distinct.values():
+            own, alone = parameters[launch.entry], launch.stage is None
+            problem = signature.mismatch(launch.arguments, own, same_type, alone)
+            if problem := problem or _read_structs(launch, own, questions, built.structs):
+                name = kernels[launch.entry].name
+                raise _refusal(f"Kernel {name} does not match its manifest: {problem}.")
+        return built
 
     def _compile(self, case: Case, appendix: str = "") -> Program:
         variant = case.choice.variant
         # Drivers cache by source text and can miss an edited header, so its hash is in the text.
-        lines = [f"#define RUNNER_SOURCES_{variant.sources.digest}"]
-        if case.choice.point.dtype == "double":
-            lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-        lines += [f"#define {name} {value}" for name, value in case.defines]
-        source = "\n".join([*lines, variant.sources.text, appendix])
-        options = ["-cl-kernel-arg-info", *shlex.split(" ".join(variant.spec.options))]
-        return Program(self._queue, source, options, variant.sources.include_dirs)
-
-    def _same_type(self, case: Case, alias: str, name: str) -> bool:
-        """Ask the compiler, since drivers report a typedef as it is written."""
-        question = (
-            "kernel void runner_same_type(global int *answer) "
-            f"{{ *answer = __builtin_types_compatible_p({alias}, {name}); }}"
-        )
-        try:
-            kernel = self._compile(case, question).kernel("runner_same_type")
-        except BuildError:
-            return True  # This compiler cannot say. Verification still sees a wrong type.
-        buffer, answer = self._queue.allocate(4), np.empty(1, np.int32)
-        kernel.bind(buffer).launch([1], None)
-        self._queue.download(answer, buffer).wait()
-        return bool(answer[0])
+        defines = [(f"RUNNER_SOURCES_{variant.sources.digest}", ""), *case.defines]
+        options = shlex.split(" ".join(variant.spec.options))
+        source = f"{variant.sources.text}\n{appendix}"
+        return build_user(self._queue, source, defines, options, variant.sources.include_dirs)
 
     def _failure(self, log: str) -> Stop:
         if len(log) > MAX_LOG_CHARACTERS:
@@ -112,6 +105,20 @@ class Programs:
                 f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
             )
         return Stop(Status.BUILD_FAILED, f"The build failed:\n{log}")
+
+
+def _read_structs(
+    launch: Launch, parameters: list[Parameter], questions: Questions, structs: dict[str, ClType]
+) -> str | None:
+    """Add the layouts of this launch's structs to `structs`, or say how one differs."""
+    for argument, parameter in zip(launch.arguments, parameters, strict=True):
+        kind = None if isinstance(argument, ImageSampler) else argument.type
+        if kind and kind.members and kind.name not in structs and parameter.type != "void":
+            try:
+                structs[kind.name] = questions.layout(parameter.type, kind)
+            except StructMismatch as error:
+                return f"in argument {argument.name}, {error}"
+    return None
 
 
 def _entry(wanted: str | None, names: list[str]) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from runner.errors import UserError, unknown
 from runner.manifest import scripts
+from runner.manifest.cltypes import labelled
 from runner.measure.case import Case
 from runner.measure.inputs import offered_names
 
@@ -33,7 +34,7 @@ class Reference:
         return lambda: {name: call() for name, call in calls.items()}
 
     def expected(self, inputs: Arrays, outputs: Arrays) -> Arrays:
-        """The reference's values, each in the shape and type of its output."""
+        """The reference's values, by label, each in the shape and type of its output."""
         with self.blamed("reference"):
             values = self.bound(inputs)()
             if not isinstance(values, dict):
@@ -41,9 +42,15 @@ class Reference:
                     f"{self._spec.reference} must return a dict of outputs by name, "
                     f"not {type(values).__name__}."
                 )
-            for name in values.keys() - outputs.keys():
-                raise UserError(f"{self._spec.reference}: {unknown('output', name, outputs)}")
-            return {name: _like(name, value, outputs[name]) for name, value in values.items()}
+            given, wanted = (
+                {k: v for name in side for k, v in labelled(name, side[name]).items()}
+                for side in (values, outputs)
+            )
+            for label in given.keys() - wanted.keys():
+                raise UserError(
+                    f"The reference of {self._kernel}: {unknown('output', label, wanted)}"
+                )
+            return {label: _like(label, given[label], wanted[label]) for label in given}
 
     def complaint(
         self, check: str, inputs: Arrays, outputs: Arrays, tolerance: float
@@ -75,8 +82,7 @@ class Reference:
             raise scripts.explain(f"The {field} of {self._kernel}", error) from None
 
 
-def _like(name: str, value: Any, output: NDArray[Any]) -> NDArray[Any]:
-    values = np.asarray(value)
+def _like(name: str, values: NDArray[Any], output: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind not in "biuf":
         raise UserError(f"The reference for {name} gives {values.dtype}, not real numbers.")
     values = values.astype(output.dtype, copy=False)

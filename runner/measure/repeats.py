@@ -7,6 +7,7 @@ from runner.manifest.model import Manifest
 from runner.measure.case import lay_out
 from runner.measure.choice import choose
 from runner.measure.failure import Stop
+from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Programs
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
@@ -23,14 +24,12 @@ def time_with_repeats(
     """The fastest of a few launches on the point's own buffers. None if it cannot be run."""
     choice = workspace.case.choice
     params = dict(choice.point.params) | {str(choice.variant.spec.repeats): repeats}
+    changed = choose(replace(choice.point, params=tuple(params.items())), manifest, rig.device)
     try:
-        case = lay_out(
-            choose(replace(choice.point, params=tuple(params.items())), manifest, rig.device)
-        )
-        kernel = programs.get(case).kernel.bind(*workspace.kernel_arguments(case.arguments))
+        built = programs.get(lay_out(changed))
+        launch = Pipeline(lay_out(changed, built.structs), built, workspace.handle)
     except Stop:
         return None
-    launch = partial(kernel.launch, case.global_size, choice.local_size)
     sampler = Sampler(rig, launch, workspace, choice.point.cache == "cold", patience=PATIENCE)
     samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
     return min(sample.time_s for sample in samples)

@@ -1,12 +1,16 @@
 """Take samples in each timing mode. Restores, poison and flushes stay outside every span."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Protocol
 
 from runner.measure.rig import Rig
 from runner.measure.stopping import Rule
 from runner.measure.workspace import Workspace
+from runner.opencl import queue as commands
 from runner.opencl.queue import Event
 from runner.results.point import Timing
 
@@ -21,13 +25,20 @@ class Sample:
     h2d_s: float | None = None
     d2h_s: float | None = None
     launch_and_wait_s: float | None = None
+    stages_s: dict[str, float] | None = None
+
+
+class Launcher(Protocol):
+    stages: list[str | None]  # for each event; None outside a pipeline
+
+    def __call__(self) -> list[Event]: ...
 
 
 class Sampler:
     def __init__(
         self,
         rig: Rig,
-        launch: Callable[[], Event],
+        launch: Launcher,
         data: Workspace | None,
         cold: bool,
         patience: int = 1,
@@ -74,7 +85,7 @@ class Sampler:
         clock, launched = self._rig.clock, []
         for _ in range(count):
             self._prepare(restore=True)
-            clock.hold()
+            clock.hold(len(self._launch.stages))
             started = perf_counter()
             launched.append((self._launch(), started, perf_counter() - started))
         self._rig.queue.submit()
@@ -84,19 +95,23 @@ class Sampler:
             self._rig.expect_launch(count * self._patience)
             self._rig.queue.wait()
         ended, samples = perf_counter(), []
-        for event, started, enqueue_s in launched:
-            self._wait_for(event)
-            kernel_s = clock.span_s([event], ended - started)
+        for events, started, enqueue_s in launched:
+            self._wait_for(events)
+            kernel_s = clock.span_s(events, ended - started)
             if kernel_s is None and strict:
-                raise clock.refusal([event], ended - started)
-            samples.append(Sample(kernel_s or ended - started, enqueue_s, kernel_s))
+                raise clock.refusal(events, ended - started)
+            stages_s = self._by_stage(events, kernel_s)
+            samples.append(
+                Sample(kernel_s or ended - started, enqueue_s, kernel_s, stages_s=stages_s)
+            )
         return samples
 
     def wall(self) -> Sample:
         self._prepare(restore=True)
         self._rig.queue.wait()
-        event, enqueue_s, host_s = self._launch_and_wait()
-        return Sample(host_s, enqueue_s, self._rig.clock.span_s([event], host_s))
+        events, enqueue_s, host_s = self._launch_and_wait()
+        kernel_s = self._rig.clock.span_s(events, host_s)
+        return Sample(host_s, enqueue_s, kernel_s, stages_s=self._by_stage(events, kernel_s))
 
     def round_trip(self, launches: int) -> Sample:
         """One upload, `launches` launches and one download, for each launch."""
@@ -105,16 +120,23 @@ class Sampler:
         started = perf_counter()
         uploads = self._data.upload() if self._data else []
         uploaded = perf_counter()
-        events = [self._launch() for _ in range(launches)]
+        events = [event for _ in range(launches) for event in self._launch()]
         enqueue_s = perf_counter() - uploaded
         downloads = self._data.download() if self._data else []
-        self._wait_for(events[-1])
+        self._wait_for(events)
         host_s = perf_counter() - started
         kernels_s, h2d_s, d2h_s = (
             self._rig.clock.span_s(part, host_s) for part in (events, uploads, downloads)
         )
         kernel_s = kernels_s and kernels_s / launches
-        return Sample(host_s / launches, enqueue_s / launches, kernel_s, h2d_s, d2h_s)
+        return Sample(
+            host_s / launches,
+            enqueue_s / launches,
+            kernel_s,
+            h2d_s,
+            d2h_s,
+            stages_s=self._by_stage(events, kernel_s),
+        )
 
     def stepwise(self, data: Workspace, after_upload: Callable[[], None]) -> Sample:
         """A round trip with a pause after the upload, which the clock does not count."""
@@ -126,7 +148,7 @@ class Sampler:
         self._rig.queue.wait()
         upload_s = perf_counter() - started
         after_upload()
-        event, enqueue_s, launch_s = self._launch_and_wait()
+        events, enqueue_s, launch_s = self._launch_and_wait()
         started = perf_counter()
         downloads = data.download()
         self._rig.queue.wait()
@@ -135,7 +157,7 @@ class Sampler:
         return Sample(
             time_s=upload_s + launch_s + download_s,
             enqueue_s=enqueue_s,
-            kernel_s=span_s([event], launch_s),
+            kernel_s=span_s(events, launch_s),
             h2d_s=span_s(uploads, upload_s),
             d2h_s=span_s(downloads, download_s),
             launch_and_wait_s=launch_s,
@@ -150,13 +172,23 @@ class Sampler:
         if self._cold:
             self._rig.service.flush()
 
-    def _launch_and_wait(self) -> tuple[Event, float, float]:
+    def _launch_and_wait(self) -> tuple[list[Event], float, float]:
         started = perf_counter()
-        event = self._launch()
+        events = self._launch()
         enqueued = perf_counter()
-        self._wait_for(event)
-        return event, enqueued - started, perf_counter() - started
+        self._wait_for(events)
+        return events, enqueued - started, perf_counter() - started
 
-    def _wait_for(self, event: Event) -> None:
+    def _wait_for(self, events: list[Event]) -> None:
         self._rig.queue.wait()
-        event.wait()  # raises if the launch ended in an error, which waiting for the queue hides
+        events[-1].wait()  # raises if a launch ended in an error, which waiting for the queue hides
+
+    def _by_stage(self, events: list[Event], kernel_s: float | None) -> dict[str, float] | None:
+        """`events` are those of one or more passes through the pipeline."""
+        stages = self._launch.stages
+        if kernel_s is None or stages[0] is None:
+            return None
+        times: dict[str, float] = defaultdict(float)
+        for stage, event in zip(itertools.cycle(stages), events):
+            times[str(stage)] += commands.elapsed_s(event) * len(stages) / len(events)
+        return times

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from runner.manifest.cltypes import canonical, is_builtin
-from runner.measure.case import Array, Scalar
+from runner.measure.arguments import Array, ImageSampler, Resolved
 from runner.opencl.program import Parameter
 
 _KINDS = {
@@ -11,15 +11,21 @@ _KINDS = {
     "constant": "a buffer",
     "local": "local memory",
     "private": "a scalar",
+    "image": "an image",
+    "sampler": "a sampler",
 }
 
 
 def mismatch(
-    arguments: Sequence[Array | Scalar],
+    arguments: Sequence[Resolved],
     parameters: Sequence[Parameter],
     same_type: Callable[[str, str], bool],
+    alone: bool,
 ) -> str | None:
-    """The first difference, in words. `same_type` resolves a typedef against a built-in type."""
+    """The first difference, in words. `same_type` resolves a typedef against a built-in type.
+
+    A kernel that is not `alone` may get its buffers in any order, and only read an output.
+    """
     declared = [argument.name for argument in arguments]
     actual = [parameter.name for parameter in parameters]
     if len(declared) != len(actual):
@@ -31,26 +37,41 @@ def mismatch(
             f"{len(declared)}. {'Add' if more is actual else 'Remove'} {', '.join(odd)}"
         )
     for position, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True)):
-        if argument.name != parameter.name and argument.name in actual:
+        if alone and argument.name != parameter.name and argument.name in actual:
             return (
                 f"argument {argument.name} is number {actual.index(argument.name) + 1} in the "
                 f"kernel and number {position + 1} in the manifest. List args in the kernel's order"
             )
         if problem := _difference(argument, parameter, same_type):
             return f"argument {argument.name} {problem}"
+        if alone and isinstance(argument, Array) and argument.is_output and parameter.read_only:
+            return (
+                f"argument {argument.name} is read-only in the kernel and has role "
+                f"{argument.role} in the manifest"
+            )
     return None
 
 
 def _difference(
-    argument: Array | Scalar, parameter: Parameter, same_type: Callable[[str, str], bool]
+    argument: Resolved, parameter: Parameter, same_type: Callable[[str, str], bool]
 ) -> str | None:
-    role = argument.role if isinstance(argument, Array) else None
-    kind = _KINDS["private" if role is None else "local" if role == "local" else "global"]
-    if kind != _KINDS[parameter.space]:
-        return f"is {_KINDS[parameter.space]} in the kernel and {kind} in the manifest"
-    if role in ("out", "inout") and (parameter.const or parameter.space == "constant"):
-        return f"is read-only in the kernel and has role {role} in the manifest"
-    written, wanted = canonical(parameter.type), argument.type.name
-    if written in (wanted, "void") or (not is_builtin(written) and same_type(written, wanted)):
+    if isinstance(argument, Array):
+        space = "image" if argument.image else "local" if argument.role == "local" else "global"
+    else:
+        space = "sampler" if isinstance(argument, ImageSampler) else "private"
+    if _KINDS[space] != _KINDS[parameter.space]:
+        return f"is {_KINDS[parameter.space]} in the kernel and {_KINDS[space]} in the manifest"
+    if isinstance(argument, ImageSampler):
+        return None
+    written = canonical(parameter.type)
+    wanted = "image2d_t" if space == "image" else argument.type.name
+    if written in (wanted, "void"):
+        return None
+    # A struct's fields are compared one by one, when its layout is read.
+    if (
+        space != "image"
+        and not is_builtin(written)
+        and (argument.type.members or same_type(written, wanted))
+    ):
         return None
     return f"has type {written} in the kernel and {wanted} in the manifest"

@@ -10,9 +10,8 @@ from runner.opencl.service import Block, Service
 class Storage:
     """Blocks are kept by purpose and argument position. Each grows to the largest request."""
 
-    def __init__(self, queue: Queue, service: Service, seed: int) -> None:
+    def __init__(self, queue: Queue, seed: int) -> None:
         self._queue = queue
-        self._service = service
         self._blocks: dict[tuple[str, int], tuple[int, Block]] = {}
         self._host: dict[tuple[str, int, bool], Bytes] = {}
         self.pool = Pool(queue, seed)
@@ -33,11 +32,11 @@ class Storage:
         self._host.clear()
         self.pool.clear()
 
-    def block(self, purpose: str, position: int, nbytes: int) -> Block:
+    def block(self, service: Service, purpose: str, position: int, nbytes: int) -> Block:
         key = (purpose, position)
         if self._blocks.get(key, (0,))[0] < nbytes:
             self._blocks.pop(key, None)
-            self._blocks[key] = nbytes, self._service.block(nbytes)
+            self._blocks[key] = nbytes, service.block(nbytes)
         return self._blocks[key][1]
 
     def host(self, purpose: str, position: int, nbytes: int, pinned: bool) -> Bytes:

@@ -1,21 +1,18 @@
 """One point on the device, step by step: first launch, verification, warm-up, samples."""
 
-import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from runner import units
 from runner.analysis.intervals import MIN_SAMPLES
-from runner.measure.failure import skip
+from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sample, Sampler
 from runner.measure.stopping import Fixed, Rule, Settled
 from runner.measure.verify import Verifier
 from runner.measure.workspace import Workspace
-from runner.opencl.queue import DriverError, Event
 from runner.results.point import Timing
 
 # One round trip this short is mostly noise, and a few more cost nothing.
@@ -45,9 +42,9 @@ class Trial:
         self._point = self._case.choice.point
         self._local_size = self._case.choice.local_size
         self._verifier = verifier
-        built.kernel.bind(*workspace.kernel_arguments(self._case.arguments))
-        self._sampler = Sampler(rig, self._launch, workspace, self._point.cache == "cold")
-        self._warm = Sampler(rig, self._launch, workspace, cold=False)
+        pipeline = Pipeline(self._case, built, workspace.handle)
+        self._sampler = Sampler(rig, pipeline, workspace, self._point.cache == "cold")
+        self._warm = Sampler(rig, pipeline, workspace, cold=False)
 
     def run(self, automatic: Rule, overlap: bool) -> Timings:
         """`automatic` decides the number of samples, unless the point fixes it.
@@ -101,17 +98,3 @@ class Trial:
         short = self._point.iterations == "auto" and verified.time_s < SHORT_TRIP_S
         repeats = SHORT_TRIP_REPEATS if short else int(compiled)
         return self._warm.collect(partial(self._warm.round_trip, 1), Fixed(repeats)) or [verified]
-
-    def _launch(self) -> Event:
-        kernel, local = self._built.kernel, self._local_size
-        try:
-            return kernel.launch(self._case.global_size, local)
-        except DriverError:
-            # Drivers understate this limit, so it counts only once a launch has been refused.
-            if local and math.prod(local) > kernel.stated_max_work_group:
-                raise skip(
-                    f"local_size {units.extent(local)} is {math.prod(local)} work-items; "
-                    f"{self._rig.device.name} allows this kernel {kernel.stated_max_work_group}. "
-                    "Try a smaller work-group, or fewer registers."
-                ) from None
-            raise

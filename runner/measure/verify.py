@@ -1,7 +1,7 @@
 """Check what a launch left on the device: its guard zones, its inputs and its outputs."""
 
 from runner import units
-from runner.measure.case import Array
+from runner.measure.arguments import Array
 from runner.measure.failure import Stop
 from runner.measure.judge import Judge
 from runner.measure.workspace import Workspace
@@ -74,9 +74,9 @@ class Verifier:
             f"{array.name}, at element {offset // array.type.nbytes} of {elements} "
             f"(byte offset {offset})."
         )
-        if self._case.rounded_up:
+        if rounded := [launch for launch in self._case.launches if launch.rounded_up]:
             text += (
-                f" global_size was rounded up to {units.extent(self._case.global_size)}: add a "
+                f" global_size was rounded up to {units.extent(rounded[0].global_size)}: add a "
                 "bounds test to the kernel, or set `round_up: false` in the manifest."
             )
         return text

@@ -1,14 +1,16 @@
 """One point's data, on the host and on the device, and the commands that move it."""
 
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from runner.measure.case import Array, Case, Scalar
+from runner.measure.arguments import Array
+from runner.measure.case import Case
+from runner.measure.handles import handle, image_for
 from runner.measure.inputs import make_inputs, read_only
 from runner.measure.storage import Storage
-from runner.opencl.program import LocalMemory
-from runner.opencl.queue import Event, Queue
+from runner.opencl.queue import Event, Memory, Queue
 from runner.opencl.service import Inspection, Service
 
 # 16-bit patterns. Repeated, the first is a NaN as a half, a float and a double, and one that no
@@ -16,17 +18,24 @@ from runner.opencl.service import Inspection, Service
 # and another before the samples: an element that matches both times was never written.
 FLOAT_POISON = 0x7FFA
 INTEGER_POISONS = (0xA5A5, 0x5A5A)
+STRUCT_POISONS = (FLOAT_POISON, 0xFFF9)  # for both kinds of field: two NaNs with no byte in common
 
 
 def poison_of(array: Array, later: bool) -> int:
-    return FLOAT_POISON if array.type.dtype.kind == "f" else INTEGER_POISONS[later]
+    kind = array.type.dtype.kind
+    return (
+        FLOAT_POISON if kind == "f" else (STRUCT_POISONS if kind == "V" else INTEGER_POISONS)[later]
+    )
 
 
 class Workspace:
+    """An image has a guarded buffer too, through which it is filled and inspected."""
+
     def __init__(
         self, case: Case, queue: Queue, service: Service, storage: Storage, seed: int
     ) -> None:
         self.case = case
+        self.later = False  # whether the verified launch is past
         self._queue = queue
         self._service = service
         pinned = case.choice.point.host_memory == "pinned"
@@ -37,29 +46,20 @@ class Workspace:
             if array.is_output
         }
         self._guarded = {}
+        self._memory: dict[str, Memory] = {}
         self._originals = {}
         for array in case.arrays:
-            block = storage.block("data", array.position, array.nbytes)
-            self._guarded[array.name] = service.guard(block, array.nbytes, array.position + 1)
+            name, block = array.name, storage.block(service, "data", array.position, array.nbytes)
+            self._guarded[name] = service.guard(block, array.nbytes, array.position + 1)
+            self._memory[name] = image_for(queue, array) if array.image else block.data
             if array.role == "inout":
-                original = storage.block("original", array.position, array.nbytes).data
-                self._originals[array.name] = original
-                queue.upload(original, self._inputs[array.name]).wait()
-            elif array.role == "scratch" and array.init:
-                queue.upload(self._guarded[array.name].data, self._inputs[array.name]).wait()
-            elif array.role == "scratch":
-                queue.fill(self._guarded[array.name].data, 0, array.nbytes)
-        self.later = False  # whether the verified launch is past
-
-    def kernel_arguments(self, arguments: tuple[Array | Scalar, ...]) -> list[Any]:
-        return [
-            argument.packed()
-            if isinstance(argument, Scalar)
-            else LocalMemory(argument.nbytes)
-            if argument.role == "local"
-            else self._guarded[argument.name].data
-            for argument in arguments
-        ]
+                self._originals[name] = storage.block(service, "original", array.position, array.nbytes).data
+                queue.upload(self._originals[name], self._inputs[name]).wait()
+            if array.role == "scratch" and array.init:
+                queue.upload(self._memory[name], self._inputs[name]).wait()
+            elif array.role == "scratch" or array.image:  # A new image is touched, too.
+                self._fill(array, 0)
+        self.handle = partial(handle, queue, self._memory)
 
     def inputs(self) -> dict[str, NDArray[Any]]:
         arrays = (array for array in self.case.arrays if array.is_input)
@@ -73,33 +73,38 @@ class Workspace:
     def poison(self) -> None:
         for array in self.case.arrays:
             if array.role == "out":
-                self._queue.fill(
-                    self._guarded[array.name].data, poison_of(array, self.later), array.nbytes
-                )
+                self._fill(array, poison_of(array, self.later))
 
     def restore(self) -> None:
         for name, original in self._originals.items():
-            self._queue.copy(self._guarded[name].data, original, self._guarded[name].nbytes)
+            self._queue.copy(self._memory[name], original, self._guarded[name].nbytes)
 
     def upload(self) -> list[Event]:
         return [
-            self._queue.upload(self._guarded[array.name].data, self._inputs[array.name])
+            self._queue.upload(self._memory[array.name], self._inputs[array.name])
             for array in self.case.arrays
             if array.is_input
         ]
 
     def download(self) -> list[Event]:
         return [
-            self._queue.download(memory, self._guarded[name].data)
-            for name, memory in self._outputs.items()
+            self._queue.download(data, self._memory[name]) for name, data in self._outputs.items()
         ]
 
     def first_change(self, array: Array) -> int:
         """The first byte of an input that is no longer as it was uploaded."""
         now = self._inputs[array.name].copy()
-        self._queue.download(now, self._guarded[array.name].data).wait()
+        self._queue.download(now, self._memory[array.name]).wait()
         return int((now != self._inputs[array.name]).argmax())
 
     def inspect(self, arrays: tuple[Array, ...]) -> dict[str, Inspection]:
+        for array in (array for array in arrays if array.image):
+            self._queue.copy(self._guarded[array.name].data, self._memory[array.name], array.nbytes)
         found = self._service.inspect([self._guarded[a.name] for a in arrays], FLOAT_POISON)
         return {array.name: inspection for array, inspection in zip(arrays, found, strict=True)}
+
+    def _fill(self, array: Array, pattern: int) -> None:
+        buffer = self._guarded[array.name].data
+        self._queue.fill(buffer, pattern, array.nbytes)
+        if array.image:
+            self._queue.copy(self._memory[array.name], buffer, array.nbytes)

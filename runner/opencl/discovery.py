@@ -70,6 +70,9 @@ def _describe(handle: Any, platform_index: int, device_index: int) -> Device:
         max_buffer_bytes=handle.max_mem_alloc_size,
         global_bytes=handle.global_mem_size,
         cache_bytes=max(cache_bytes, handle.global_mem_cache_size),
+        max_image=(handle.image2d_max_width, handle.image2d_max_height)
+        if handle.image_support
+        else None,
     )
 
 

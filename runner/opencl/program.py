@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ class BuildError(Exception):
 class Parameter:
     name: str
     type: str  # without the star, and a typedef as written
-    space: str
-    const: bool
+    space: str  # an address space, or `image` or `sampler`
+    read_only: bool
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,19 @@ class Kernel:
 
     def parameters(self) -> list[Parameter]:
         """Needs a build with `-cl-kernel-arg-info`."""
+        return [self._parameter(index) for index in range(self._kernel.num_args)]
+
+    def _parameter(self, index: int) -> Parameter:
         info = cl.kernel_arg_info
-        ask: Any = self._kernel.get_arg_info
-        return [
-            Parameter(
-                name=ask(index, info.NAME),
-                type=ask(index, info.TYPE_NAME).rstrip("* "),
-                space=_SPACES[ask(index, info.ADDRESS_QUALIFIER)],
-                const=bool(ask(index, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST),
-            )
-            for index in range(self._kernel.num_args)
-        ]
+        ask: Any = partial(self._kernel.get_arg_info, index)
+        written, space = ask(info.TYPE_NAME).rstrip("* "), _SPACES[ask(info.ADDRESS_QUALIFIER)]
+        read_only = (
+            space == "constant" or ask(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
+        )
+        if opaque := re.search(r"\b(image|sampler)(\dd\w*)?_t$", written):
+            written, space = opaque[0], opaque[1]
+            read_only = ask(info.ACCESS_QUALIFIER) == cl.kernel_arg_access_qualifier.READ_ONLY
+        return Parameter(ask(info.NAME), written, space, bool(read_only))
 
     def bind(self, *arguments: Any) -> "Kernel":
         for index, argument in enumerate(arguments):
@@ -105,6 +108,21 @@ class Program:
 
     def kernel(self, name: str) -> Kernel:
         return Kernel(self._queue, self._program, name)
+
+
+def build_user(
+    queue: Queue,
+    source: str,
+    defines: Sequence[tuple[str, str]],
+    options: Sequence[str],
+    include_dirs: Sequence[Path],
+) -> Program:
+    """Build with argument info. Macros go into the text, where no driver can misread their quotes."""
+    lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * queue.device.fp64
+    lines += [f"#define {name} {value}" for name, value in defines]
+    return Program(
+        queue, "\n".join([*lines, source]), ["-cl-kernel-arg-info", *options], include_dirs
+    )
 
 
 def build_own(queue: Queue, file_name: str, *options: str) -> Program:

@@ -1,6 +1,6 @@
 """One device's context and its in-order queue. Nothing here waits unless its name says so."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from runner.results.device import Device
 
 Buffer: TypeAlias = cl.Buffer
+Memory: TypeAlias = cl.Buffer | cl.Image
 Event: TypeAlias = cl.Event
 DriverError: TypeAlias = cl.Error
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -24,6 +25,15 @@ def elapsed_s(event: Event) -> float:
 def is_out_of_memory(error: DriverError) -> bool:
     codes = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
     return error.code in codes
+
+
+_copy: Callable[..., Event] = cl.enqueue_copy
+
+
+def _region(memory: Memory) -> dict[str, Any]:
+    if not isinstance(memory, cl.Image):
+        return {}
+    return {"origin": (0, 0), "region": (memory.width, memory.height)}
 
 
 class Queue:
@@ -58,16 +68,23 @@ class Queue:
         local = tuple(local_size) if local_size else None
         return cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(global_size), local)
 
-    def upload(self, buffer: Buffer, data: NDArray[Any]) -> Event:
+    def upload(self, memory: Memory, data: NDArray[Any]) -> Event:
         """Keep the event: dropping it waits for the copy."""
-        return cl.enqueue_copy(self._queue, buffer, data, is_blocking=False)
+        return _copy(self._queue, memory, data, is_blocking=False, **_region(memory))
 
-    def download(self, data: NDArray[Any], buffer: Buffer) -> Event:
+    def download(self, data: NDArray[Any], memory: Memory) -> Event:
         """Keep the event: dropping it waits for the copy."""
-        return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
+        return _copy(self._queue, data, memory, is_blocking=False, **_region(memory))
 
-    def copy(self, target: Buffer, source: Buffer, nbytes: int) -> None:
-        cl.enqueue_copy(self._queue, target, source, byte_count=nbytes)
+    def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
+        """At most one of the two is an image, which is copied whole."""
+        region = _region(target) or _region(source)
+        _copy(
+            self._queue,
+            target,
+            source,
+            **({"offset": 0, **region} if region else {"byte_count": nbytes}),
+        )
 
     def fill(self, buffer: Buffer, halfword: int, nbytes: int) -> None:
         """Repeat 16 bits over a buffer, in the widest pattern that fits, which is the fastest."""

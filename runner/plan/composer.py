@@ -67,7 +67,12 @@ class Composer:
         return list(dict.fromkeys(paths))
 
     def default(self, group: str) -> str:
-        return str(self.compose([]).hydra.runtime.choices[group])
+        """Read from the primary config: composing it only for this would slow every start."""
+        primary = locations.yaml_files(*self._folders)[CONFIG_NAME]
+        entries = (e for e in read_mapping(primary).get("defaults", []) if isinstance(e, dict))
+        for option in (entry[group] for entry in entries if group in entry):
+            return str(option)
+        raise UserError(f"{primary} has no default for {group}. Pass {group}=.")
 
     def arguments(self, overrides: Overrides, kernel: Path, timing: Path) -> list[str]:
         """Hydra's overrides for one kernel and one timing mode."""

@@ -1,6 +1,7 @@
 """Turn the axes of one composed configuration into grids."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from runner.manifest.spelling import parse_count, parse_shape
 from runner.plan.axis import MAX_POINTS, Axis, parse_axis, pick
 from runner.plan.grid import Grid
 from runner.plan.schema import CHOICES
+from runner.plan.space import tunables, work_groups
 from runner.results.device import Device
 from runner.results.point import DRIVER, Count, Timing
 
@@ -33,11 +35,17 @@ class Expansion:
     """One kernel's share of a block. A device is looked up only where the points depend on it."""
 
     def __init__(
-        self, config: dict[str, Any], manifest: Manifest, only_on: str | None, find: FindDevices
+        self,
+        config: dict[str, Any],
+        manifest: Manifest,
+        only_on: str | None,
+        find: FindDevices,
+        search: bool,
     ) -> None:
         self._config = config
         self._manifest = manifest
         self._find = find
+        self._search = search
         keys = [key for key in ("size", "local_size", *_PLAIN_AXES) if config[key] is not None]
         self._axes = {key: parse_axis(key, config[key], CHOICES.get(key, ())) for key in keys}
         self.params = {n: parse_axis(f"params.{n}", text) for n, text in config["params"].items()}
@@ -56,18 +64,25 @@ class Expansion:
                 raise UserError(f"{self._manifest.path} has no `size`. Add one, or pass size=.")
             yield Grid(
                 *(self._manifest.name, name, timing, device, spec.dims, size),
-                local_sizes=self.local_sizes(),
-                params={
-                    n: _values(axis, spec.params[n], n)
-                    for n, axis in self.params.items()
-                    if n in spec.params
-                },
+                local_sizes=self._work_groups(variant, device),
+                params=self._params(variant),
                 dtypes=self._named("dtype"),
                 iterations=self._converted("iterations", lambda text: _count(text, least=1)),
                 warmups=self._converted("warmup", lambda text: _count(text, least=0)),
                 caches=self._named("cache"),
                 host_memories=self._named("host_memory"),
             )
+
+    def _params(self, variant: Variant) -> dict[str, tuple[Value, ...]]:
+        listed = variant.spec.params
+        searched = {name: listed[name] for name in tunables(variant.spec)} if self._search else {}
+        given = (name for name in self.params if name in listed)
+        return searched | {name: _values(self.params[name], listed[name], name) for name in given}
+
+    def _work_groups(self, variant: Variant, device: str) -> tuple[str | None, ...]:
+        if self._search and "local_size" not in self._axes:
+            return work_groups(variant.spec, self._find(device)[0])
+        return self.local_sizes()
 
     def local_sizes(self) -> tuple[str | None, ...]:
         return self._converted("local_size", _local_size) if "local_size" in self._axes else (None,)
@@ -91,8 +106,8 @@ class Expansion:
 
     def _variant(self, name: str | None, device: str) -> Variant:
         on_gpu, on_cpu = (self._manifest.variant(name, kind) for kind in ("gpu", "cpu"))
-        layouts = {(v.spec.dims, v.spec.size, len(v.spec.global_size)) for v in (on_gpu, on_cpu)}
-        if on_gpu is on_cpu or (len(layouts) == 1 and not self.params):
+        layouts = {(v.spec.dims, v.spec.size, v.spec.rank) for v in (on_gpu, on_cpu)}
+        if on_gpu is on_cpu or (len(layouts) == 1 and not self.params and not self._search):
             return on_gpu
         return self._manifest.variant(name, self._find(device)[0].kind)
 
@@ -107,18 +122,26 @@ class Expansion:
 
 
 def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) -> None:
-    """A param or a work-group may pass some variants by, but not all of them."""
-    variants = [variant for expansion in expansions for _, _, variant in expansion.targets]
-    if not variants:
-        return
-    declared = dict.fromkeys(name for variant in variants for name in variant.spec.params)
-    for name in expansions[0].params.keys() - declared.keys():
-        others = [v.name for m in manifests for v in m.variants.values() if name in v.spec.params]
-        hint = f" {name} belongs to variant={','.join(others)}." if others else ""
-        chosen = ", ".join(dict.fromkeys(variant.name for variant in variants))
-        raise UserError(f"For variant {chosen}: {unknown('param', name, declared)}{hint}")
-    ranks = sorted({len(variant.spec.global_size) for variant in variants})
-    for text in expansions[0].local_sizes():
+    """A param or a work-group may pass some variants by, but not all that it is given to."""
+    by_param: dict[str, list[Variant]] = defaultdict(list)
+    by_local_size: dict[str | None, list[Variant]] = defaultdict(list)
+    for expansion in expansions:
+        for _, _, variant in expansion.targets:
+            for name in expansion.params:
+                by_param[name].append(variant)
+            for text in expansion.local_sizes():
+                by_local_size[text].append(variant)
+    for name, variants in by_param.items():
+        declared = dict.fromkeys(param for variant in variants for param in variant.spec.params)
+        if name not in declared:
+            others = [
+                v.name for m in manifests for v in m.variants.values() if name in v.spec.params
+            ]
+            hint = f" {name} belongs to variant={','.join(others)}." if others else ""
+            chosen = ", ".join(dict.fromkeys(variant.name for variant in variants))
+            raise UserError(f"For variant {chosen}: {unknown('param', name, declared)}{hint}")
+    for text, variants in by_local_size.items():
+        ranks = sorted({variant.spec.rank for variant in variants})
         if text not in (None, DRIVER) and len(sides := parse_shape(str(text))) not in ranks:
             example = units.extent((sides * 3)[: ranks[0]])
             raise UserError(

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError, unknown
-from runner.manifest.schema import FUNCTION
+from runner.manifest.fields import FUNCTION
 from runner.manifest.yaml_file import read_mapping
-from runner.plan.axis import pick, split_items, unquote
+from runner.plan.axis import parse_axis, pick, split_items, unquote
 from runner.plan.overrides import Overrides, require_key
 from runner.plan.schema import KEYS, is_axis
 
-_OWN_KEYS = ("grids", "answer", "defaults", "params")
+MAX_TOGETHER = 1000
+_OWN_KEYS = ("grids", "together", "answer", "defaults", "params")
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,11 @@ class Block:
 
     axes: Overrides
     only_on: str | None = None  # a kind of device
-    origin: Path | None = None
 
 
 @dataclass(frozen=True)
 class Experiment:
-    name: str
+    path: Path
     settings: Overrides
     blocks: tuple[Block, ...]
     answer: str | None  # /path/file.py:function
@@ -39,25 +39,51 @@ def read_experiment(path: Path) -> Experiment:
         grids, answer = data.pop("grids", None) or [{}], data.pop("answer", None)
         if not isinstance(grids, list) or not all(isinstance(grid, dict) for grid in grids):
             raise UserError("grids: give a list, each item with the axes of one grid.")
+        together = data.pop("together", None)
         shared = dict(_overrides(data, path.parent))
         axes = {key: value for key, value in shared.items() if is_axis(key)}
         return Experiment(
-            name=path.stem,
+            path=path,
             settings={key: value for key, value in shared.items() if key not in axes},
-            blocks=tuple(_block(axes, dict(grid), path) for grid in grids),
+            blocks=tuple(
+                block
+                for grid in grids
+                for block in _blocks(axes, {"together": together, **grid}, path.parent)
+            ),
             answer=None if answer is None else _answer(str(answer), path.parent),
         )
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _block(shared: Overrides, grid: dict[str, Any], path: Path) -> Block:
-    kind = grid.pop("only_on", None)
-    own = dict(_overrides(grid, path.parent))
+def _blocks(shared: Overrides, grid: dict[str, Any], folder: Path) -> Iterator[Block]:
+    kind, together = grid.pop("only_on", None), grid.pop("together")
+    own = dict(_overrides(grid, folder))
     for key in own:
         if not is_axis(key):
             raise UserError(f"grids: {key} holds for the whole sweep. Move it to the top level.")
-    return Block(shared | own, kind and pick("only_on", str(kind), ("gpu", "cpu")), path)
+    kind = kind and pick("only_on", str(kind), ("gpu", "cpu"))
+    for step in _steps(shared | own, together) if together else [{}]:
+        yield Block(shared | own | step, kind)
+
+
+def _steps(axes: Overrides, together: Any) -> list[Overrides]:
+    """The first values of the axes in `together`, then their second values, and so on."""
+    columns = {}
+    for key in map(str, together if isinstance(together, list) else [together]):
+        if not (text := axes.get(key)):
+            raise UserError(f"together: {unknown('axis', key, axes)}")
+        if len(axis := parse_axis(key, text)) > MAX_TOGETHER:
+            raise UserError(f"together: {key} is over the limit of {MAX_TOGETHER} values.")
+        columns[key] = list(map(_quoted, axis))
+    if len(set(map(len, columns.values()))) > 1:
+        counts = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
+        raise UserError(f"together: these axes need equally many values, and {counts}.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _quoted(value: str) -> str:
+    return "'" + value.replace("'", "\\'") + "'"
 
 
 def _overrides(data: dict[str, Any], folder: Path) -> Iterator[tuple[str, str | None]]:
@@ -104,10 +130,7 @@ def _beside(kernels: str, folder: Path) -> str:
     """A manifest's path is relative to the experiment file."""
     items = [kernels] if (folder / kernels).is_file() else map(unquote, split_items(kernels))
     return ",".join(
-        "'" + str(folder / Path(item).expanduser()).replace("'", "\\'") + "'"
-        if is_path(item)
-        else item
-        for item in items
+        _quoted(str(folder / Path(item).expanduser())) if is_path(item) else item for item in items
     )
 
 

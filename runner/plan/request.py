@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from runner.errors import UserError
 from runner.manifest.model import Manifest, parse_manifest
@@ -12,13 +13,16 @@ from runner.plan.experiment import Block, Experiment, read_experiment
 from runner.plan.grid import Grid
 from runner.plan.overrides import Overrides, parse_overrides
 from runner.plan.plan import Plan
-from runner.plan.schema import CHOICES
+from runner.plan.schema import CHOICES, is_axis
 from runner.plan.settings import Sampling, read_sampling, read_settings
 from runner.results.point import Timing
 
 
 class Request:
-    def __init__(self, arguments: Iterable[str], config_dir: Path | None = None) -> None:
+    def __init__(
+        self, arguments: Iterable[str], config_dir: Path | None = None, search: bool = False
+    ) -> None:
+        """With `search`, params and work-groups that nothing fixes take all their values."""
         self._typed = parse_overrides(arguments)
         self.composer = Composer(config_dir)
         named = self._typed.pop("experiment", None)
@@ -26,57 +30,79 @@ class Request:
         self._experiments = [read_experiment(path) for path in paths]
         self._shared = _shared_settings(self._experiments, self._typed)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
-        first = self._overrides(self._blocks[0])
+        self._search = search
+        self._manifests: dict[str, Manifest] = {}
+        self._sampling: dict[Timing, Sampling] = {}
+        self._first = self._overrides(self._blocks[0])
+        self._first_kernel = self._files("kernel", self._first)[0]
+        self._first_timing = self._files("timing", self._first)[0]
         self.hydra_arguments = self.composer.arguments(
-            first, self._files("kernel", first)[0], self._files("timing", first)[0]
+            self._first, self._first_kernel, self._first_timing
         )
         self.config = self.composer.job(self.hydra_arguments)
 
     def plan(self, find: FindDevices) -> Plan:
-        manifests: dict[str, Manifest] = {}
-        sampling: dict[Timing, Sampling] = {}
-        grids: list[Grid] = []
+        try:
+            return self._plan(find)
+        except UserError as error:
+            files = ", ".join(str(experiment.path) for experiment in self._experiments)
+            raise UserError(f"{files}: {error}" if files else error) from None
+
+    def _plan(self, find: FindDevices) -> Plan:
+        expansions, grids = [], list[Grid]()
         for block in self._blocks:
-            try:
-                grids += self._expand(block, manifests, sampling, find)
-            except UserError as error:
-                raise UserError(f"{block.origin}: {error}" if block.origin else error) from None
+            overrides = self._overrides(block)
+            modes = dict.fromkeys(map(self._timing, self._files("timing", overrides)))
+            for path in self._files("kernel", overrides):
+                config = self._config(overrides, path)
+                manifest = self._manifest(path, config)
+                expansions.append(Expansion(config, manifest, block.only_on, find, self._search))
+                grids += (grid for mode in modes for grid in expansions[-1].grids(mode))
+        require_use(expansions, list(self._manifests.values()))
         if not grids:
             raise UserError("Every grid is `only_on` another kind of device. Set `device`.")
-        name = "+".join([e.name for e in self._experiments] or manifests)
+        name = "+".join(
+            [experiment.path.stem for experiment in self._experiments] or self._manifests
+        )
         settings = read_settings(self.config, name)
         require_size(sum(map(len, grids)) * settings.rounds)
-        used = {grid.kernel: manifests[grid.kernel] for grid in grids}
+        used = {grid.kernel: self._manifests[grid.kernel] for grid in grids}
         answers = tuple(e.answer for e in self._experiments if e.answer)
-        return Plan(name, tuple(grids), used, settings, sampling, answers)
+        return Plan(name, tuple(grids), used, settings, self._sampling, answers)
 
-    def _expand(
-        self,
-        block: Block,
-        manifests: dict[str, Manifest],
-        sampling: dict[Timing, Sampling],
-        find: FindDevices,
-    ) -> list[Grid]:
-        overrides, composer = self._overrides(block), self.composer
-        kernels, timings = self._files("kernel", overrides), self._files("timing", overrides)
-        modes = []
-        for path in timings:
-            timing = composer.job(composer.arguments(overrides, kernels[0], path))["timing"]
-            modes.append(Timing(pick("timing.mode", timing["mode"], CHOICES["timing.mode"])))
-            if sampling.setdefault(modes[-1], read_sampling(timing)) != read_sampling(timing):
-                raise UserError(f"Two timing configs have mode {modes[-1]}. Sweep one at a time.")
-        expansions = []
-        for path in kernels:
-            config = composer.job(composer.arguments(overrides, path, timings[0]))
-            manifest = parse_manifest(config["kernel"], path)
-            if manifests.setdefault(manifest.name, manifest).path != path:
-                raise UserError(
-                    f"{path} and {manifests[manifest.name].path} are both called {manifest.name}. "
-                    "Give one a `name`."
-                )
-            expansions.append(Expansion(config, manifest, block.only_on, find))
-        require_use(expansions, list(manifests.values()))
-        return [grid for e in expansions for mode in dict.fromkeys(modes) for grid in e.grids(mode)]
+    def _config(self, overrides: Overrides, kernel: Path) -> dict[str, Any]:
+        """Composing takes a tenth of a second, so plain axes are laid over one shared result."""
+        plain = {k: v for k, v in overrides.items() if is_axis(k) and "${" not in (v or "")}
+        if len(self._blocks) == 1:  # `hydra_arguments` has composed just that already
+            plain = {}
+        composed = {key: value for key, value in overrides.items() if key not in plain}
+        config = self.composer.job(self.composer.arguments(composed, kernel, self._first_timing))
+        for key, value in plain.items():
+            if value is not None and key not in ("kernel", "timing"):
+                owner = config["params"] if key.startswith("params.") else config
+                owner[key.removeprefix("params.")] = value
+        return config
+
+    def _timing(self, path: Path) -> Timing:
+        config = self.config
+        if path != self._first_timing:
+            config = self.composer.job(
+                self.composer.arguments(self._first, self._first_kernel, path)
+            )
+        mode = Timing(pick("timing.mode", config["timing"]["mode"], CHOICES["timing.mode"]))
+        sampling = read_sampling(config["timing"])
+        if self._sampling.setdefault(mode, sampling) != sampling:
+            raise UserError(f"Two timing configs have mode {mode}. Sweep one at a time.")
+        return mode
+
+    def _manifest(self, path: Path, config: dict[str, Any]) -> Manifest:
+        known = [manifest for manifest in self._manifests.values() if manifest.path == path]
+        manifest = known[0] if known else parse_manifest(config["kernel"], path)
+        if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
+            raise UserError(
+                f"{path} and {other.path} are both called {other.name}. Give one a `name`."
+            )
+        return manifest
 
     def _overrides(self, block: Block) -> Overrides:
         return self._shared | block.axes | self._typed

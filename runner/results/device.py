@@ -25,6 +25,7 @@ class Device:
     max_buffer_bytes: int
     global_bytes: int
     cache_bytes: int  # the most that its caches may hold
+    max_image: tuple[int, int] | None = None  # width and height; None without images
 
     @property
     def label(self) -> str:

@@ -61,6 +61,7 @@ class Result:
     total_s: float | None = None
     first_launch_s: float | None = None
     launch_floor_s: float | None = None
+    stages_s: dict[str, float] | None = None  # of a pipeline, each summed over its launches
 
     flops: float | None = None
     bytes: float | None = None

@@ -27,9 +27,22 @@ INTEGERS = ("size", "round", "n_samples")
 NUMBERS = tuple(name for name in (*TIME, *BREAKDOWN, *RATES) if name not in ("samples_s", "bound"))
 
 
-def columns(param_names: Iterable[str]) -> list[str]:
+def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list[str]:
     params = (f"params.{name}" for name in param_names)
-    return [*POINT, *params, *SETTING, *OUTCOME, *TIME, *BREAKDOWN, *RATES]
+    return [
+        *POINT,
+        *params,
+        *SETTING,
+        *OUTCOME,
+        *TIME,
+        *BREAKDOWN,
+        *map(stage_column, stage_names),
+        *RATES,
+    ]
+
+
+def stage_column(stage: str) -> str:
+    return f"stage.{stage}_s"
 
 
 def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
@@ -43,9 +56,10 @@ def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
         "n_samples": len(result.samples_s),
         "samples_s": list(result.samples_s),
         **{f"params.{name}": value for name, value in result.params.items()},
+        **{stage_column(name): time_s for name, time_s in (result.stages_s or {}).items()},
         **{name: getattr(derived, name) for name in Rates.__dataclass_fields__},
     }
     return {
         name: special[name] if name in special else getattr(result, name)
-        for name in columns(result.params)
+        for name in columns(result.params, result.stages_s or ())
     }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
@@ -36,9 +37,12 @@ class Overdue(Exception):
 
 
 class Child:
-    def __init__(self, target: str, poll_s: float = 1.0) -> None:
-        """`target` is `module:Class`, which the child makes with its Watchdog."""
-        self.poll_s = poll_s
+    def __init__(self, target: str, wrapper: Sequence[str] = ()) -> None:
+        """`target` is `module:Class`, which the child makes with its Watchdog.
+
+        `wrapper` is a command that runs the interpreter, such as Oclgrind.
+        """
+        self.poll_s = 1.0  # how late a missed deadline may be noticed
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (open until close)
         self._connection, theirs = Pipe()
         lifeline, self._lifeline = os.pipe()
@@ -50,7 +54,7 @@ class Child:
             # A fresh interpreter, since drivers do not survive a fork, and not multiprocessing's
             # spawn, which runs the caller's script again. Its own session keeps Ctrl-C from it.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runner.sweep.serve", target, *map(str, descriptors)],
+                [*wrapper, sys.executable, "-P", "-m", "runner.sweep.serve", target, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,

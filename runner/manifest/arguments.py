@@ -1,0 +1,92 @@
+"""One entry of a manifest's `args`."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from runner.errors import unknown
+from runner.manifest.fields import FUNCTION, Role, Section, Sides
+
+IMAGE = "image2d_t"
+SAMPLER = "sampler_t"
+
+
+class Distribution(Section):
+    """Seeded random data. Exactly one field is set."""
+
+    uniform: tuple[float, float] | None = None
+    normal: tuple[float, float] | None = None
+    integers: tuple[int, int] | None = None
+
+    @model_validator(mode="after")
+    def _one_range(self) -> Self:
+        if sum(value is not None for value in (self.uniform, self.normal, self.integers)) != 1:
+            raise ValueError("give one of uniform, normal and integers")
+        bounds = self.uniform or self.integers
+        if bounds and bounds[0] >= bounds[1]:
+            raise ValueError("the low end must be under the high end, which is excluded")
+        if self.normal and self.normal[1] < 0:
+            raise ValueError("the standard deviation cannot be negative")
+        return self
+
+
+class Argument(Section):
+    type: str
+    """An OpenCL scalar or vector type, `real`, a name from `structs`, image2d_t or sampler_t."""
+    value: Any = None
+    """A scalar's formula. A vector takes a list of them, and a struct one for each field."""
+    shape: Sides | None = None
+    """A buffer's sides, row-major. An image's are [height, width]."""
+    role: Role | None = None
+    init: Distribution | str | None = None
+    """zeros, a distribution, data.npy or file.py:function."""
+    pixel: str = "float4"
+    """An image's channels, such as float, uchar4 or half2."""
+    normalized: bool = False
+    """An integer image that reads as 0 to 1, or a sampler with coordinates from 0 to 1."""
+    addressing: Literal["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"] = (
+        "clamp_to_edge"
+    )
+    filter: Literal["nearest", "linear"] = "nearest"
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _known_init(cls, init: Any) -> Any:
+        if isinstance(init, dict):
+            return Distribution.model_validate(init)
+        text = str(init)
+        if init is None or text == "zeros" or text.endswith(".npy") or FUNCTION.fullmatch(text):
+            return init
+        forms = ["zeros", "{uniform: [lo, hi]}", "{normal: [mean, sd]}", "{integers: [lo, hi]}"]
+        raise ValueError(unknown("init", init, [*forms, "data.npy", "file.py:function"]))
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        buffer = {"shape", "role", "init"}
+        if self.type == SAMPLER:
+            kind, allowed = "a sampler", {"addressing", "filter", "normalized"}
+        elif self.value is not None:
+            kind, allowed = "a scalar with a value", {"value"}
+        elif not (self.shape and self.role):
+            raise ValueError("give a value for a scalar, or a shape and a role for a buffer")
+        elif self.type == IMAGE:
+            kind, allowed = "an image", {*buffer, "pixel", "normalized"}
+        else:
+            kind, allowed = "a buffer", buffer
+        if extra := sorted(given - allowed - {"type"}):
+            raise ValueError(f"{kind} takes no {' or '.join(extra)}")
+        if self.init and self.role in ("out", "local"):
+            raise ValueError(f"role {self.role} takes no init. Use inout to start from known data")
+        if self.type == IMAGE and (len(self.shape or ()) != 2 or self.role == "local"):
+            raise ValueError("an image has the shape [height, width], and is not local")
+        return self
+
+
+def value_formulas(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from value_formulas(part)
+    elif value is not None:
+        yield str(value)

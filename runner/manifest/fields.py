@@ -1,0 +1,81 @@
+"""The kinds of field that a manifest has, each in every spelling that people use."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from runner.errors import UserError, unknown
+from runner.manifest import formula
+from runner.manifest.spelling import parse_shape
+
+T = TypeVar("T")
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _well_formed(text: str) -> str:
+    try:
+        formula.names_in(text)
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+def _as_sides(value: Any) -> Any:
+    """Take `16x16` and `4k` for a list of formulas."""
+    if isinstance(value, str):
+        try:
+            return list(parse_shape(value))
+        except UserError:
+            pass
+    return _as_list(value)
+
+
+_Plain = str | float  # what a JSON Schema allows where any spelling of one value will do
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=_Plain)]
+Formula = Annotated[Text, AfterValidator(_well_formed)]
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Several = Annotated[
+    tuple[T, ...], BeforeValidator(_as_list, json_schema_input_type=list[_Plain] | _Plain)
+]
+Sides = Annotated[
+    tuple[Formula, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_sides, json_schema_input_type=list[_Plain] | _Plain),
+]
+LocalSize = Annotated[
+    Sides | None, BeforeValidator(lambda sides: None if sides in ("driver", ["driver"]) else sides)
+]
+Role = Literal["in", "out", "inout", "scratch", "local"]
+
+FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("field", key, cls.model_fields))
+        return data

@@ -1,0 +1,49 @@
+"""A point's launches, bound to its data and ready to enqueue."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from runner import units
+from runner.measure.arguments import Resolved
+from runner.measure.case import Case, Launch
+from runner.measure.failure import skip
+from runner.measure.programs import Built
+from runner.opencl.queue import DriverError, Event
+
+
+class Pipeline:
+    def __init__(self, case: Case, built: Built, handle: Callable[[Resolved], Any]) -> None:
+        """`handle` gives what the driver takes for an argument."""
+        self._device = case.choice.device
+        self._steps = [
+            (launch, built.kernels[launch.entry], list(map(handle, launch.arguments)))
+            for launch in case.launches
+        ]
+        self.stages = [launch.stage for launch in case.launches]
+        # A kernel with one launch is bound now, so that `enqueue_s` holds the enqueue alone.
+        self._rebind = len({launch.entry for launch in case.launches}) < len(case.launches)
+        for _, kernel, arguments in () if self._rebind else self._steps:
+            kernel.bind(*arguments)
+
+    def __call__(self) -> list[Event]:
+        events = []
+        for launch, kernel, arguments in self._steps:
+            if self._rebind:
+                kernel.bind(*arguments)
+            try:
+                events.append(kernel.launch(launch.global_size, launch.local_size))
+            except DriverError:
+                self._skip_if_over(launch, kernel.stated_max_work_group)
+                raise
+        return events
+
+    def _skip_if_over(self, launch: Launch, stated_limit: int) -> None:
+        """Drivers understate this limit, so it counts only once a launch has been refused."""
+        local = launch.local_size
+        if local and math.prod(local) > stated_limit:
+            raise skip(
+                f"local_size {units.extent(local)} is {math.prod(local)} work-items; "
+                f"{self._device.name} allows this kernel {stated_limit}. "
+                "Try a smaller work-group, or fewer registers."
+            )

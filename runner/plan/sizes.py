@@ -1,0 +1,71 @@
+"""The distinct shapes that a `size` names, smallest first."""
+
+import functools
+import math
+from bisect import bisect_left
+
+import numpy as np
+
+from runner.errors import UserError
+from runner.manifest.spelling import Shape, parse_shape
+from runner.plan.axis import parse_axis
+
+
+class Sizes:
+    """Cubes can number millions, so they are one array of sides. Other shapes slot in by volume."""
+
+    def __init__(self, spans: list[range], shapes: set[Shape], rank: int) -> None:
+        self._rank = rank
+        cubes = np.array([shape[0] for shape in shapes if _is_cube(shape)], np.int64)
+        ranges = (np.arange(span.start, span.stop, span.step, dtype=np.int64) for span in spans)
+        sides = np.sort(np.concatenate([cubes, *ranges]))
+        self._sides = sides[np.diff(sides, prepend=0) > 0]
+        self._others = sorted(
+            (s for s in shapes if not _is_cube(s)), key=lambda s: (math.prod(s), s)
+        )
+        self._places = [
+            place + bisect_left(self._sides, math.prod(shape), key=lambda side: int(side) ** rank)
+            for place, shape in enumerate(self._others)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._sides) + len(self._others)
+
+    def __getitem__(self, index: int) -> Shape:
+        index = range(len(self))[index]
+        before = bisect_left(self._places, index)
+        if self._places[before : before + 1] == [index]:
+            return self._others[before]
+        return (int(self._sides[index - before]),) * self._rank
+
+    def __contains__(self, shape: Shape) -> bool:
+        if not _is_cube(shape):
+            return shape in self._others
+        return shape[0] in self._sides[self._sides.searchsorted(shape[0]) :][:1]
+
+
+@functools.lru_cache(maxsize=8)
+def parse_sizes(text: str, dims: tuple[str, ...]) -> Sizes:
+    parts = parse_axis("size", text).parts
+    spans = [part for part in parts if isinstance(part, range)]
+    listed = (value for part in parts if not isinstance(part, range) for value in part)
+    ends = (str(end) for span in spans for end in (span[0], span[-1]))
+    try:
+        shapes = {_filled(parse_shape(value), dims) for value in (*listed, *ends)}
+    except UserError as error:
+        raise UserError(f"size={text}: {error}.") from None
+    return Sizes(spans, shapes, len(dims))
+
+
+def _filled(shape: Shape, dims: tuple[str, ...]) -> Shape:
+    """The last number fills the dims that are left."""
+    if len(shape) > len(dims):
+        raise UserError(
+            f"it has {len(shape)} sides, and the kernel's dims are {', '.join(dims)}. "
+            "For several sizes, write them with commas and no brackets"
+        )
+    return shape + shape[-1:] * (len(dims) - len(shape))
+
+
+def _is_cube(shape: Shape) -> bool:
+    return len(set(shape)) == 1

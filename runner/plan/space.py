@@ -1,0 +1,34 @@
+"""What `tune` searches where the command line fixes nothing."""
+
+import itertools
+import math
+
+from runner import units
+from runner.manifest import formula
+from runner.manifest.consistency import WORK_FIELDS
+from runner.manifest.schema import Declaration
+from runner.results.device import Device
+
+MAX_ITEMS = 1024
+MIN_GPU_ITEMS = 32  # fewer leave lanes idle on every GPU
+
+
+def tunables(spec: Declaration) -> list[str]:
+    """A param in a work formula or in `repeats` changes the problem, and the least would win."""
+    texts = (getattr(spec, field) for field in WORK_FIELDS)
+    of_problem = {spec.repeats}.union(*(formula.names_in(text) for text in texts if text))
+    if spec.tune is not None:
+        return list(spec.tune)
+    return [name for name in spec.params if name not in of_problem]
+
+
+def work_groups(spec: Declaration, device: Device) -> tuple[str | None, ...]:
+    """The manifest's own, and powers of two. One that follows a param is searched through it."""
+    own = spec.default_local_size or ()
+    if any(formula.names_in(side) & spec.params.keys() for side in own):
+        return (None,)
+    least = MIN_GPU_ITEMS if device.kind == "gpu" else 1
+    sides = [[2**bit for bit in range(most.bit_length())] for most in device.max_work_items]
+    shapes = itertools.product(*sides[: spec.rank])
+    fitting = (s for s in shapes if least <= math.prod(s) <= min(MAX_ITEMS, device.max_work_group))
+    return (None, *map(units.extent, fitting))

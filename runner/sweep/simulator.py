@@ -1,0 +1,62 @@
+"""What the process under Oclgrind serves: one launch of a point, on buffers with no guards."""
+
+from dataclasses import replace
+from functools import partial
+
+from runner.errors import UserError
+from runner.manifest.model import Manifest
+from runner.measure import limits
+from runner.measure.case import lay_out
+from runner.measure.choice import choose
+from runner.measure.failure import Stop
+from runner.measure.handles import handle, image_for
+from runner.measure.inputs import make_inputs
+from runner.measure.pipeline import Pipeline
+from runner.measure.programs import Programs
+from runner.measure.storage import Storage
+from runner.opencl.discovery import discover
+from runner.opencl.queue import DriverError, Memory, Queue
+from runner.results.point import Point
+from runner.results.record import Result, Status
+from runner.watchdog import Watchdog
+
+
+class Simulator:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+
+    def open(self, seed: int, timeout_s: float) -> None:
+        simulated = [pair for pair in discover().values() if "Oclgrind" in pair[0].platform]
+        if not simulated:
+            raise UserError("Oclgrind did not take over the OpenCL calls of pyopencl.")
+        self._queue = Queue(*simulated[0])
+        self._programs = Programs(self._queue, self._watchdog, timeout_s, {})
+        self._seed, self._timeout_s = seed, timeout_s
+
+    def launch(self, manifest: Manifest, point: Point) -> tuple[Result, bool]:
+        """The point with its status, and whether the manifest was refused."""
+        choice = choose(replace(point, host_memory="pageable"), manifest, self._queue.device)
+        blank, queue = choice.blank_result(0), self._queue
+        try:
+            limits.require_device(case := lay_out(choice), guard_overhead=0)
+            built = self._programs.get(case)
+            limits.require_kernels(case := lay_out(choice, built.structs), built)
+            inputs = make_inputs(case, Storage(queue, self._seed), self._seed)
+            memory: dict[str, Memory] = {}
+            for array in case.arrays:
+                name = array.name
+                if array.image:
+                    memory[name] = image_for(queue, array)
+                else:
+                    memory[name] = buffer = queue.allocate(array.nbytes)
+                    queue.fill(buffer, 0, array.nbytes)
+                if name in inputs:
+                    queue.upload(memory[name], inputs[name]).wait()
+            self._watchdog.expect("launch", self._timeout_s)
+            Pipeline(case, built, partial(handle, queue, memory))()
+            queue.wait()
+        except Stop as stop:
+            return replace(blank, status=stop.status, reason=stop.reason), stop.refusal
+        except DriverError as error:
+            return replace(blank, status=Status.LAUNCH_FAILED, reason=str(error)), False
+        return blank, False
