@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 
 # An underscore inside a word is no emphasis, and `local_size` reads better bare.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def text(words: str) -> str:
     """On one line, to follow other text on that line."""
-    return _MARKUP.sub(r"\\\g<0>", _CONTROLS.sub("", " ".join(words.split())))
+    # Character references, since dialects disagree on what a backslash may escape.
+    line = _CONTROLS.sub("", " ".join(words.split()))
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", line)
 
 
 def block(lines: str) -> str:

@@ -32,6 +32,8 @@ def sync(options: Namespace) -> int:
 def show_link(terminal: Terminal, logged: Logged) -> None:
     runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
     terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
+    if logged.unattached:
+        terminal.say(f"        The files are not attached; `sync` tries again. {logged.unattached}")
     if logged.uri.startswith("http"):
         terminal.say(f"        {logged.uri.rstrip('/')}{logged.page}")
         return

@@ -8,15 +8,12 @@ from typing import Any
 
 from runner.analysis.digest import UNITS
 from runner.analysis.pooling import Pooled
+from runner.palette import COLOURS, colour
 from runner.results.naming import size_text
 from runner.units import figure, seconds
 
 Json = dict[str, Any]
 
-COLOURS = (
-    *("#2563eb", "#ea7a12", "#16945a", "#9045d6", "#0e9bb5"),
-    *("#d6408f", "#8a6238", "#94a010", "#1e3a6e", "#6b7280"),
-)
 DASHES = ("solid", "dot", "dashdot", "longdash")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up")
 CEILING = {"color": "#555e6b", "width": 1.5, "dash": "dash"}
@@ -37,10 +34,6 @@ class Chart:
 def plain(text: str) -> str:
     """plotly.js reads tags and links in every label."""
     return html.escape(text, quote=False)
-
-
-def colour(number: int) -> str:
-    return COLOURS[number % len(COLOURS)]
 
 
 def style(number: int) -> Json:

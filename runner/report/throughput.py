@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from runner.analysis.digest import Unit, unit_for
 from runner.analysis.pooling import Pooled, spaced, thinned
+from runner.palette import colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
 from runner.report.study import Line, by_kernel, fastest
@@ -110,7 +111,7 @@ def _curve(line: Line, points: list[Pooled], unit: Unit) -> Iterator[Json]:
         "y": [low for low, _ in bounds] + [high for _, high in reversed(bounds)],
         "mode": "none",
         "fill": "toself",
-        "fillcolor": chart.colour(line.number) + "33",
+        "fillcolor": colour(line.number) + "33",
         "legendgroup": str(line.number),
         "showlegend": False,
         "hoverinfo": "skip",
@@ -181,7 +182,7 @@ def _ranking(kernel: str, lines: list[Line], unit: Unit) -> Chart:
         "type": "bar",
         "orientation": "h",
         "x": [short(unit.of(point)) for point in points],
-        "marker": {"color": chart.colour(0)},
+        "marker": {"color": colour(0)},
         "error_x": _error_bars(points, unit),
         "hovertext": [chart.hover(point) if point.measured else "" for point in points],
         "hoverinfo": "text",

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from runner.analysis.pooling import Pooled, spaced
+from runner.palette import colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, short
 from runner.report.study import Line, Spot, selection
@@ -34,9 +35,9 @@ def breakdown(lines: list[Line]) -> Iterator[Chart]:
             "textangle": 0,
             "hovertext": [f"{seconds(own[index])} of {seconds(sum(own))}" for own in parts],
             "hoverinfo": "text+name",
-            "marker": {"color": colour},
+            "marker": {"color": fill},
         }
-        for index, (name, colour) in enumerate(_PARTS.items())
+        for index, (name, fill) in enumerate(_PARTS.items())
     ]
     layout = {
         "barmode": "stack",
@@ -80,8 +81,8 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
                 "pointpos": 0,
                 "jitter": 0.6,
                 "width": 0.7,
-                "line": {"color": chart.colour(0), "width": 1},
-                "fillcolor": chart.colour(0) + "22",
+                "line": {"color": colour(0), "width": 1},
+                "fillcolor": colour(0) + "22",
                 "marker": {"size": 3.5, "opacity": 0.55},
             }
         )

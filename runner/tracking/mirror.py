@@ -13,7 +13,7 @@ from runner.tracking import environment, pages
 from runner.tracking.content import finding_tags, run_content, sweep_tag
 from runner.tracking.summaries import series_contents, sweep_content
 from runner.tracking.target import Logged, Target
-from runner.tracking.uri import redact, sqlite_path
+from runner.tracking.uri import redact, scrub, sqlite_path
 from runner.watchdog import Watchdog
 
 environment.apply_defaults()
@@ -74,10 +74,15 @@ class Mirror:
         report = pages.report(shelf.experiment_id, run_id)
         contents = series_contents(table.diagnosed, self._sweep, report)
         count = overview.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
-        if not self._stopping:
-            overview.withdraw_others()
+        logged = replace(logged, page=pages.charts(shelf.experiment_id, shelf.sweep), series=count)
+        if self._stopping:
+            return logged
+        overview.withdraw_others()
+        try:
             overview.attach(run_id, table)
-        return replace(logged, page=pages.charts(shelf.experiment_id, shelf.sweep), series=count)
+        except Exception as error:  # Artifacts have stores of their own, each with its own errors.
+            return replace(logged, unattached=" ".join(scrub(str(error), target.uri).split())[:300])
+        return logged
 
     def _connect(self, folder: SweepFolder, target: Target) -> Runs:
         if self._runs is None:

@@ -15,7 +15,9 @@ def charts(experiment_id: str, sweep: str) -> str:
 
 def report(experiment_id: str, run_id: str) -> str:
     """Relative, for a link in a run's description."""
-    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html"
+    return (
+        f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{urlencode(_CLASSIC)}"
+    )
 
 
 def _runs(experiment_id: str, **view: str) -> str:

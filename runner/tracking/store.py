@@ -16,6 +16,8 @@ from sqlalchemy import Engine, event
 from runner import locks
 from runner.tracking.uri import sqlite_path, sqlite_uri
 
+_NOT_GENAI = {"mlflow.experimentKind": "custom_model_development"}
+
 
 def open_store(uri: str) -> MlflowClient:
     if path := sqlite_path(uri):
@@ -38,7 +40,7 @@ def _create(client: MlflowClient, uri: str, name: str) -> Experiment:
     database = sqlite_path(uri)
     artifacts = (database.parent / "mlartifacts").as_uri() if database else None
     try:
-        return client.get_experiment(client.create_experiment(name, artifacts))
+        return client.get_experiment(client.create_experiment(name, artifacts, _NOT_GENAI))
     except MlflowException:
         if raced := client.get_experiment_by_name(name):  # Another sweep was first.
             return raced

@@ -3,16 +3,18 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from runner import markdown, units
 from runner.analysis import digest
 from runner.analysis.diagnosis import Diagnosed
 from runner.analysis.pooling import Curve, Pooled, curves, pool, thinned
+from runner.palette import colour
 from runner.results import row as rows
 from runner.results.folder import Description
 from runner.results.naming import series, varying
-from runner.results.record import Result, Status
+from runner.results.record import Status
 from runner.tracking.content import RunContent, clipped, origin_tags, run_status, sweep_tag
 
 MAX_STEPS = 1000  # of one curve: each step of each metric costs MLflow 0.1 ms
@@ -39,7 +41,7 @@ def sweep_content(diagnosed: Diagnosed, sweep: Description, answer: str) -> RunC
         key="sweep",
         name=f"report: {sweep.name}, {began:%Y-%m-%d %H:%M}",
         status="FINISHED",
-        time_ms=_last_ms(results) + 1 if results else round(began.timestamp() * 1000),
+        time_ms=round(began.timestamp() * 1000),  # which lists it below its series
         params={},
         metrics=[],
         tags=tags | {"mlflow.note.content": clipped(note)},
@@ -51,9 +53,10 @@ def series_contents(diagnosed: Diagnosed, sweep: Description, page: str) -> Iter
     found = {result.key: findings for result, findings in diagnosed}
     every = curves(pool(result for result, _ in diagnosed))
     also = varying(curve.first for curve in every)
-    for curve in every:
+    for number, curve in enumerate(every):
         own = [(result, found[result.key]) for point in curve.points for result in point.results]
-        yield _series_content(curve, own, sweep, also, page)
+        content = _series_content(curve, own, sweep, also, page)
+        yield replace(content, tags=content.tags | {"mlflow.runColor": colour(number)})
 
 
 def _series_content(
@@ -61,13 +64,11 @@ def _series_content(
 ) -> RunContent:
     first, measured, results = curve.first, curve.measured, [result for result, _ in diagnosed]
     steps, row = thinned(measured, MAX_STEPS), rows.as_row(first)
-    note = [
-        *(f"- {markdown.text(line)}" for line in digest.headline(measured, also)),
-        f"The step is the size, and a value is the median over rounds. [Report]({page})",
-        *_remarks(diagnosed, also),
-    ]
+    lead = f"[Report]({page}) · {markdown.text(' '.join(digest.headline(measured, also)))}"
+    key = "The step is the size, and a value is the median over rounds."
     if len(steps) < len(measured):
-        note[1] += f" Curves hold {len(steps)} of {len(measured)} sizes; results.csv has all."
+        key += f" Curves hold {len(steps)} of {len(measured)} sizes; results.csv has all."
+    note = [lead, *_remarks(diagnosed, also), key]
     names = ("kernel", "variant", "local_size", *(f"params.{name}" for name in first.params))
     params = {name: str(row[name]) for name in (*names, *rows.SETTING) if name != "round"}
     ends = dict.fromkeys(units.extent(curve.points[index].first.shape) for index in (0, -1))
@@ -85,7 +86,7 @@ def _series_content(
         key=repr((series(first), curve.shapes)),
         name=curve.title(also),
         status=run_status(status),
-        time_ms=_last_ms(results),
+        time_ms=round(max(result.finished_at for result in results) * 1000) + 1,  # after its points
         params=params | {"sizes": " to ".join(ends)},
         metrics=[metric for point in steps for metric in _medians(point)],
         tags={name: value for name, value in tags.items() if value},
@@ -109,7 +110,3 @@ def _remarks(diagnosed: Diagnosed, also: Sequence[str]) -> Iterator[str]:
     for alike in digest.reasons(result for result, _ in diagnosed)[:MAX_REASONS]:
         yield f"**{alike.example.status}**: {markdown.text(alike.where(also))}"
         yield markdown.block(alike.example.reason[:600])
-
-
-def _last_ms(results: list[Result]) -> int:
-    return round(max(result.finished_at for result in results) * 1000)
