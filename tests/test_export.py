@@ -19,7 +19,7 @@ T4_SCHEMA = "kernel_tuner/schema/T4/1.0.0/results-schema.json"
 @pytest.fixture
 def frame(cli):
     results = [
-        measured(64, 1 / 3e3, params={"TILE": 8}, build_s=0.5),
+        measured(64, 1 / 3e3, params={"TILE": 8}, build_s=0.5, stages_s={"sum": 0.25}),
         measured(128, iterations=16, params={"TILE": "wide"}, verified=False),
         *(unmeasured(status, MARKUP, n) for n, status in enumerate(list(Status)[1:], 1)),
     ]
@@ -40,7 +40,7 @@ def test_json_is_the_same_frame(cli, frame):
     records = json.loads(cli("export", "sweep", "--format", "json").text)
     filled = frame.columns[frame.notna().any()]
     assert list(records[0]) == list(frame.columns)
-    assert records[-1]["gflops"] is None
+    assert (records[0]["stage.sum_s"], records[-1]["gflops"]) == (0.25, None)
     read = pd.DataFrame(records)[filled].fillna(float("nan"))
     pd.testing.assert_frame_equal(read, frame[filled], check_dtype=False)
 

@@ -98,6 +98,15 @@ def test_a_curve_has_medians_and_ranges_and_no_rate_for_a_failure(tmp_path):
     assert (ceiling["y"], failed["x"]) == ([20000], [2000])
 
 
+def test_the_breakdown_splits_a_pipeline_by_stage(tmp_path):
+    staged = measured(time_s=0.005, stages_s={"map": 0.004, "sum": 0.001}, total_s=0.01)
+    shares = {
+        bars["name"]: bars["x"][0] for bars in charts(tmp_path, [staged])["breakdown"]["data"]
+    }
+    assert list(shares) == ["upload", "stage map", "stage sum", "download", "host"]
+    assert list(shares.values()) == [0.2, 0.4, 0.1, 0.1, 0.2]
+
+
 def test_shapes_that_share_a_first_dimension_never_share_a_curve():
     shapes = [(8, 8), (16, 16), (8, 4), (16, 4), (4, 4), (16, 2)]
     found = curves(pool(measured(shape=shape) for shape in shapes))

@@ -20,10 +20,10 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those of every sweep, then any that only some results have."""
-        params = dict.fromkeys(name for result, _ in self.diagnosed for name in result.params)
-        present = dict.fromkeys(name for row in self for name in row)
-        return list(dict.fromkeys([*rows.columns(params), *present]))
+        results = [result for result, _ in self.diagnosed]
+        params = dict.fromkeys(name for result in results for name in result.params)
+        stages = dict.fromkeys(name for result in results for name in result.stages_s or ())
+        return rows.columns(params, stages)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for result, findings in self.diagnosed:

@@ -1,5 +1,6 @@
 """Where a point's time goes, and how its samples scatter."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,31 +15,20 @@ from runner.units import seconds
 MAX_ROWS = 18
 MAX_SAMPLES = 200  # of one point
 
-_PARTS = {"upload": "#8fb4f5", "kernel": "#2563eb", "download": "#f2b06b", "host": "#c5cad3"}
+_FILLS = {"upload": "#8fb4f5", "kernel": "#2563eb", "download": "#f2b06b", "host": "#c5cad3"}
+_STAGE_FILLS = ("#1e3a6e", "#0e9bb5", "#6d4fc2", "#16945a")
 
 
 def breakdown(lines: list[Line]) -> Iterator[Chart]:
     spots, cut = selection(lines, MAX_ROWS)
-    spots = [spot for spot in spots if sum(_parts_s(spot.point))]
+    spots = [spot for spot in spots if sum(_parts_s(spot.point).values())]
     if not spots:
         return
     parts = [_parts_s(spot.point) for spot in spots]
-    traces = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": name,
-            "x": [short(own[index] / sum(own)) for own in parts],
-            "text": [seconds(own[index]) if own[index] > sum(own) / 12 else "" for own in parts],
-            "textposition": "inside",
-            "insidetextanchor": "middle",
-            "textangle": 0,
-            "hovertext": [f"{seconds(own[index])} of {seconds(sum(own))}" for own in parts],
-            "hoverinfo": "text+name",
-            "marker": {"color": fill},
-        }
-        for index, (name, fill) in enumerate(_PARTS.items())
-    ]
+    stages = dict.fromkeys(name for own in parts for name in own if name not in _FILLS)
+    fills = _FILLS | dict(zip(stages, itertools.cycle(_STAGE_FILLS)))
+    names = ("upload", "kernel", *stages, "download", "host")
+    traces = [_bars(n, fills[n], parts) for n in names if any(own.get(n) for own in parts)]
     layout = {
         "barmode": "stack",
         "legend": {"traceorder": "normal"},
@@ -50,13 +40,34 @@ def breakdown(lines: list[Line]) -> Iterator[Chart]:
     yield Chart("breakdown", "Where the time goes", caption + cut, traces, layout, height_px)
 
 
-def _parts_s(point: Pooled) -> list[float]:
-    parts = [
-        point.median(lambda result: result.h2d_s) or 0,
-        point.median(lambda result: result.kernel_s) or 0,
-        point.median(lambda result: result.d2h_s) or 0,
-    ]
-    return [*parts, max((point.median(lambda result: result.total_s) or 0) - sum(parts), 0)]
+def _parts_s(point: Pooled) -> dict[str, float]:
+    stages = defaultdict(list)
+    for result in point.measured:
+        for name, time_s in (result.stages_s or {}).items():
+            stages[f"stage {name}"].append(time_s)
+    parts = {name: statistics.median(times_s) for name, times_s in stages.items()}
+    parts = parts or {"kernel": point.median(lambda result: result.kernel_s) or 0}
+    parts["upload"] = point.median(lambda result: result.h2d_s) or 0
+    parts["download"] = point.median(lambda result: result.d2h_s) or 0
+    total_s = point.median(lambda result: result.total_s) or 0
+    return parts | {"host": max(total_s - sum(parts.values()), 0)}
+
+
+def _bars(name: str, fill: str, parts: list[dict[str, float]]) -> Json:
+    times = [(own.get(name, 0), sum(own.values())) for own in parts]
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": chart.plain(name),
+        "x": [short(part_s / whole_s) for part_s, whole_s in times],
+        "text": [seconds(part_s) if part_s > whole_s / 12 else "" for part_s, whole_s in times],
+        "textposition": "inside",
+        "insidetextanchor": "middle",
+        "textangle": 0,
+        "hovertext": [f"{seconds(part_s)} of {seconds(whole_s)}" for part_s, whole_s in times],
+        "hoverinfo": "text+name",
+        "marker": {"color": fill},
+    }
 
 
 def distributions(lines: list[Line]) -> Iterator[Chart]:

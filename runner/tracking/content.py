@@ -32,7 +32,7 @@ def run_content(
 ) -> RunContent:
     row = rows.as_row(result)
     params = (*rows.POINT, *(f"params.{name}" for name in result.params), *rows.SETTING)
-    numbers = ("size", "round", *rows.NUMBERS, *(name for name in row if name.startswith("stage.")))
+    numbers = ("size", "round", *rows.NUMBERS, *map(rows.stage_column, result.stages_s or ()))
     tags = {
         "kind": "point",
         RESULT_TAG: result.key,
