@@ -36,7 +36,8 @@ def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "variant"), [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec", "reduce", "spmv")]
+    ("kernel", "variant"),
+    [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec", "reduce", "spmv")],
 )
 def test_double_precision(any_lab, kernel, variant):
     manifest = built_in(kernel)

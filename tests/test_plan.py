@@ -199,3 +199,19 @@ def test_grids_can_be_for_one_kind_of_device(experiment):
 def test_a_mistake_in_an_experiment_names_the_file(experiment, text, message):
     with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
         plan(f"experiment={experiment(text)}")
+
+
+def test_axes_that_advance_together(experiment):
+    text = "variant: tiled\nsize: pow2:8:32\nparams: {TILE: [2, 4, 8]}\ncache: [cold, warm]\n"
+    path = experiment(text + "together: [size, params.TILE]")
+    pairs = [(point.shape[0], point.params[0][1]) for point in points(f"experiment={path}")]
+    assert pairs == [(8, 2)] * 2 + [(16, 4)] * 2 + [(32, 8)] * 2
+    assert len(points(f"experiment={path}", "params.TILE=4")) == 6
+    with pytest.raises(UserError, match="size has 3, cache has 2"):
+        plan(f"experiment={experiment(text + 'together: [size, cache]')}")
+
+
+def test_shapes_slot_in_among_cubes_by_volume():
+    (grid,) = plan("size=range(1,4),2x1x1,3x3x2,9x1x1").grids
+    expected = [(1, 1, 1), (2, 1, 1), (2, 2, 2), (9, 1, 1), (3, 3, 2), (3, 3, 3)]
+    assert [grid.sizes[index] for index in range(6)] == expected

@@ -13,12 +13,15 @@ from runner.sweep import session
 from runner.tracking.uri import redact
 
 
+def command_line() -> str:
+    return shlex.join(["python", "-m", "runner", *map(redact, sys.argv[1:])])
+
+
 def run(options: Namespace) -> int:
     terminal = Terminal()
     request = Request(options.words, options.config_dir)
-    command = shlex.join(["python", "-m", "runner", *map(redact, sys.argv[1:])])
     with Display(terminal) as display:
-        ending = session.start(request, command, display)
+        ending = session.start(request, command_line(), display)
     return conclude(terminal, ending)
 
 

@@ -47,34 +47,36 @@ def gather(spec: Declaration, folder: Path) -> Sources:
             raise UserError(f"include_dirs: there is no folder {folder / name}")
     declared = [(folder / name).resolve() for name in spec.include_dirs]
     include_dirs = tuple(dict.fromkeys([*(path.parent for path in code), *declared]))
-    texts = {path: _read(path) for path in code}
-    pending = list(texts)
-    while pending:
-        for header in _headers(pending[-1], texts[pending.pop()], include_dirs, spec):
-            if header not in texts:
-                texts[header] = _read(header)
-                pending.append(header)
+    words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", " ".join(spec.options)))
+    from_options = [Path(word[2:]) for word in words if word.startswith("-I")]
+    texts = read_with_headers(code, [*include_dirs, *from_options])
     files = [*texts, *(_existing(folder, name, field) for field, name in _host_files(spec))]
     return Sources(
         folder=folder,
-        text="".join(
-            f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{texts[path]}\n" for path in code
-        ),
+        text="".join(map(numbered, code)),
         include_dirs=include_dirs,
         fingerprints={os.path.relpath(path, folder): _fingerprint(path) for path in files},
         mentions_real=any(re.search(r"\bREAL\b", text) for text in texts.values()),
     )
 
 
-def _headers(
-    path: Path, text: str, include_dirs: tuple[Path, ...], spec: Declaration
-) -> Iterator[Path]:
-    words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", " ".join(spec.options)))
-    from_options = [Path(word[2:]) for word in words if word.startswith("-I")]
-    for included, quoted in _INCLUDE.findall(text):
-        for folder in (path.parent, *include_dirs, *from_options):
-            if (header := folder / (included or quoted)).is_file():
-                yield header.resolve()
+def numbered(path: Path) -> str:
+    """The file's text, marked so that the compiler's log has its own name and line numbers."""
+    return f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{_read(path)}\n"
+
+
+def read_with_headers(code: list[Path], include_dirs: list[Path]) -> dict[Path, str]:
+    texts = {path: _read(path) for path in code}
+    pending = list(texts)
+    while pending:
+        path = pending.pop()
+        for included, quoted in _INCLUDE.findall(texts[path]):
+            for folder in (path.parent, *include_dirs):
+                header = (folder / (included or quoted)).resolve()
+                if header not in texts and header.is_file():
+                    texts[header] = _read(header)
+                    pending.append(header)
+    return texts
 
 
 def _host_files(spec: Declaration) -> Iterator[tuple[str, str]]:

@@ -6,11 +6,12 @@ from pathlib import Path
 import psutil
 
 from runner import units
+from runner.manifest.signature import Parameter
 from runner.measure.arguments import Array, ImageSampler
 from runner.measure.case import Case, Launch
 from runner.measure.failure import skip
 from runner.measure.programs import Built
-from runner.opencl.program import Kernel, Parameter
+from runner.opencl.program import Kernel
 from runner.opencl.service import flush_bytes
 from runner.results.device import Device
 

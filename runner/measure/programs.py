@@ -9,13 +9,14 @@ from functools import cache, partial
 
 from runner.errors import UserError, unknown
 from runner.manifest.cltypes import ClType
+from runner.manifest.signature import Parameter
 from runner.measure import signature
 from runner.measure.arguments import ImageSampler
 from runner.measure.case import Case, Launch
 from runner.measure.failure import Stop, skip
 from runner.measure.options import Failures
 from runner.measure.questions import Questions, StructMismatch
-from runner.opencl.program import BuildError, Kernel, Parameter, Program, build_user
+from runner.opencl.program import BuildError, Kernel, Program, build_user
 from runner.opencl.queue import Queue
 from runner.results.record import Status
 from runner.watchdog import Watchdog

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from runner.manifest.cltypes import canonical, is_builtin
+from runner.manifest.signature import Parameter
 from runner.measure.arguments import Array, ImageSampler, Resolved
-from runner.opencl.program import Parameter
 
 _KINDS = {
     "global": "a buffer",

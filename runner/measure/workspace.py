@@ -53,7 +53,9 @@ class Workspace:
             self._guarded[name] = service.guard(block, array.nbytes, array.position + 1)
             self._memory[name] = image_for(queue, array) if array.image else block.data
             if array.role == "inout":
-                self._originals[name] = storage.block(service, "original", array.position, array.nbytes).data
+                self._originals[name] = storage.block(
+                    service, "original", array.position, array.nbytes
+                ).data
                 queue.upload(self._originals[name], self._inputs[name]).wait()
             if array.role == "scratch" and array.init:
                 queue.upload(self._memory[name], self._inputs[name]).wait()

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from runner.manifest.signature import Parameter
 from runner.opencl.queue import Event, Queue
 
 _SPACES = {
@@ -24,14 +25,6 @@ _SPACES = {
 
 class BuildError(Exception):
     """Its message is the compiler's log."""
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str  # without the star, and a typedef as written
-    space: str  # an address space, or `image` or `sampler`
-    read_only: bool
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,15 @@ class Child:
             # A fresh interpreter, since drivers do not survive a fork, and not multiprocessing's
             # spawn, which runs the caller's script again. Its own session keeps Ctrl-C from it.
             self._process = subprocess.Popen(
-                [*wrapper, sys.executable, "-P", "-m", "runner.sweep.serve", target, *map(str, descriptors)],
+                [
+                    *wrapper,
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "runner.sweep.serve",
+                    target,
+                    *map(str, descriptors),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,

@@ -1,7 +1,7 @@
 """What the process under Oclgrind serves: one launch of a point, on buffers with no guards."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from runner.errors import UserError
 from runner.manifest.model import Manifest
@@ -16,6 +16,7 @@ from runner.measure.programs import Programs
 from runner.measure.storage import Storage
 from runner.opencl.discovery import discover
 from runner.opencl.queue import DriverError, Memory, Queue
+from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.record import Result, Status
 from runner.watchdog import Watchdog
@@ -24,24 +25,30 @@ from runner.watchdog import Watchdog
 class Simulator:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
+        self._programs: Programs | None = None
 
-    def open(self, seed: int, timeout_s: float) -> None:
+    @cached_property
+    def _queue(self) -> Queue:
         simulated = [pair for pair in discover().values() if "Oclgrind" in pair[0].platform]
         if not simulated:
             raise UserError("Oclgrind did not take over the OpenCL calls of pyopencl.")
-        self._queue = Queue(*simulated[0])
-        self._programs = Programs(self._queue, self._watchdog, timeout_s, {})
-        self._seed, self._timeout_s = seed, timeout_s
+        return Queue(*simulated[0])
 
-    def launch(self, manifest: Manifest, point: Point) -> tuple[Result, bool]:
+    def device(self) -> Device:
+        return self._queue.device
+
+    def launch(
+        self, manifest: Manifest, point: Point, seed: int, timeout_s: float
+    ) -> tuple[Result, bool]:
         """The point with its status, and whether the manifest was refused."""
+        self._programs = self._programs or Programs(self._queue, self._watchdog, timeout_s, {})
         choice = choose(replace(point, host_memory="pageable"), manifest, self._queue.device)
         blank, queue = choice.blank_result(0), self._queue
         try:
             limits.require_device(case := lay_out(choice), guard_overhead=0)
             built = self._programs.get(case)
             limits.require_kernels(case := lay_out(choice, built.structs), built)
-            inputs = make_inputs(case, Storage(queue, self._seed), self._seed)
+            inputs = make_inputs(case, Storage(queue, seed), seed)
             memory: dict[str, Memory] = {}
             for array in case.arrays:
                 name = array.name
@@ -52,7 +59,7 @@ class Simulator:
                     queue.fill(buffer, 0, array.nbytes)
                 if name in inputs:
                     queue.upload(memory[name], inputs[name]).wait()
-            self._watchdog.expect("launch", self._timeout_s)
+            self._watchdog.expect("launch", timeout_s)
             Pipeline(case, built, partial(handle, queue, memory))()
             queue.wait()
         except Stop as stop:

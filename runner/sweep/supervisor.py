@@ -23,7 +23,7 @@ class Supervisor:
         device: Device,
         manifests: dict[str, Manifest],
         options: Options,
-        log: Path,
+        log: Path | None,
         notify: Callable[[str], None],
     ) -> None:
         self._start_worker = start_worker
@@ -70,7 +70,7 @@ class Supervisor:
 
     def stop(self) -> None:
         worker, self._worker = self._worker, None
-        if worker and (printed := worker.close()):
+        if worker and (printed := worker.close()) and self._log:
             with suppress(OSError), self._log.open("ab") as log:
                 log.write(printed)
 

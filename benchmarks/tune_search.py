@@ -1,0 +1,78 @@
+"""How quickly `tune` nears the best point of a matmul space, beside random search.
+
+python benchmarks/tune_search.py DIR [KEY=VALUE...]
+
+It measures the space exhaustively into DIR, unless DIR holds it already, and replays both searches
+on those figures. Nearly all of the time goes into builds.
+"""
+
+import math
+import random
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import report
+
+import runner
+from runner.sweep.search import Guided, Settings
+
+SIDES = (2, 4, 8, 16, 32, 64)
+GROUPS = [f"{x}x{y}" for x in SIDES for y in SIDES if 32 <= x * y <= 256]
+SPACE = (
+    *("kernel=matmul", "variant=blocked_gpu", "size=2048", f"local_size={','.join(GROUPS)}"),
+    *("params.ROWS=4,8,12,16", "params.COLUMNS=4,8,12,16", "params.DEPTH=2,4,8,16"),
+    *("iterations=6", "warmup=1", "tracking=none"),
+)
+SEEDS = 10
+SHARE = 0.2
+WITHIN = 1.05
+
+
+def measured(folder: Path) -> tuple[list[Settings], list[float]]:
+    """The points that pass the constraints, with infinity for those the device refused."""
+    results = runner.load(folder)
+    space: list[Settings] = []
+    times_s = []
+    for row in results[~results.reason.str.startswith("The constraint")].to_dict("records"):
+        sides = dict(zip("xy", map(int, row["local_size"].split("x")), strict=True))
+        space.append({str(k): v for k, v in row.items() if str(k).startswith("params.")} | sides)
+        times_s.append(row["time_s"] if row["status"] == "ok" else math.inf)
+    return space, times_s
+
+
+def guided(space: list[Settings], times_s: list[float], trials: int, seed: int) -> float:
+    search, best_s = Guided(space, seed), math.inf
+    for _ in range(trials):
+        index = search.ask()
+        search.tell(index, times_s[index] if math.isfinite(times_s[index]) else None)
+        best_s = min(best_s, times_s[index])
+    return best_s
+
+
+def main(folder: Path, overrides: list[str]) -> None:
+    if not folder.exists():
+        arguments = [sys.executable, "-m", "runner", *SPACE, f"out={folder}", *overrides]
+        subprocess.run(arguments, check=True)
+    space, times_s = measured(folder)
+    valid, best_s = sum(map(math.isfinite, times_s)), min(times_s)
+    good = sum(time_s <= WITHIN * best_s for time_s in times_s)
+    text = f"{valid} valid points of {len(space)}, {good} within 5% of the best"
+    report(f"Space, best at {space[times_s.index(best_s)]}", text, "500", valid >= 500)
+    for share in (SHARE / 4, SHARE / 2, SHARE):
+        trials = int(share * valid)
+        found = {
+            "tune": [guided(space, times_s, trials, seed) for seed in range(SEEDS)],
+            "random": [min(random.Random(seed).sample(times_s, trials)) for seed in range(SEEDS)],
+        }
+        for name, bests in found.items():
+            hits = sum(time_s <= WITHIN * best_s for time_s in bests)
+            gap = statistics.median(bests) / best_s - 1
+            met = hits >= 8 if (name, share) == ("tune", SHARE) else None
+            text = f"within 5% in {hits} of {SEEDS} seeds, median gap {gap:.1%}"
+            report(f"{name}, {trials} trials ({share:.0%})", text, "8 of 10", met)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

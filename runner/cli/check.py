@@ -1,0 +1,83 @@
+"""The `check` verb."""
+
+import linecache
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from runner.analysis.oclgrind_log import Hazard, Place
+from runner.cli.main import REFUSED
+from runner.cli.terminal import Terminal
+from runner.manifest.model import Variant
+from runner.plan.overrides import parse_overrides
+from runner.plan.request import Request
+from runner.results.naming import title
+from runner.results.record import Status
+from runner.sweep.checking import Checker
+from runner.units import counted
+
+
+def check(options: Namespace) -> int:
+    terminal, given = Terminal(), parse_overrides(options.words)
+    every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
+    any_size = [] if "size" in given else ["size=1"]
+    request = Request([*every_variant, *any_size, *options.words], options.config_dir)
+    statuses: Counter[Status] = Counter()
+    shown: set[object] = set()
+    problems, refused = 0, False
+    with closing(Checker()) as checker:
+        plan = request.plan(lambda _: [checker.device()])
+        for checked in checker.run(plan, choose_sizes="size" not in given):
+            result = checked.result
+            name, variant = (
+                title(result, plan.swept_params),
+                plan.manifests[result.kernel].variants[result.variant],
+            )
+            statuses[result.status] += 1
+            refused |= checked.refused
+            if result.status is not Status.OK and (result.variant, result.reason) not in shown:
+                shown.add((result.variant, result.reason))
+                terminal.say(f"{name}: {result.reason}", "yellow", f"{result.status}  ")
+            elif result.status is Status.OK and not checked.hazards:
+                terminal.say(name, "green", "clean  ")
+            for hazard in checked.hazards:
+                if (line := (result.kernel, _family(hazard), hazard.places)) not in shown:
+                    shown.add(line)
+                    problems += 1
+                    _show(terminal, hazard, name, variant)
+    failed = sum(count for status, count in statuses.items() if status.failed)
+    verdict = (
+        f"{counted(problems, 'problem')} found"
+        if problems
+        else "No race, bad access or divergent barrier"
+    )
+    unchecked = f"; {counted(failed, 'point')} could not be checked" if failed else ""
+    if statuses[Status.OK] or problems:
+        terminal.say(f"\n{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}.", "bold")
+    else:
+        terminal.say(
+            "\nNothing was checked." + " Pass a size= that the manifest allows." * (not failed),
+            "bold",
+        )
+    return REFUSED if refused else int(bool(problems or failed or not statuses[Status.OK]))
+
+
+def _family(hazard: Hazard) -> str:
+    """One bad index is reported both as an index and as an access."""
+    return "bounds" if hazard.kind.startswith("out-of-bounds") else hazard.kind
+
+
+def _show(terminal: Terminal, hazard: Hazard, point: str, variant: Variant) -> None:
+    where = " and ".join(f"{Path(place.file).name}:{place.line}" for place in hazard.places)
+    terminal.say(f"  {where or 'at an unknown line'}", "bold red", hazard.kind)
+    for place in hazard.places:
+        terminal.say(f"  {place.line:>5} | {_source_line(place, variant)}")
+    terminal.say(f"  First in {point}{', ' if hazard.detail else ''}{hazard.detail}.", "dim")
+
+
+def _source_line(place: Place, variant: Variant) -> str:
+    """Oclgrind's own quote ignores #line, so the text is read from the file."""
+    paths = (variant.sources.folder / name for name in variant.sources.fingerprints)
+    path = next((path for path in paths if path.name == Path(place.file).name), None)
+    return linecache.getline(str(path), place.line).strip() if path else ""

@@ -1,0 +1,97 @@
+"""The `tune` verb."""
+
+import shlex
+from argparse import Namespace
+
+from runner.cli.main import INTERRUPTED, REFUSED
+from runner.cli.mlflow_verbs import show_link
+from runner.cli.progress import Display
+from runner.cli.run import command_line
+from runner.cli.summary import _show_reasons as show_reasons
+from runner.cli.terminal import Terminal
+from runner.errors import UserError
+from runner.manifest.spelling import parse_count
+from runner.plan.request import Request
+from runner.results.naming import size_text
+from runner.results.rates import rates
+from runner.sweep import session
+from runner.sweep.tuning import Contender, Tuned, Tuning
+from runner.units import counted, figure, seconds
+
+
+def tune(options: Namespace) -> int:
+    terminal = Terminal()
+    given = [word for word in options.words if word.lstrip("+").startswith("trials=")]
+    tuning = Tuning(_trials(given[-1].partition("=")[2]) if given else None)
+    request = Request([w for w in options.words if w not in given], options.config_dir, search=True)
+    if request.config["rounds"] != 1:
+        raise UserError("tune chooses its own rounds, for the leaders. Leave `rounds` out.")
+    with Display(terminal) as display:
+        ending = session.start(request, command_line(), display, tuning)
+    results = list(ending.folder.reader())
+    show_reasons(terminal, results, ending.plan.swept_params)
+    for tuned in tuning.tuned:
+        _show(terminal, tuned, ending.interrupted)
+    terminal.say()
+    terminal.say(str(ending.folder.path), "bold", "Folder  ")
+    if ending.logged:
+        show_link(terminal, ending.logged)
+    if ending.interrupted:
+        return INTERRUPTED
+    if ending.refused:
+        return REFUSED
+    return 0 if all(tuned.ranking for tuned in tuning.tuned) else 1
+
+
+def _trials(text: str) -> int:
+    try:
+        if (count := parse_count(text)) < 1:
+            raise UserError("it must be at least 1")
+    except UserError as error:
+        raise UserError(f"trials={text}: {error}.") from None
+    return count
+
+
+def _show(terminal: Terminal, tuned: Tuned, interrupted: bool) -> None:
+    problem = tuned.problem
+    name = f"{problem.kernel} {size_text(problem.shape)} {problem.dtype}, timing={problem.timing}"
+    terminal.say()
+    terminal.say(
+        f": {len(tuned.trials)} of {counted(tuned.valid, 'valid point')} tried", "bold", name
+    )
+    if not tuned.ranking:
+        cause = "Only a verified point can win, so the kernel needs a `reference` or a `check`."
+        if interrupted or not any(trial.time_s for trial in tuned.trials):
+            cause = "The search was cut short." if interrupted else "No point ran correctly."
+        terminal.say(f"No winner. {cause}")
+        return
+    header = ["leaders, measured again", "time", "from", "to", "GFLOPS", "GB/s", "roofline"]
+    terminal.table(header, map(_row, tuned.ranking), left=header[:1])
+    best, *others = tuned.ranking
+    if tuned.default in others:
+        terminal.say(
+            f"That is {figure(tuned.default.time_s / best.time_s)}× as fast as {_settings(tuned.default)}."
+        )
+    if close := sum(min(other.times_s) <= max(best.times_s) for other in others):
+        terminal.say(
+            f"Its rounds overlap those of {counted(close, 'other')}, which may be as good."
+        )
+    terminal.say(_settings(best), "bold green", "Use  ")
+
+
+def _settings(contender: Contender) -> str:
+    result = contender.trial
+    words = [f"variant={result.variant}"] if result.variant != "default" else []
+    words += [f"params.{name}={value}" for name, value in result.params.items()]
+    return shlex.join([*words, f"local_size={result.local_size}"])
+
+
+def _row(contender: Contender) -> list[str]:
+    middle = min(contender.finals, key=lambda r: abs((r.time_s or 0) - contender.time_s))
+    derived, times_s = rates(middle), contender.times_s
+    return [
+        _settings(contender).replace("params.", ""),
+        *map(seconds, (contender.time_s, min(times_s), max(times_s))),
+        *(figure(rate) if rate else "" for rate in (derived.gflops, derived.gbps)),
+        f"{derived.pct_roofline or 0:.0f}%",
+    ]

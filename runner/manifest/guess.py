@@ -1,0 +1,68 @@
+"""Guess from a source's text what its signature does not say."""
+
+import re
+
+from runner.manifest.cltypes import canonical, is_builtin
+from runner.manifest.signature import Parameter, Signature
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_INDEX = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
+
+
+def body(source: str, entry: str) -> str:
+    """The text of one kernel, or the whole source if a macro hides where it is."""
+    text = _COMMENT.sub(" ", source)
+    start = re.search(rf"\b{entry}\s*\([^{{;]*\{{", text)
+    if not start:
+        return text
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start.end()):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return text[start.end() : brace.start()]
+    return text
+
+
+def rank(text: str) -> int:
+    used = re.findall(r"get_(?:global|local|group)_id\s*\(\s*([012])\s*\)", text)
+    return 1 + int(max(used, default=0))
+
+
+def role(parameter: Parameter, text: str) -> str:
+    if parameter.space == "local":
+        return "local"
+    if parameter.read_only or parameter.space == "image":
+        return "in" if parameter.read_only else "out"
+    name = rf"(?<![\w.]){parameter.name}\b"
+    element = rf"{name}\s*{_INDEX}(?:\.\w+)*\s*"
+    uses = len(re.findall(name, text))
+    indexed = len(re.findall(rf"(?<![&+-]){element}(?![-+*/|&^]=|\+\+|--|<<=|>>=)(?=[^\s.])", text))
+    assigned = len(re.findall(rf"{element}=(?!=)", text))
+    if indexed < uses:  # It is updated, or its address goes elsewhere.
+        return "inout"
+    return "in" if not assigned else "out" if assigned == uses else "inout"
+
+
+def struct_fields(source: str, name: str) -> dict[str, str] | None:
+    """The fields of a struct of built-in types. None if it is anything more."""
+    text, tag = _COMMENT.sub(" ", source), name.removeprefix("struct ")
+    found = re.search(
+        rf"struct\s+{tag}\s*\{{([^{{}}]*)\}}|\{{([^{{}}]*)\}}[^;{{}}]*\b{tag}\s*;", text
+    )
+    fields = {}
+    for declaration in ((found[1] or found[2]).split(";") if found else [])[:-1]:
+        parts = re.fullmatch(r"\s*((?:unsigned\s+)?\w+)\s+([^*]+)", declaration)
+        if not parts or not is_builtin(kind := canonical(parts[1])):
+            return None
+        for field in parts[2].split(","):
+            if not (named := re.fullmatch(r"\s*(\w+)\s*(\[\d+\])?\s*", field)):
+                return None
+            fields[named[1]] = kind + (named[2] or "")
+    return fields or None
+
+
+def indexes_rows(text: str, signature: Signature) -> bool:
+    """Whether an index multiplies by an integer argument, as `a[i * n + j]` does."""
+    counts = [p.name for p in signature.parameters if p.space == "private" and "int" in p.type]
+    indices = " ".join(re.findall(_INDEX, text))
+    return any(re.search(rf"\*\s*{name}\b|\b{name}\s*\*", indices) for name in counts)

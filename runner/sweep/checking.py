@@ -1,0 +1,120 @@
+"""Run a plan's points under Oclgrind, at small sizes."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner.analysis.oclgrind_log import Hazard, hazards
+from runner.errors import UserError
+from runner.manifest.model import Manifest
+from runner.measure.choice import choose
+from runner.plan.plan import Plan
+from runner.results.device import Device
+from runner.results.point import Point
+from runner.results.record import Result, Status
+from runner.sweep.child import Child, ChildFailed, ChildLost
+
+SIMULATOR = "runner.sweep.simulator:Simulator"
+MAX_REPORTS = 200_000  # for one launch; each work-item can repeat the same fault
+_LIMITS = (
+    *("--global-mem-size", str(2**31), "--local-mem-size", str(2**20)),
+    *("--max-wgsize", "1024", "--compute-units", "2"),
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    result: Result
+    hazards: list[Hazard]
+    refused: bool
+
+
+class Checker:
+    def __init__(self) -> None:
+        program = shutil.which("oclgrind")
+        if program is None:
+            raise UserError(
+                "check needs Oclgrind. Install it with `apt install oclgrind` (Debian, Ubuntu), "
+                "`brew install oclgrind` or `conda install -c conda-forge oclgrind`."
+            )
+        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
+        # Equal values written by two work-items are a race too, if a lucky one.
+        self._wrapper = [
+            *(program, "--data-races", "--uniform-writes", *_LIMITS),
+            *("--max-errors", str(MAX_REPORTS), "--log", self._log.name),
+        ]
+        self._child: Child | None = None
+
+    def device(self) -> Device:
+        try:
+            found: Device = self._simulator().call("device")
+        except (ChildLost, ChildFailed) as error:
+            raise UserError(f"Oclgrind did not start: {error}") from None
+        return found
+
+    def run(self, plan: Plan, choose_sizes: bool) -> Iterator[Checked]:
+        device, seen = self.device(), set()
+        for planned in (point for selector in plan.devices for point in plan.points(selector)):
+            manifest = plan.manifests[planned.kernel]
+            shapes = small_shapes(planned, manifest, device) if choose_sizes else [planned.shape]
+            for shape in shapes:
+                chosen = (
+                    planned.kernel,
+                    planned.variant,
+                    shape,
+                    planned.local_size,
+                    planned.params,
+                )
+                if (point := Point(*chosen, planned.dtype)) not in seen:
+                    seen.add(point)
+                    yield self._launch(plan, manifest, point, device)
+
+    def close(self) -> None:
+        self._stop()
+        self._log.close()
+
+    def _launch(self, plan: Plan, manifest: Manifest, point: Point, device: Device) -> Checked:
+        timeout_s, refused = plan.settings.timeout_s, False
+        try:
+            result, refused = self._simulator().call(
+                "launch", manifest, point, plan.settings.seed, timeout_s
+            )
+        except (ChildLost, ChildFailed) as error:
+            slow = isinstance(error, ChildLost) and error.timed_out
+            advice = ". Simulation is slow: pass a smaller size= or a longer timeout=." * slow
+            result = replace(
+                choose(point, manifest, device).blank_result(0),
+                status=Status.TIMED_OUT if slow else Status.CRASHED,
+                reason=f"Oclgrind: {error}{advice}",
+            )
+        found = list(hazards(self._log.read()))
+        if found or result.status.failed:  # Oclgrind counts its reports for a whole process.
+            self._stop()
+        return Checked(result, found, refused)
+
+    def _simulator(self) -> Child:
+        if self._child is None:
+            Path(self._log.name).write_bytes(b"")
+            self._log.seek(0)
+            self._child = Child(SIMULATOR, self._wrapper)
+        return self._child
+
+    def _stop(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.close()
+
+
+def small_shapes(point: Point, manifest: Manifest, device: Device) -> list[tuple[int, ...]]:
+    """1, a multiple of the work-group, and sides that are off it and unequal.
+
+    Bad bounds show only off the tile, and the simulator is thousands of times slower than a device.
+    """
+    rank = len(point.shape)
+    tile = max(choose(point, manifest, device).local_size or (16,))
+    if rank == 1:  # Long enough for several groups that each take many elements an item.
+        return [(1,), (tile + 3,), (16 * max(tile, 16),), (17 * max(tile, 16) + 3,)]
+    side = (2 if rank == 2 else 1) * min(max(tile, 16), 32)
+    return [(1,) * rank, (side,) * rank, tuple(side + 3 + 2 * dim for dim in range(rank))]

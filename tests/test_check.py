@@ -1,0 +1,72 @@
+"""`check`, under a real Oclgrind."""
+
+import re
+
+import pytest
+from kit import RIGHT, ROOT, write_kernel
+
+KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
+# Fewer images and steps, and the same code.
+LIGHTER = [
+    "params.INPUTS=2",
+    "params.OUTPUTS=3",
+    "params.PAIRS=1",
+    "params.STEPS=8",
+    "params.ENTRIES=4",
+]
+
+
+def test_every_built_in_variant_is_clean(cli):
+    done = cli("check", f"kernel={','.join(KERNELS)}", *LIGHTER)
+    assert done.status == 0, done.text
+    assert "skipped" not in done.text
+    assert {"naive", "blocked_gpu", "blocked_cpu", "coarse", "images"} <= set(done.text.split())
+
+
+def test_a_tiled_transpose_with_no_barrier(cli, tmp_path):
+    source = (ROOT / "kernels/transpose/transpose.cl").read_text()
+    (tmp_path / "t.cl").write_text(source.replace("        barrier(CLK_LOCAL_MEM_FENCE);\n", "", 1))
+    done = cli("check", "kernel=transpose", "variant=tiled", f"kernel.source={tmp_path / 't.cl'}")
+    assert done.status == 1
+    assert done.text.count("data race in local memory") == 1
+    assert re.search(r"\d+ \| tile\[Y\]\[X\] = ", done.text)
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        (
+            "if (i > n) return;\n y[i] = 1;",
+            r"out-of-bounds write in global memory  twice.cl:4\n +4 \| y\[i\] = 1;",
+        ),
+        ("if (i < n) y[i] = x[i + 1];", "out-of-bounds read in global memory  twice.cl:3"),
+        (
+            "if (i >= n) return;\n barrier(CLK_LOCAL_MEM_FENCE); y[i] = 1;",
+            "divergent barrier  twice.cl:4",
+        ),
+    ],
+    ids=["> for >=", "read", "return before a barrier"],
+)
+def test_a_fault_is_reported_once_at_its_line(cli, tmp_path, body, found):
+    write_kernel(tmp_path, body)
+    done = cli("check", "kernel=twice.yaml")
+    assert (done.status, len(re.findall(found, done.text))) == (1, 1), done.text
+    assert "1 problem found" in done.text
+
+
+def test_a_race_that_gives_the_right_answer(cli, tmp_path, lab):
+    body = "if (i < n) y[i] = 2 * x[i], y[i / 2] = 2 * x[i / 2];"
+    assert lab.measure(body).verified
+    done = cli("check", "kernel=twice.yaml")
+    assert (done.status, "data race in global memory" in done.text) == (1, True)
+
+
+def test_what_was_not_checked_does_not_pass(cli, tmp_path):
+    write_kernel(tmp_path, RIGHT, constraints="n == 5000")
+    assert cli("check", "kernel=twice.yaml").status == 1
+    assert cli("check", "kernel=twice.yaml", "size=5000").status == 0
+
+
+def test_without_oclgrind_it_says_how_to_get_it(cli):
+    done = cli("check", "kernel=saxpy", env={"PATH": ""})
+    assert (done.status, "apt install oclgrind" in done.text) == (2, True)
