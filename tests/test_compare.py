@@ -14,7 +14,7 @@ from scipy import stats
 from sweeps import MARKUP, measured, rounds, unmeasured, write_sweep
 
 from runner.analysis.compare_pairs import across, along
-from runner.analysis.compare_times import GPU_NOISE, HOST_NOISE, Noise, change
+from runner.analysis.compare_times import GPU_NOISE, Noise, change
 from runner.analysis.comparison import judge
 from runner.cli.compare import parse_threshold
 from runner.errors import UserError
@@ -100,9 +100,32 @@ def test_a_point_measured_twice_in_a_round_is_one_observation(compared):
     assert [row.verdict for row in compared(old, new).rows] == ["inconclusive"]
 
 
-def test_a_host_clock_gets_the_wider_noise(compared):
-    results = rounds(STEADY, timing=Timing.WALL)
-    assert compared(results, results).rows[0].noise == HOST_NOISE
+@pytest.mark.parametrize(
+    ("timing", "factor", "verdict", "set_aside"),
+    [
+        (Timing.WALL, 1.5, "slower", 2),
+        (Timing.WALL, 1, "inconclusive", 2),
+        (Timing.KERNEL, 1.5, "inconclusive", 0),
+    ],
+)
+def test_rounds_that_met_a_burst_are_set_aside_on_a_shared_processor(
+    compared, timing, factor, verdict, set_aside
+):
+    old, new = [1, 2, 1.01, 2, 0.99], times(STEADY, factor)
+    (row,) = compared(rounds(old, timing=timing), rounds(new, timing=timing)).rows
+    assert (row.verdict, row.set_aside) == (verdict, set_aside)
+
+
+def test_load_seen_at_one_point_casts_doubt_on_changes_no_larger(compared):
+    old = [each for size in (1, 2, 3) for each in rounds(STEADY, size, timing=Timing.WALL)]
+    new = [
+        *rounds(times(STEADY, 2), 1, timing=Timing.WALL, time_min_s=1.0),
+        *rounds(times(STEADY, 1.9), 2, timing=Timing.WALL),
+        *rounds(times(STEADY, 3), 3, timing=Timing.WALL),
+    ]
+    comparison = compared(old, new)
+    assert [row.verdict for row in comparison.rows] == ["inconclusive", "inconclusive", "slower"]
+    assert "from 1.00 to 2.00 get no verdict" in comparison.notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,11 @@ class Verdict(StrEnum):
 class Noise:
     threshold: float  # the smallest change that counts, as a fraction
     band: float  # the factor by which one round may differ from another of the same code
+    shared: bool = False  # other programs may take turns on the timed processor
 
 
 GPU_NOISE = Noise(threshold=0.01, band=1.25)
-HOST_NOISE = Noise(threshold=0.05, band=2.0)  # wherever other programs share the timed processor
+HOST_NOISE = Noise(threshold=0.05, band=2.0, shared=True)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from runner.analysis.compare_load import DISTURBED_ABOVE, is_load, undisturbed
 from runner.analysis.compare_pairs import Pair, Pairing
 from runner.analysis.compare_times import GPU_NOISE, HOST_NOISE, Change, Noise, Verdict, change
 from runner.results.point import Timing
@@ -19,6 +20,7 @@ class Row:
     verdict: Verdict
     change: Change | None  # None unless both sides were measured
     noise: Noise
+    set_aside: int = 0  # rounds
 
     @property
     def rounds(self) -> int:
@@ -60,7 +62,33 @@ def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
     """`threshold` is a fraction. Its default depends on the device and the clock."""
     tested = sum(bool(pair.old.rounds_s() and pair.new.rounds_s()) for pair in pairing.pairs)
     rows = [_row(pair, threshold, tested) for pair in pairing.pairs]
-    return Comparison(rows, [*pairing.notes, *_method([row for row in rows if row.change])])
+    notes = [*pairing.notes, *_method([row for row in rows if row.change])]
+    loaded = [
+        row.change.ratio
+        for row in rows
+        if row.change and row.noise.shared and is_load(row.change, row.pair.old, row.pair.new)
+    ]
+    if loaded:
+        least, most = min(1, *loaded), max(1, *loaded)
+        rows = [_beyond(row, least, most) for row in rows]
+        notes.append(
+            f"At {counted(len(loaded), 'point')} the median moved and the fastest sample did not, "
+            f"as under other programs' load. So ratios from {least:.2f} to {most:.2f} get no "
+            "verdict. Measure again on a quieter machine."
+        )
+    return Comparison(rows, notes)
+
+
+def _beyond(row: Row, least: float, most: float) -> Row:
+    """What load did to one point, it may have done to any."""
+    if not (row.change and row.noise.shared):
+        return row
+    margin = 1 + row.noise.threshold
+    doubtful = {
+        Verdict.SLOWER: most > 1 and row.change.low <= most * margin,
+        Verdict.FASTER: least < 1 and row.change.high >= least / margin,
+    }
+    return replace(row, verdict=Verdict.INCONCLUSIVE) if doubtful.get(row.verdict) else row
 
 
 def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
@@ -69,8 +97,12 @@ def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
     noise = noise if threshold is None else replace(noise, threshold=threshold)
     old_s, new_s = pair.old.rounds_s(), pair.new.rounds_s()
     if old_s and new_s:
-        found = change(old_s, new_s, noise, tested)
-        return Row(pair, found.verdict, found, noise)
+        old, new = (undisturbed(side) if noise.shared else side for side in (old_s, new_s))
+        found = change(old, new, noise, tested)
+        set_aside = len(old_s + new_s) - len(old + new)
+        # The slow rounds may be the code's own doing, so without them nothing is called the same.
+        unsure = set_aside and found.verdict is Verdict.SAME
+        return Row(pair, Verdict.INCONCLUSIVE if unsure else found.verdict, found, noise, set_aside)
     if pair.old.measured and pair.new.failure:
         return Row(pair, Verdict.BROKEN, None, noise)
     fixed = pair.old.failure and pair.new.measured
@@ -83,6 +115,11 @@ def _method(rows: list[Row]) -> Iterator[str]:
         yield (
             f"Intervals are 95%, corrected for {counted(len(rows), 'point')}. "
             f"A change counts when its whole interval is beyond {limits}."
+        )
+    if set_aside := sum(row.set_aside for row in rows):
+        yield (
+            f"Set aside as disturbed: {counted(set_aside, 'result')} over {DISTURBED_ABOVE:g}× "
+            "the same point's fastest round."
         )
     if single := [row for row in rows if row.rounds == 1]:
         bands = " or ".join(dict.fromkeys(f"{row.noise.band:g}×" for row in single))

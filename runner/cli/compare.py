@@ -16,7 +16,7 @@ from runner.cli.terminal import Terminal
 from runner.errors import UserError
 from runner.results.folder import SweepFolder
 from runner.results.naming import axes, size_text
-from runner.units import seconds
+from runner.units import counted, seconds
 
 FORMATS = {"table": ".txt", "markdown": ".md", "json": ".json"}
 MAX_ROWS = 100  # but for JSON, which has them all
@@ -73,6 +73,7 @@ def _cells(row: Row) -> list[str]:
     times = [seconds(side.time_s) if side.measured else side.status.value for side in (old, new)]
     ratio = [f"{change.ratio:.3f}", f"{change.low:.3f} to {change.high:.3f}"] if change else []
     notes = ["unverified"] * row.unverified
+    notes += [f"{counted(row.set_aside, 'round')} set aside"] if row.set_aside else []
     notes += [] if new.measured else (new.failure or new.first).reason.splitlines()[:1]
     return [row.pair.name, *times, *(ratio or ["", ""]), row.verdict.value, "; ".join(notes)]
 
@@ -99,7 +100,8 @@ def _as_json(comparison: Comparison) -> str:
             "point": row.pair.name,
             **(asdict(row.change) if row.change else dict.fromkeys(("ratio", "low", "high"))),
             "verdict": row.verdict,
-            **asdict(row.noise),
+            "threshold": row.noise.threshold,
+            "rounds_set_aside": row.set_aside,
             "old": _side(row.pair.old),
             "new": _side(row.pair.new),
         }
