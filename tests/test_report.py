@@ -172,6 +172,7 @@ def test_a_sweep_saves_its_answer_and_a_later_report_runs_no_code(cli):
     script.write_text("open('ran', 'w')\n")
     assert cli("report", "sweep").status == 0
     assert "&lt;2 rows&gt;" in report.read_text()
+    assert "cache=warm experiment=ask.yaml</pre>" in report.read_text()  # with no `out` between
     assert not (cli.cwd / "ran").exists()
 
 

@@ -1,8 +1,10 @@
 """Put the words and the charts of some sweeps into one HTML file."""
 
 import json
+import shlex
 import string
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -69,6 +71,7 @@ def _words(study: Study) -> dict[str, object]:
     return {
         "mark": study.mark,
         "description": sweep,
+        "command": _again(sweep.command),
         "devices": list(dict.fromkeys(sweep.devices.values())),
         "extent": counted(len(study.points), "point") + f" in {rounds} rounds" * (rounds > 1),
         "tally": digest.tally(study.results) or "no results",
@@ -80,6 +83,16 @@ def _words(study: Study) -> dict[str, object]:
         "more_reasons": len(reasons[MAX_REASONS:]),
         "sources": sorted({(r.kernel, r.variant, r.source_hash) for r in study.results}),
     }
+
+
+def _again(command: str) -> str:
+    """Without `out`, since a folder holds only one sweep."""
+    with suppress(ValueError):
+        words = shlex.split(command)
+        kept = [word for word in words if not word.lstrip("+").startswith("out=")]
+        if kept != words:
+            return shlex.join(kept)
+    return command
 
 
 def _table(lines: list[Line]) -> dict[str, object]:
