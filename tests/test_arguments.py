@@ -83,7 +83,8 @@ def test_structs_get_the_devices_padding(run, attribute, nbytes):
 def test_a_packed_struct_with_a_nested_one(run):
     code = "typedef struct { int a; } In;\n"
     code += "typedef struct __attribute__((packed)) { char c; In in; } Out;\n"
-    code += "kernel void k(global const Out *x, global int *y) { y[get_global_id(0)] = x[get_global_id(0)].in.a; }"
+    code += "kernel void k(global const Out *x, global int *y) {"
+    code += "y[get_global_id(0)] = x[get_global_id(0)].in.a; }"
     manifest = """
         structs: {In: {a: int}, Out: {c: char, in: In}}
         args: {x: {type: Out, shape: n, role: in}, y: {type: int, shape: n, role: out}}

@@ -16,7 +16,10 @@ typedef float DATA_TYPE;
 typedef struct { float lat, lng; int id[2]; } Place;
 __kernel void gemm(__global DATA_TYPE *a, __global DATA_TYPE *c, DATA_TYPE beta, int ni, int nk) {
     int j = get_global_id(0), i = get_global_id(1);
-    if (i < ni && j < ni) { c[i * ni + j] *= beta; for (int k = 0; k < nk; k++) c[i * ni + j] += a[i * nk + k]; }
+    if (i < ni && j < ni) {
+        c[i * ni + j] *= beta;
+        for (int k = 0; k < nk; k++) c[i * ni + j] += a[i * nk + k];
+    }
 }
 __kernel void rows(__global const FPTYPE *a, __global FPTYPE *y, unsigned int cols) {
     int i = get_global_id(0);

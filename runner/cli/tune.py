@@ -69,9 +69,8 @@ def _show(terminal: Terminal, tuned: Tuned, interrupted: bool) -> None:
     terminal.table(header, map(_row, tuned.ranking), left=header[:1])
     best, *others = tuned.ranking
     if tuned.default in others:
-        terminal.say(
-            f"That is {figure(tuned.default.time_s / best.time_s)}× as fast as {_settings(tuned.default)}."
-        )
+        gain = figure(tuned.default.time_s / best.time_s)
+        terminal.say(f"The best is {gain}× as fast as {_settings(tuned.default)}.")
     if close := sum(min(other.times_s) <= max(best.times_s) for other in others):
         terminal.say(
             f"Its rounds overlap those of {counted(close, 'other')}, which may be as good."

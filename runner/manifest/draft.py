@@ -32,7 +32,7 @@ class Draft:
         yield f"# yaml-language-server: $schema={SCHEMA.as_uri()}"
         yield "# Types and their order come from the compiler. Check each line marked GUESS."
         yield f"source: {json.dumps(self.path.name, ensure_ascii=False)}"
-        yield "dims: [n] # GUESS: one size for everything. `size=640x480` would fill [width, height]"
+        yield "dims: [n] # GUESS: one size for everything. size=640x480 would fill [w, h]"
         if self.macros:
             yield "params: # macros that the source needs; list more values to sweep or tune them"
             yield from (
@@ -76,9 +76,9 @@ class Draft:
             )
             local = [tile] * rank if tile and rank < 3 and "local" in text else LOCAL_SIZES[rank]
             yield f"local_size: [{', '.join(map(str, local))}] # GUESS"
-        yield "round_up: false # GUESS: true also runs sizes off the work-group, given a bounds test"
+        yield "round_up: false # GUESS: with a bounds test, true allows every size"
         yield "# flops: 2 * n # Count them from the algorithm, for GFLOPS."
-        yield "# reference: # A NumPy expression for each output. Without one, figures are unverified."
+        yield "# reference: # A NumPy expression for each output, or figures are unverified."
         yield from (f"#   {name}: ..." for name in outputs)
 
     def _argument(self, parameter: Parameter, role: str, rank: int) -> str:
@@ -88,9 +88,11 @@ class Draft:
         if parameter.space == "private":
             return f"{{type: {kind}, value: {self._value(parameter.type)}}} # GUESS: the value"
         if parameter.space == "image":
-            return f"{{type: {kind}, pixel: float4, shape: [n, n], role: {role}}} # GUESS: pixel and shape"
+            fields = f"type: {kind}, pixel: float4, shape: [n, n], role: {role}"
+            return f"{{{fields}}} # GUESS: pixel and shape"
         if parameter.space == "local":
-            return f"{{type: {kind}, shape: [local_x * local_y * local_z], role: local}} # GUESS: the shape"
+            fields = f"type: {kind}, shape: [local_x * local_y * local_z], role: local"
+            return f"{{{fields}}} # GUESS: the shape"
         shape = "1024" if parameter.space == "constant" else ", ".join(["n"] * rank)
         return f"{{type: {kind}, shape: [{shape}], role: {role}}} # GUESS: shape and role"
 

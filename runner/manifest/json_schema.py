@@ -23,7 +23,7 @@ def manifest_schema() -> dict[str, Any]:
         "properties": {
             **fields,
             "variants": {
-                "description": "Overrides of any field, by name: mappings merge, the rest replaces.",
+                "description": "Overrides by name: mappings merge, and the rest replaces.",
                 "type": "object",
                 "additionalProperties": variant,
             },

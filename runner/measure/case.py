@@ -54,7 +54,7 @@ class Case:
 
 
 def lay_out(choice: Choice, structs: Mapping[str, ClType] | None = None) -> Case:
-    """Raises a skip where the manifest rules the point out. `structs` are the compiler's layouts."""
+    """Raises a skip where the manifest rules the point out. `structs` are the compiler's."""
     spec, names = choice.variant.spec, choice.names
     _require_applicable(choice)
     for constraint in spec.constraints:

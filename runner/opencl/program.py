@@ -110,7 +110,7 @@ def build_user(
     options: Sequence[str],
     include_dirs: Sequence[Path],
 ) -> Program:
-    """Build with argument info. Macros go into the text, where no driver can misread their quotes."""
+    """Build with argument info. Macros go into the text, where no driver misreads their quotes."""
     lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * queue.device.fp64
     lines += [f"#define {name} {value}" for name, value in defines]
     return Program(

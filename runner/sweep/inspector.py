@@ -43,7 +43,7 @@ class Inspector:
             except BuildError as error:
                 if not (guesses := _guesses(str(error), macros)):
                     raise UserError(
-                        f"{path} does not build. If it needs a macro, pass params.NAME=VALUE.\n{error}"
+                        f"{path} does not build. For a macro, pass params.NAME=VALUE.\n{error}"
                     ) from None
                 macros |= guesses
         questions = Questions(queue, build)

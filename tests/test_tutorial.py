@@ -1,0 +1,27 @@
+"""The tutorial's files and commands, as they are printed."""
+
+import re
+import shlex
+
+from kit import ROOT
+
+import runner
+
+
+def test_the_tutorial_ends_with_a_verified_curve(cli, tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    outputs = []
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language != "sh":
+            (tmp_path / {"c": "smooth.cl", "yaml": "smooth.yaml"}[language]).write_text(block)
+            continue
+        for line in block.splitlines():
+            python, flag, package, *arguments = shlex.split(line)
+            assert (python, flag, package) == ("python", "-m", "runner")
+            done = cli(*arguments)
+            assert done.status == 0, done.text
+            outputs.append(done.text)
+    assert ["unverified" in text for text in outputs] == [False, True, False, False, False]
+    curve = runner.load(tmp_path / "curve")
+    assert (len(curve), curve.verified.all()) == (14, True)
+    assert (tmp_path / "curve/report.html").is_file()
