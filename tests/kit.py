@@ -12,9 +12,8 @@ from runner.measure.bench import Bench
 from runner.measure.options import Options
 from runner.measure.rig import Rig
 from runner.opencl.discovery import discover
-from runner.plan.settings import Sampling
 from runner.results.device import Device
-from runner.results.point import Point, Timing
+from runner.results.point import Point, Sampling, Timing
 from runner.results.record import Result
 from runner.watchdog import Watchdog
 

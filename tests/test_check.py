@@ -5,6 +5,8 @@ import re
 import pytest
 from kit import RIGHT, ROOT, write_kernel
 
+pytestmark = pytest.mark.needs("oclgrind")
+
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
 # Fewer images and steps, and the same code.
 LIGHTER = [

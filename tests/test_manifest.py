@@ -66,6 +66,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         ("twice.cl", "other.cl", "source: there is no file"),
         ("dims: [n]\n", "", "dims: this field is required"),
         ("size: 1M", "size: 1M\nsize: 2M", "'size' is given twice"),
+        ("dims: ", "dims:\N{NO-BREAK SPACE}", "no-break space"),
+        ("source:", "```yaml\nsource:", "Markdown"),
         ("  n: {", "\tn: {", "spaces, not tabs"),
         ("role: in}", "role: in, init: {uniform: [1, 0]}}", "args.x.init: the low end"),
         ("role: in}", "role: in, init: zero}", "Did you mean 'zeros'"),

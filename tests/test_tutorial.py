@@ -3,11 +3,13 @@
 import re
 import shlex
 
+import pytest
 from kit import ROOT
 
 import runner
 
 
+@pytest.mark.needs("oclgrind")
 def test_the_tutorial_ends_with_a_verified_curve(cli, tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     outputs = []

@@ -16,10 +16,9 @@ from runner.manifest.model import parse_manifest
 from runner.manifest.sources import read_with_headers
 from runner.measure.options import Options
 from runner.plan.overrides import parse_overrides
-from runner.plan.settings import Sampling
 from runner.plan.sizes import parse_sizes
 from runner.results.device import Device
-from runner.results.point import Point, Timing
+from runner.results.point import Point, Sampling, Timing
 from runner.results.record import Result, Status
 from runner.sweep.child import Child, ChildFailed, ChildLost
 from runner.sweep.devices import DeviceFinder, exclusively

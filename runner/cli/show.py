@@ -39,5 +39,5 @@ def config(options: Namespace) -> int:
     if options.cfg != "job":
         hydra = OmegaConf.to_container(request.composer.compose(request.hydra_arguments).hydra)
         shown["hydra"] = hydra
-    print("\n".join(map(redact, OmegaConf.to_yaml(shown).splitlines())))
+    Terminal().say("\n".join(map(redact, OmegaConf.to_yaml(shown).splitlines())))
     return 0

@@ -96,6 +96,10 @@ def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 
 
 def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    if re.search(rb"^```", content, re.MULTILINE):
+        return " Remove the ``` lines: they belong to Markdown."
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return " The file has a no-break space, as pasted text often does. Type a plain one."
     if "flow" in (error.context or ""):
         return " Inside [...] or {...}, a formula with a comma, a colon or brackets needs quotes."
     if error.context and re.search(rb"^ *\t", content, re.MULTILINE):

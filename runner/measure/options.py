@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from runner.plan.settings import Sampling
-from runner.results.point import Timing
+from runner.results.point import Sampling, Timing
 from runner.results.record import Result, Status
 
 Failures = dict[str, tuple[Status, str]]  # the builds that ended a worker, with each one's reason

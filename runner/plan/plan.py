@@ -8,8 +8,8 @@ from functools import cached_property
 from runner.manifest.model import Manifest
 from runner.plan.grid import Grid
 from runner.plan.order import coarse_to_fine
-from runner.plan.settings import Sampling, Settings
-from runner.results.point import Point, Timing
+from runner.plan.settings import Settings
+from runner.results.point import Point, Sampling, Timing
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from runner.plan.grid import Grid
 from runner.plan.overrides import Overrides, parse_overrides
 from runner.plan.plan import Plan
 from runner.plan.schema import CHOICES, is_axis
-from runner.plan.settings import Sampling, read_sampling, read_settings
-from runner.results.point import Timing
+from runner.plan.settings import read_sampling, read_settings
+from runner.results.point import Sampling, Timing
 
 
 class Request:

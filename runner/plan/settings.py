@@ -8,17 +8,12 @@ from typing import Any
 from runner.errors import UserError
 from runner.plan.axis import pick
 from runner.plan.schema import CHOICES
+from runner.results.point import Sampling
 
 DEFAULT_URI = "sqlite:///mlflow.db"
 
 _UNITS_S = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|sec|min|s|m|h|d) ?")
-
-
-@dataclass(frozen=True)
-class Sampling:
-    precision: float
-    time_cap_s: float
 
 
 @dataclass(frozen=True)

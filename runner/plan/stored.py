@@ -13,8 +13,8 @@ from runner.manifest.model import Manifest, parse_manifest
 from runner.manifest.yaml_file import read_mapping
 from runner.plan.grid import Grid
 from runner.plan.plan import Plan
-from runner.plan.settings import Sampling, Settings
-from runner.results.point import Timing
+from runner.plan.settings import Settings
+from runner.results.point import Sampling, Timing
 
 _BUILT_IN = "built-in:"  # in place of the installation's own path, which may move
 

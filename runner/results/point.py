@@ -19,6 +19,14 @@ class Timing(StrEnum):
     AMORTIZED = "amortized"
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """When `iterations=auto` has enough."""
+
+    precision: float
+    time_cap_s: float
+
+
 def launches_per_sample(timing: Timing, iterations: Count) -> int:
     if timing is not Timing.AMORTIZED:
         return 1
