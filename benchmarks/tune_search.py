@@ -3,27 +3,30 @@
 python benchmarks/tune_search.py DIR [KEY=VALUE...]
 
 It measures the space exhaustively into DIR, unless DIR holds it already, and replays both searches
-on those figures. Nearly all of the time goes into builds.
+on those figures.
 """
 
+import itertools
 import math
+import os
 import random
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 from harness import report
 
 import runner
 from runner.sweep.search import Guided, Settings
 
-SIDES = (2, 4, 8, 16, 32, 64)
+BLOCKS = (4, 8, 12, 16)
+SIDES = (4, 8, 16, 32, 64)
 GROUPS = [f"{x}x{y}" for x in SIDES for y in SIDES if 32 <= x * y <= 256]
 SPACE = (
     *("kernel=matmul", "variant=blocked_gpu", "size=2048", f"local_size={','.join(GROUPS)}"),
-    *("params.ROWS=4,8,12,16", "params.COLUMNS=4,8,12,16", "params.DEPTH=2,4,8,16"),
-    *("iterations=6", "warmup=1", "tracking=none"),
+    *("params.DEPTH=2,4,8,16", "iterations=6", "warmup=1", "tracking=none"),
 )
 SEEDS = 10
 SHARE = 0.2
@@ -32,7 +35,7 @@ WITHIN = 1.05
 
 def measured(folder: Path) -> tuple[list[Settings], list[float]]:
     """The points that pass the constraints, with infinity for those the device refused."""
-    results = runner.load(folder)
+    results = pd.concat(map(runner.load, sorted(folder.glob("*/timed"))))
     space: list[Settings] = []
     times_s = []
     for row in results[~results.reason.str.startswith("The constraint")].to_dict("records"):
@@ -51,10 +54,29 @@ def guided(space: list[Settings], times_s: list[float], trials: int, seed: int) 
     return best_s
 
 
+def measure(folder: Path, overrides: list[str]) -> None:
+    """Builds are nearly all of the time, so each share of the space first fills a cache of
+    NVIDIA's compiler, all at once. Then the shares are timed, taking turns on the device."""
+    for building in (True, False):
+        sweeps = []
+        for rows, columns in itertools.product(BLOCKS, BLOCKS):
+            own = folder / f"{rows}x{columns}"
+            own.mkdir(parents=True, exist_ok=True)
+            words = [*SPACE, f"params.ROWS={rows}", f"params.COLUMNS={columns}", *overrides]
+            environment = os.environ | {"CUDA_CACHE_PATH": str(own / "cache")}
+            if building:
+                words += ["size=8", "timing=wall", "iterations=1", "warmup=0", "cache=warm"]
+                environment["OPENCL_RUNNER_LOCKS"] = str(own)
+            out = f"out={own / ('built' if building else 'timed')}"
+            command = [sys.executable, "-m", "runner", *words, out]
+            sweeps.append(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL))
+        for sweep in sweeps:
+            sweep.wait()
+
+
 def main(folder: Path, overrides: list[str]) -> None:
     if not folder.exists():
-        arguments = [sys.executable, "-m", "runner", *SPACE, f"out={folder}", *overrides]
-        subprocess.run(arguments, check=True)
+        measure(folder, overrides)
     space, times_s = measured(folder)
     valid, best_s = sum(map(math.isfinite, times_s)), min(times_s)
     good = sum(time_s <= WITHIN * best_s for time_s in times_s)

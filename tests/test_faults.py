@@ -7,6 +7,7 @@ import pytest
 from kit import RIGHT, ROOT, built_in, load_manifest, point, write_kernel
 
 from runner.manifest import scripts
+from runner.opencl.program import in_own_lines
 from runner.results.point import Timing
 from runner.results.rates import Rates, rates
 
@@ -127,6 +128,12 @@ def test_a_build_failure_has_the_users_own_line_and_is_not_repeated(any_lab):
     refused(first, "build_failed", r"twice\.cl:3:.*missing")
     path.with_suffix(".cl").unlink()  # A second build would notice.
     assert bench.measure(point(manifest, 16), 0).result.reason == first.reason
+
+
+def test_a_log_that_ignores_line_marks_is_mapped_back():
+    source = '#define A 1\n#line 1 "a.cl"\none\n#line 1 "b.cl"\none\ntwo\n'
+    log = "<kernel>:3:1: error\n<kernel>:6:2: error\nx.h:6:1: note"
+    assert in_own_lines(log, source) == "a.cl:1:1: error\nb.cl:2:2: error\nx.h:6:1: note"
 
 
 @pytest.mark.parametrize(

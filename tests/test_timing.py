@@ -1,12 +1,14 @@
 """The timing modes, their breakdown, the clock and the ceilings."""
 
 import statistics
+import time
 from dataclasses import replace
 
 import pytest
 from kit import Lab, load_manifest, point, write_kernel
 
 from runner.measure import ceilings
+from runner.measure.clock import Clock
 from runner.measure.probes import Probes
 from runner.measure.workspace import Workspace
 from runner.opencl import queue
@@ -107,6 +109,12 @@ def test_a_faulty_event_clock(tmp_path, monkeypatch, factor, symptom):
     assert "timing=wall" in result.reason
     wall = lab.measure(at={"timing": Timing.WALL})
     assert (wall.status, wall.kernel_s, wall.time_s > 0) == ("ok", None, True)
+
+
+def test_a_right_clock_is_trusted_on_a_device_that_others_use(lab, monkeypatch):
+    spin = Service.spin
+    monkeypatch.setattr(Service, "spin", lambda *call: (time.sleep(0.02), spin(*call))[1])
+    assert Clock(lab.rig.queue, lab.rig.service).fault is None
 
 
 def test_a_clock_that_fails_after_its_calibration(lab, monkeypatch):

@@ -10,7 +10,10 @@ from runner.results.record import Status
 
 CALIBRATION_S = 0.004
 AGREEMENT = 1.25  # the factor by which the clocks may differ over that span
-TRIES = 8  # a busy host lengthens its own reading, so one agreement is enough
+# Other work on the host or the device lengthens the host's reading. So one agreement is enough,
+# and the span grows until it outweighs such waits.
+LONGEST_S = 0.25
+TRIES = 3  # at the longest span
 HOLD_S = 100e-6  # long enough for the host to enqueue a few launches
 MAX_HOLDS = 100
 
@@ -56,12 +59,16 @@ class Clock:
         return time.perf_counter() - started, commands.elapsed_s(event)
 
     def _calibrate(self) -> str | None:
-        for _ in range(TRIES):
+        tries = 0
+        while tries < TRIES:
             host_s, device_s = self._spin()
             if host_s / AGREEMENT <= device_s <= host_s * AGREEMENT:
+                self._hold_turns = max(1, round(self._turns * HOLD_S / device_s))
                 return None
-            if host_s < 25 * CALIBRATION_S:  # A longer span outweighs a slow launch.
-                self._turns = min(2 * self._turns, 2**31)
+            if host_s < LONGEST_S and self._turns < 2**31:
+                self._turns *= 2
+            else:
+                tries += 1
         return _describe(device_s, host_s)
 
 

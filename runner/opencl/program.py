@@ -93,7 +93,7 @@ class Program:
                 )
                 for path, folder in zip(paths, include_dirs, strict=True):
                     log = log.replace(str(path), str(folder))
-                raise BuildError(log) from None
+                raise BuildError(in_own_lines(log, source)) from None
 
     def kernel_names(self) -> list[str]:
         names = str(self._program.get_info(cl.program_info.KERNEL_NAMES))
@@ -101,6 +101,21 @@ class Program:
 
     def kernel(self, name: str) -> Kernel:
         return Kernel(self._queue, self._program, name)
+
+
+def in_own_lines(log: str, source: str) -> str:
+    """NVIDIA's compiler ignores `#line`, and counts the lines of the whole text as <kernel>."""
+    marks = [
+        (number, mark[1])
+        for number, line in enumerate(source.split("\n"), 1)
+        if (mark := re.fullmatch(r'#line 1 "(.*)"', line))
+    ]
+
+    def placed(match: re.Match[str]) -> str:
+        start, file = max((m for m in marks if m[0] < int(match[1])), default=(0, "<kernel>"))
+        return f"{file}:{int(match[1]) - start}"
+
+    return re.sub(r"<kernel>:(\d+)", placed, log)
 
 
 def build_user(
