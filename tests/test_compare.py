@@ -192,6 +192,12 @@ def test_an_axis_swept_on_both_sides_must_agree(by):
     )
 
 
+def test_cache_states_compare_when_asked_for_by_name(by):
+    comparison = by([measured(time_s=4), measured(time_s=1, cache="warm", iterations=16)], "cache")
+    assert [row.verdict for row in comparison.rows] == ["faster"]
+    assert "Unlike cache states time different things." in comparison.notes
+
+
 @pytest.mark.parametrize(("axis", "message"), [("dtype", "from: variant"), ("variant=c", "a, b")])
 def test_a_bad_axis_names_the_choice(by, axis, message):
     with pytest.raises(UserError, match=message):

@@ -12,7 +12,7 @@ from runner.results.record import Result
 from runner.units import counted
 
 _MODES = {"timing": "timing modes", "cache": "cache states"}
-_SETTINGS = ("kernel", "size", "dtype", "iterations", "warmup", "host_memory", "device", *_MODES)
+_SETTINGS = ("kernel", "size", "dtype", "host_memory", "device", *_MODES)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,8 @@ def _counterparts(
     The counterpart is then the nearest on such axes, and the fastest of those.
     """
     ours, theirs = (set(varying(point.first for point in side)) for side in (baseline, others))
-    fixed = sorted({*_SETTINGS, *(ours & theirs)} - {axis})
+    amortized = any(point.first.launches_per_sample > 1 for point in (*baseline, *others))
+    fixed = sorted({*_SETTINGS, *(ours & theirs), *["iterations"] * amortized} - {axis})
     candidates = defaultdict(list)
     for point in sorted(baseline, key=lambda point: point.time_s):
         values = _values(point.first)

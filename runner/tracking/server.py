@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -84,7 +85,7 @@ class Server:
     def _failure(self, what: str) -> UserError:
         self._log.seek(0)
         lines = scrub(self._log.read().decode(errors="replace"), self._uri).strip().splitlines()
-        errors = [line for line in lines if "error" in line.lower() and not line.startswith(" ")]
+        errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception):", line)]
         return UserError(f"MLflow's server {what}. {' '.join((errors or lines)[-1:])[:400]}")
 
 
