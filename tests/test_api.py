@@ -95,7 +95,7 @@ def test_bad_input_raises_user_error(keys, message):
     ],
 )
 def test_a_list_is_a_sweep_and_a_tuple_a_shape(size, shapes):
-    sizes = Sizes(_axis("size", size), "mn")
+    sizes = Sizes(_axis("size", size), "mn", 2)
     assert [sizes[index] for index in range(len(sizes))] == shapes
 
 
