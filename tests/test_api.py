@@ -15,7 +15,7 @@ from kit import wait_for, write_kernel
 import runner
 from runner.api import _axis
 from runner.plan.axis import parse_axis
-from runner.plan.grid import Sizes
+from runner.plan.sizes import parse_sizes
 
 QUICK = {"device": "cpu", "tracking": "none", "iterations": 2, "warmup": 0, "cache": "warm"}
 
@@ -95,7 +95,7 @@ def test_bad_input_raises_user_error(keys, message):
     ],
 )
 def test_a_list_is_a_sweep_and_a_tuple_a_shape(size, shapes):
-    sizes = Sizes(_axis("size", size), "mn", 2)
+    sizes = parse_sizes(_axis("size", size), "mn")
     assert [sizes[index] for index in range(len(sizes))] == shapes
 
 
