@@ -1,16 +1,15 @@
-"""Headless Chromium. Without one on the PATH, the tests that need it fail."""
+"""Headless Chromium."""
 
 import os
-import shutil
 from contextlib import contextmanager
 
+from kit import require
 from playwright.sync_api import sync_playwright
 
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium")
-    assert program, "The tests need Chromium: apt install chromium."
+    program = require("chromium")
     with sync_playwright() as playwright:
         # Chromium refuses to run its sandbox as root.
         browser = playwright.chromium.launch(

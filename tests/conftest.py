@@ -1,7 +1,6 @@
 """Fixtures. Tests use a real OpenCL device and real MLflow stores; with no device they fail."""
 
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,17 +16,6 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
 settings.load_profile("seeded")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(program): skipped without it, except in CI")
-
-
-def pytest_runtest_setup(item):
-    """`make test` passes with only Python and make. CI installs the rest, and skips nothing."""
-    for marker in item.iter_markers("needs"):
-        if not shutil.which(marker.args[0]) and not os.environ.get("CI"):
-            pytest.skip(f"{marker.args[0]} is not installed")
 
 
 @pytest.fixture(scope="session", autouse=True)

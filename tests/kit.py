@@ -1,9 +1,12 @@
 """Kernels, results and an in-process bench for tests to build on."""
 
+import os
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import yaml
 
 from runner.manifest.model import parse_manifest
@@ -153,6 +156,15 @@ def result(size=4096, time_s=0.01, **changes):
         "peak_gbps": 1000.0,
     }
     return Result(**(fields | changes))
+
+
+def require(program):
+    """`make test` passes with only Python and make. CI installs the rest, and skips nothing."""
+    path = shutil.which(program)
+    if not path and not os.environ.get("CI"):
+        pytest.skip(f"{program} is not installed")
+    assert path, f"CI needs {program}."
+    return path
 
 
 def wait_for(condition, timeout_s=90):

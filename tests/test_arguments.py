@@ -220,3 +220,51 @@ def test_a_data_file_of_another_size_is_skipped_by_name(run, any_lab):
     manifest = "args: {x: {type: float, shape: n, role: inout, init: x.npy}}\nreference: {x: 2}"
     verified(run(code, manifest, 5))
     assert "x.npy) has shape (5,); this size needs (6,)" in run(code, manifest, 6).reason
+
+
+@pytest.mark.parametrize(
+    ("parameter", "kind", "statement"),
+    [
+        ("global bool *y", "uchar, shape: n", "y[i] = true;"),
+        ("global float (*y)[1]", "float, shape: [n, 1]", "y[i][0] = 1;"),
+        (
+            "global Grid *y",
+            "Grid, shape: n",
+            "y[i].on = 1; for (int j = 0; j < 6; j++) y[i].m[j / 3][j % 3] = 1;",
+        ),
+    ],
+)
+def test_bools_and_arrays(run, parameter, kind, statement):
+    code = "typedef struct { bool on; float m[2][3]; } Grid;\n"
+    code += f"kernel void k({parameter}) {{ int i = get_global_id(0); {statement} }}"
+    expected = "dict(on=1, m=1)" if "Grid" in kind else "1"
+    manifest = "structs: {Grid: {'on': uchar, m: 'float[2][3]'}}\n"
+    verified(
+        run(
+            code,
+            manifest + f"args: {{y: {{type: {kind}, role: out}}}}\nreference: {{y: '{expected}'}}",
+        )
+    )
+
+
+def test_macros_from_options_types_and_exponents(run, any_lab):
+    (any_lab.folder / "inc").mkdir()
+    (any_lab.folder / "inc/one.h").write_text("#define ONE ((WHOLE)1)\n")
+    code = "#include <one.h>\nkernel void k(global T *y) { y[get_global_id(0)] = ONE * SMALL; }"
+    manifest = """
+        options: -I inc -D WHOLE="unsigned int"
+        params: {SMALL: 1e-3}
+        defines: {T: REAL}
+        args: {y: {type: real, shape: n, role: out}}
+        reference: {y: SMALL * 1}"""
+    verified(run(code, manifest, dtype="double"))
+
+
+def test_a_formula_with_no_value_skips_only_its_size(run):
+    code = "kernel void k(global float *y) { y[get_global_id(0)] = 1; }"
+    manifest = "args: {y: {type: float, shape: n, role: out}}\nflops: n * log2(n - 1)"
+    assert [run(code, manifest, size).status for size in (1, 2)] == ["skipped", "ok"]
+
+
+def test_a_loops_empty_last_turn_launches_nothing(run):
+    verified(run(ELIMINATION, LOOP.replace("times: n - 1", "times: n"), 5, UPPER))

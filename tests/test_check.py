@@ -3,9 +3,7 @@
 import re
 
 import pytest
-from kit import RIGHT, ROOT, write_kernel
-
-pytestmark = pytest.mark.needs("oclgrind")
+from kit import RIGHT, ROOT, require, write_kernel
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
 # Fewer images and steps, and the same code.
@@ -16,6 +14,11 @@ LIGHTER = [
     "params.STEPS=8",
     "params.ENTRIES=4",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _oclgrind():
+    require("oclgrind")
 
 
 def test_every_built_in_variant_is_clean(cli):

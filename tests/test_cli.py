@@ -138,7 +138,7 @@ def test_huge_input_is_refused_within_two_gigabytes(cli, tmp_path):
         done = cli("plan", *arguments, preexec_fn=capped)
         assert (done.status, "over the limit" in done.text) == (2, True)
     done = cli.sweep("kernel=twice.yaml")
-    assert (done.status, "over the limit" in done.text) == (2, True)
+    assert (done.status, "over the limit" in done.text, done.text.count("Error")) == (2, True, 1)
 
 
 def test_devices_shows_limits_and_ceilings(cli):

@@ -56,7 +56,7 @@ def test_a_plain_kernel_runs_at_once_and_is_never_overwritten(cli, tmp_path):
         "y": "inout",
         "z": "out",
     }
-    assert "GUESS" in written
+    assert "round_up: true # GUESS" in written
     jsonschema.validate(yaml.safe_load(written), manifest_schema())
     done = cli.sweep("kernel=my kernel.yaml")
     assert (done.status, "unverified" in done.text) == (0, True)

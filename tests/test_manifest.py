@@ -62,6 +62,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         ("{y: 2 * x}", "{z: 2 * x}", "reference.z: Unknown output 'z'"),
         ("{y: 2 * x}", "{y: y}", "reference.y: Unknown input 'y'"),
         ("{y: 2 * x}", "2 * x", "goes under its output's name"),
+        ("{y: 2 * x}", "{y: 2 * in}", "no Python expression"),
         ("[64]", "[8, 8]", "local_size: give 1 sides"),
         ("twice.cl", "other.cl", "source: there is no file"),
         ("dims: [n]\n", "", "dims: this field is required"),
@@ -166,6 +167,14 @@ def test_inputs(lab, kind, init, holds):
     args = {"x": {"type": kind, "init": init}}
     result = lab.measure(n=5000, args=args, check="host.py:judge")
     assert (result.status, result.verified) == ("ok", True), result.reason
+
+
+def test_a_module_that_the_reference_imports_is_a_source_too(tmp_path):
+    (tmp_path / "host.py").write_text("from factor import TWO\nimport numpy\n")
+    (tmp_path / "factor.py").write_text("TWO = 2\n")
+    manifest = load_manifest(write_kernel(tmp_path, reference="host.py:expected"))
+    (tmp_path / "factor.py").write_text("TWO = 3\n")
+    assert manifest.variant(None, "cpu").sources.changed() == ["factor.py"]
 
 
 def test_an_error_in_a_reference_names_its_line(lab):

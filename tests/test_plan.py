@@ -104,6 +104,8 @@ def test_a_param_sweeps_the_variants_that_have_it():
         ("variant=tiled params.TILES=8", "Did you mean 'TILE'"),
         ("variant=naive params.TILE=8", "belongs to variant=tiled"),
         ("variant=tiled params.TILE=big", "must be a number"),
+        ("kernel.dims.x=3", "does not fit"),
+        ("kernel.options=-a,-b", "cannot be swept"),
         ("kernel.flop=1", "Did you mean 'flops'"),
         ("size=range(1,10000000000000000000000)", "limit of 10,000,000"),
         ("size=range(1,9999999) iterations=range(1,9999999)", "limit of 10,000,000"),
@@ -215,3 +217,8 @@ def test_shapes_slot_in_among_cubes_by_volume():
     (grid,) = plan("size=range(1,4),2x1x1,3x3x2,9x1x1").grids
     expected = [(1, 1, 1), (2, 1, 1), (2, 2, 2), (9, 1, 1), (3, 3, 2), (3, 3, 3)]
     assert [grid.sizes[index] for index in range(6)] == expected
+
+
+def test_a_field_on_the_command_line_beats_a_variants_own():
+    manifest = plan("variant=tiled", "kernel.local_size=[4,4]").manifests["matmul"]
+    assert manifest.variants["tiled"].spec.local_size == ("4", "4")

@@ -33,6 +33,7 @@ def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path
     frame = done.results
     assert list(frame[frame["round"] == 0].status) == ["ok", "wrong_output", "ok", "ok"]
     assert list(frame["round"][4:]) == [r for r in range(1, 6) for _ in range(3)]
+    assert "Run `tune` again" in cli("resume", "sweep").text
     assert cli.sweep("kernel=twice.yaml", *shlex.split(overrides), out="again").status == 0
 
 
@@ -51,10 +52,10 @@ def test_a_budget_ends_the_search_with_a_winner(cli, tmp_path):
     assert (done.results["round"] == 0).sum() < 550
 
 
-def test_an_unverified_kernel_has_no_winner(cli, tmp_path):
+def test_an_unverified_kernel_is_refused(cli, tmp_path):
     write_kernel(tmp_path, reference=None)
     done = cli("tune", *cli.quick(), "kernel=twice.yaml", "trials=2")
-    assert (done.status, "needs a `reference`" in done.text) == (1, True)
+    assert (done.status, "needs a `reference`" in done.text) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -87,3 +88,9 @@ def test_the_guided_search_closes_in_and_never_repeats():
         search.tell(seen[-1], None if space[seen[-1]]["b"] > 17 else time_s(space[seen[-1]]))
     assert (seen[0], len(set(seen))) == (0, 60)
     assert min(time_s(space[index]) for index in seen) == 1
+
+
+def test_only_variants_of_one_task_compete(cli):
+    chosen = ["variant=copy,naive,tiled", "size=64", "params.TILE=16", "local_size=16x4"]
+    done = cli("tune", *cli.quick(), "kernel=transpose", *chosen)
+    assert ("1 of 1 valid" in done.text, "2 of 2 valid" in done.text) == (True, True), done.text

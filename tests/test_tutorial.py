@@ -3,14 +3,13 @@
 import re
 import shlex
 
-import pytest
-from kit import ROOT
+from kit import ROOT, require
 
 import runner
 
 
-@pytest.mark.needs("oclgrind")
 def test_the_tutorial_ends_with_a_verified_curve(cli, tmp_path):
+    require("oclgrind")
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     outputs = []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):

@@ -52,7 +52,8 @@ def check(options: Namespace) -> int:
         if problems
         else "No race, bad access or divergent barrier"
     )
-    unchecked = f"; {counted(failed, 'point')} could not be checked" if failed else ""
+    left = failed + statuses[Status.SKIPPED]
+    unchecked = f"; {counted(left, 'point')} could not be checked" if left else ""
     if statuses[Status.OK] or problems:
         terminal.say(f"\n{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}.", "bold")
     else:

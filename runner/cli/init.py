@@ -6,14 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from runner.cli.terminal import Terminal
 from runner.errors import UserError
 from runner.manifest.draft import Draft
 from runner.manifest.formula import Value
 from runner.manifest.model import parse_manifest
 from runner.manifest.sources import read_with_headers
+from runner.manifest.yaml_file import parse_mapping
 from runner.measure.options import Options
 from runner.plan.overrides import parse_overrides
 from runner.plan.sizes import parse_sizes
@@ -91,7 +90,8 @@ def _draft(source: Path, device: Device, given: dict[str, Value]) -> Draft:
 
 def _try(draft: Draft, finder: DeviceFinder, device: Device) -> list[Result]:
     """Launch each kernel of the draft once. Returns the results that are not `ok`."""
-    manifest = parse_manifest(yaml.safe_load(draft.text()), draft.path.with_suffix(".yaml"))
+    path = draft.path.with_suffix(".yaml")
+    manifest = parse_manifest(parse_mapping(draft.text().encode(), path), path)
     options = Options(0, TRIAL_TIMEOUT_S, False, {Timing.WALL: Sampling(1, 0)}, quiet_host=True)
     supervisor = Supervisor(
         finder.worker, device, {manifest.name: manifest}, options, None, lambda _: None

@@ -47,6 +47,8 @@ def _dispatch(arguments: list[str]) -> int:
     if options.version:
         print(f"opencl-runner {metadata.version('opencl-runner')}")
         return 0
+    if options.words[:1] == ["run"]:  # not needed, and what many will type
+        del options.words[0]
     target = "runner.cli.run:run"
     flags: tuple[str, ...] = ()
     if options.words and "=" not in options.words[0] and not options.words[0].startswith("~"):

@@ -1,6 +1,5 @@
 """Show a running sweep: a bar on a terminal, plain lines in a pipe."""
 
-import re
 import time
 from collections import Counter
 from typing import Self
@@ -13,7 +12,7 @@ from runner.cli.terminal import Terminal
 from runner.plan.plan import Plan
 from runner.results.device import Device
 from runner.results.folder import SweepFolder
-from runner.results.naming import size_text, title
+from runner.results.naming import reason_kind, size_text, title
 from runner.results.point import Point
 from runner.results.rates import rates
 from runner.results.record import Result, Status
@@ -25,12 +24,6 @@ FIRST_LINES = 3
 SAME_FAILURE_SHOWN = 3
 LONG_SWEEP_S = 30 * 60
 ESTIMATE_TRUSTED_AFTER_S = 20.0
-
-
-def reason_kind(result: Result) -> tuple[str, ...]:
-    """Equal for reasons that differ only in their numbers."""
-    wording = re.sub(r"-?\d[\d.,e+-]*|nan|inf", "#", result.reason)
-    return result.status, result.kernel, result.variant, wording
 
 
 class Display(Listener):

@@ -24,20 +24,14 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     if statuses[Status.OK]:
         terminal.say()
         show_results(terminal, results)
-    _show_reasons(terminal, results, plan.swept_params)
+    show_reasons(terminal, results, plan.swept_params)
     _show_findings(terminal, diagnosed, plan.swept_params)
 
     if plan.answers and (answer := saved_answer(folder)):
         terminal.say()
         terminal.say(f"\n{answer}", "bold", "Answer")
 
-    terminal.say()
-    terminal.say(digest.tally(results) or "none", "bold", "Results ")
-    terminal.say(str(folder.path), "bold", "Folder  ")
-    if ending.report:
-        terminal.say(str(ending.report), "bold", "Report  ")
-    if ending.logged:
-        show_link(terminal, ending.logged)
+    show_places(terminal, ending, results)
     rounds = plan.settings.rounds
     missing = plan.n_points * rounds - sum(result.round < rounds for result in results)
     if missing or ending.interrupted:
@@ -52,7 +46,17 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
 
 
-def _show_reasons(terminal: Terminal, results: list[Result], params: list[str]) -> None:
+def show_places(terminal: Terminal, ending: Ending, results: list[Result]) -> None:
+    terminal.say()
+    terminal.say(digest.tally(results) or "none", "bold", "Results ")
+    terminal.say(str(ending.folder.path), "bold", "Folder  ")
+    if ending.report:
+        terminal.say(str(ending.report), "bold", "Report  ")
+    if ending.logged:
+        show_link(terminal, ending.logged)
+
+
+def show_reasons(terminal: Terminal, results: list[Result], params: list[str]) -> None:
     groups = digest.reasons(results)
     if groups:
         terminal.say()

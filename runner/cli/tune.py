@@ -4,19 +4,21 @@ import shlex
 from argparse import Namespace
 
 from runner.cli.main import INTERRUPTED, REFUSED
-from runner.cli.mlflow_verbs import show_link
 from runner.cli.progress import Display
 from runner.cli.run import command_line
-from runner.cli.summary import _show_reasons as show_reasons
+from runner.cli.summary import show_places, show_reasons
 from runner.cli.terminal import Terminal
 from runner.errors import UserError
 from runner.manifest.spelling import parse_count
 from runner.plan.request import Request
 from runner.results.naming import size_text
+from runner.results.point import Point
 from runner.results.rates import rates
 from runner.sweep import session
 from runner.sweep.tuning import Contender, Tuned, Tuning
 from runner.units import counted, figure, seconds
+
+_SETTINGS = ("dtype", "timing", "iterations", "warmup", "cache", "host_memory", "device")
 
 
 def tune(options: Namespace) -> int:
@@ -32,10 +34,7 @@ def tune(options: Namespace) -> int:
     show_reasons(terminal, results, ending.plan.swept_params)
     for tuned in tuning.tuned:
         _show(terminal, tuned, ending.interrupted)
-    terminal.say()
-    terminal.say(str(ending.folder.path), "bold", "Folder  ")
-    if ending.logged:
-        show_link(terminal, ending.logged)
+    show_places(terminal, ending, results)
     if ending.interrupted:
         return INTERRUPTED
     if ending.refused:
@@ -53,14 +52,20 @@ def _trials(text: str) -> int:
 
 
 def _show(terminal: Terminal, tuned: Tuned, interrupted: bool) -> None:
-    problem = tuned.problem
-    name = f"{problem.kernel} {size_text(problem.shape)} {problem.dtype}, timing={problem.timing}"
+    problem, plain = tuned.problem, Point("", None, ())
+    own = {
+        key: getattr(problem, key)
+        for key in _SETTINGS
+        if getattr(problem, key) != getattr(plain, key)
+    }
+    words = (f"{key}={value}" for key, value in [*problem.params, *own.items()])
+    name = " ".join([problem.kernel, f"n={size_text(problem.shape)}", *words])
     terminal.say()
     terminal.say(
         f": {len(tuned.trials)} of {counted(tuned.valid, 'valid point')} tried", "bold", name
     )
     if not tuned.ranking:
-        cause = "Only a verified point can win, so the kernel needs a `reference` or a `check`."
+        cause = "Only a verified point can win, and an output has no `reference` or `check`."
         if interrupted or not any(trial.time_s for trial in tuned.trials):
             cause = "The search was cut short." if interrupted else "No point ran correctly."
         terminal.say(f"No winner. {cause}")

@@ -41,6 +41,8 @@ class Argument(Section):
     role: Role | None = None
     init: Distribution | str | None = None
     """zeros, a distribution, data.npy or file.py:function."""
+    reset: bool = False
+    """For scratch: whether it starts afresh for every sample, and not only for every point."""
     pixel: str = "float4"
     """An image's channels, such as float, uchar4 or half2."""
     normalized: bool = False
@@ -64,7 +66,7 @@ class Argument(Section):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        buffer = {"shape", "role", "init"}
+        buffer = {"shape", "role", "init", *(["reset"] if self.role == "scratch" else [])}
         if self.type == SAMPLER:
             kind, allowed = "a sampler", {"addressing", "filter", "normalized"}
         elif self.value is not None:

@@ -1,6 +1,7 @@
 """OpenCL's scalar, vector and struct types, and their layout in NumPy."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ SCALARS = {
 }
 WIDTHS = ("", "2", "3", "4", "8", "16")
 _NAME = re.compile(rf"({'|'.join(SCALARS)}|real)({'|'.join(WIDTHS)})")
-_ARRAY = re.compile(r"(.+?)\s*\[([1-9][0-9]{0,5})\]")
+_LENGTH = re.compile(r"\s*\[([1-9][0-9]{0,5})\]")
 
 Structs = Mapping[str, Mapping[str, str]]
 Place = tuple[str | int, ...]  # field names and indices, from a value down to one number
@@ -38,6 +39,7 @@ class Member:
     type: "ClType"
     count: int | None  # of an array
     offset: int
+    rank: int = 0  # how many indices the source gives it; in NumPy an array is flat
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,13 @@ def canonical(name: str) -> str:
     return re.sub(r"^unsigned$", "uint", re.sub(r"^unsigned\s+", "u", name.strip()))
 
 
+def stored_as(written: str) -> str:
+    """The type in memory behind one that a driver reports: atomic, bool, or a row of an array."""
+    name = canonical(re.sub(r"\s*(\(.*\*.*\))?\s*\[.*$", "", written))
+    name = canonical(re.sub(r"^atomic_|^_Atomic\((.*)\)$", r"\1", name.removeprefix("__global ")))
+    return "uchar" if name in ("bool", "_Bool") else name
+
+
 def is_builtin(name: str) -> bool:
     return not name.startswith("real") and _NAME.fullmatch(name) is not None
 
@@ -149,9 +158,9 @@ def cltype(name: str, real: str, structs: Structs | None = None) -> ClType:
     others = {other: fields for other, fields in structs.items() if other != name}
     members, end = [], 0
     for field, text in structs[name].items():
-        array = _ARRAY.fullmatch(text)
-        kind, count = cltype(array[1] if array else text, real, others), array and int(array[2])
-        members.append(Member(field, kind, count, end + -end % kind.alignment))
+        kind, lengths = cltype(_LENGTH.sub("", text), real, others), _LENGTH.findall(text)
+        count = math.prod(map(int, lengths)) if lengths else None
+        members.append(Member(field, kind, count, end + -end % kind.alignment, len(lengths)))
         end = members[-1].offset + kind.nbytes * (count or 1)
     return struct(name, members, end + -end % max(m.type.alignment for m in members))
 

@@ -2,19 +2,25 @@
 
 import ast
 import builtins
+import keyword
 from collections import Counter
 from collections.abc import Iterator
 
 from runner.errors import UserError, unknown
 from runner.manifest import formula
 from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
-from runner.manifest.cltypes import cltype, require_pixel
+from runner.manifest.cltypes import cltype, is_builtin, require_pixel
 from runner.manifest.schema import Declaration
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 DEVICE_NAMES = ("compute_units", "vector_bytes", "itemsize")
 COUNT = "count"  # what a counting build tallied
 WORK_FIELDS = ("flops", "bytes", "items")
+
+
+def names_type(define: str) -> bool:
+    """Such a define is text, not a formula."""
+    return define == "REAL" or is_builtin(define)
 
 
 def formulas(spec: Declaration) -> Iterator[tuple[str, str]]:
@@ -30,7 +36,11 @@ def formulas(spec: Declaration) -> Iterator[tuple[str, str]]:
         "local_size": spec.local_size,
         "counting.shape": spec.counting.shape if spec.counting else None,
         **{field: (getattr(spec, field),) for field in WORK_FIELDS},
-        **{f"defines.{name}": (text,) for name, text in spec.defines.items()},
+        **{
+            f"defines.{name}": (text,)
+            for name, text in spec.defines.items()
+            if not names_type(text or "")
+        },
         **{
             f"args.{name}.value": tuple(value_formulas(arg.value))
             for name, arg in spec.args.items()
@@ -122,7 +132,13 @@ def _reference_mistake(spec: Declaration, output: str, expression: str) -> str |
     try:
         nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
     except (SyntaxError, ValueError):
-        return f"'{expression}' is no Python expression"
+        words = [name for name in spec.args if keyword.iskeyword(name)]
+        hint = (
+            f". Python reserves '{words[0]}': give that argument another name here" if words else ""
+        )
+        return f"'{expression}' is no Python expression{hint}"
+    if "np" in (*spec.args, *spec.dims, *spec.params) and "np." in expression:
+        return "the name 'np' hides NumPy. An argument's name here need not be the kernel's"
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}

@@ -76,7 +76,10 @@ class Draft:
             )
             local = [tile] * rank if tile and rank < 3 and "local" in text else LOCAL_SIZES[rank]
             yield f"local_size: [{', '.join(map(str, local))}] # GUESS"
-        yield "round_up: false # GUESS: with a bounds test, true allows every size"
+        if guess.has_bounds_test(text, signature):
+            yield "round_up: true # GUESS: it seems to test its bounds, so every size can run"
+        else:
+            yield "round_up: false # GUESS: with a bounds test, true allows every size"
         yield "# flops: 2 * n # Count them from the algorithm, for GFLOPS."
         yield "# reference: # A NumPy expression for each output, or figures are unverified."
         yield from (f"#   {name}: ..." for name in outputs)

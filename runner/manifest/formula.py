@@ -23,6 +23,10 @@ _SYNTAX = (
 )
 
 
+class Undefined(UserError):
+    """A formula has no value at these numbers, as after a division by zero. Others may do."""
+
+
 def _power(base: float, exponent: float) -> Any:
     if abs(base) > 1 and exponent * math.log2(abs(base)) > MAX_BITS:
         raise OverflowError(f"the result is over the limit of 2**{MAX_BITS}")
@@ -95,7 +99,8 @@ def evaluate(formula: str, names: Names) -> Value:
         RecursionError,
         simpleeval.InvalidExpression,
     ) as error:
-        raise UserError(f"The formula '{formula}' fails{_at(formula, names)}: {error}.") from None
+        kind = Undefined if isinstance(error, ZeroDivisionError | ValueError) else UserError
+        raise kind(f"The formula '{formula}' fails{_at(formula, names)}: {error}.") from None
     return value
 
 

@@ -4,14 +4,14 @@ import re
 
 from runner.manifest.cltypes import canonical, is_builtin
 from runner.manifest.signature import Parameter, Signature
+from runner.manifest.sources import without_comments
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INDEX = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
 
 
 def body(source: str, entry: str) -> str:
     """The text of one kernel, or the whole source if a macro hides where it is."""
-    text = _COMMENT.sub(" ", source)
+    text = without_comments(source)
     start = re.search(rf"\b{entry}\s*\([^{{;]*\{{", text)
     if not start:
         return text
@@ -45,7 +45,7 @@ def role(parameter: Parameter, text: str) -> str:
 
 def struct_fields(source: str, name: str) -> dict[str, str] | None:
     """The fields of a struct of built-in types. None if it is anything more."""
-    text, tag = _COMMENT.sub(" ", source), name.removeprefix("struct ")
+    text, tag = without_comments(source), name.removeprefix("struct ")
     found = re.search(
         rf"struct\s+{tag}\s*\{{([^{{}}]*)\}}|\{{([^{{}}]*)\}}[^;{{}}]*\b{tag}\s*;", text
     )
@@ -61,8 +61,17 @@ def struct_fields(source: str, name: str) -> dict[str, str] | None:
     return fields or None
 
 
+def has_bounds_test(text: str, signature: Signature) -> bool:
+    counts = "|".join(_counts(signature)) or "(?!)"
+    return bool(re.search(rf"\bif\s*\([^;{{]*[<>]=?\s*\(?\s*({counts})\b", text))
+
+
+def _counts(signature: Signature) -> list[str]:
+    scalars = (one for one in signature.parameters if one.space == "private")
+    return [one.name for one in scalars if one.type.endswith(("int", "long"))]
+
+
 def indexes_rows(text: str, signature: Signature) -> bool:
     """Whether an index multiplies by an integer argument, as `a[i * n + j]` does."""
-    counts = [p.name for p in signature.parameters if p.space == "private" and "int" in p.type]
     indices = " ".join(re.findall(_INDEX, text))
-    return any(re.search(rf"\*\s*{name}\b|\b{name}\s*\*", indices) for name in counts)
+    return any(re.search(rf"\*\s*{name}\b|\b{name}\s*\*", indices) for name in _counts(signature))

@@ -30,7 +30,7 @@ class Variant:
     def follows_dtype(self) -> bool:
         fields = (kind for struct in self.spec.structs.values() for kind in struct.values())
         types = (*(arg.type for arg in self.spec.args.values()), *fields)
-        return self.sources.mentions_real or any(name.startswith("real") for name in types)
+        return self.sources.takes_real or any(name.startswith("real") for name in types)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -23,13 +23,23 @@ def call(target: str, folder: Path, offered: Mapping[str, Any]) -> Any:
 
 def bind(target: str, folder: Path, offered: Mapping[str, Any]) -> Callable[[], Any]:
     function, parameters = _load(target, folder)
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return functools.partial(function, **offered)
     for parameter in parameters:
-        if parameter.name not in offered and parameter.default is parameter.empty:
+        required = (
+            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+        )
+        if required and parameter.name not in offered:
             raise UserError(f"{target}: {unknown('parameter', parameter.name, offered)}")
-    wanted = {p.name: offered[p.name] for p in parameters if p.name in offered}
-    return functools.partial(function, **wanted)
+    return functools.partial(
+        function, **{name: offered[name] for name in taken(target, folder, offered)}
+    )
+
+
+def taken(target: str, folder: Path, names: Collection[str]) -> list[str]:
+    """Those of `names` that the function asks for."""
+    parameters = _load(target, folder)[1]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return list(names)
+    return [parameter.name for parameter in parameters if parameter.name in names]
 
 
 def bind_expression(expression: str, offered: Mapping[str, Any]) -> Callable[[], Any]:
@@ -58,7 +68,7 @@ def _load(target: str, folder: Path) -> tuple[Callable[..., Any], list[inspect.P
         sys.path.append(str(path.parent))  # for its imports of neighbouring files
         try:
             _LOADED[path] = runpy.run_path(str(path), run_name=path.stem)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise explain(f"Loading {path}", error) from None
     functions = {name: value for name, value in _LOADED[path].items() if callable(value)}
     if match["function"] not in functions:

@@ -1,11 +1,13 @@
 """The files that a kernel is made of, and fingerprints that show when one has changed."""
 
+import ast
 import hashlib
 import json
 import os
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +25,9 @@ class Sources:
     text: str  # concatenated, with each file's own line numbers
     include_dirs: tuple[Path, ...]
     fingerprints: dict[str, str]  # path from `folder` to SHA-256: code, headers, Python and data
-    mentions_real: bool
+    options: tuple[str, ...]  # but for -I and -D, which are in `include_dirs` and `macros`
+    macros: tuple[tuple[str, str], ...]
+    takes_real: bool  # whether the code uses REAL, and leaves it to us to define
 
     @property
     def digest(self) -> str:
@@ -42,22 +46,44 @@ class Sources:
 def gather(spec: Declaration, folder: Path) -> Sources:
     """Read every file that `spec` names, and the headers that those include."""
     code = [_existing(folder, name, "source") for name in spec.source]
-    for name in spec.include_dirs:
+    words = shlex.split(re.sub(r"(^|\s)(-[ID])\s+", r"\1\2", " ".join(spec.options)))
+    named = [*spec.include_dirs, *(word[2:] for word in words if word.startswith("-I"))]
+    for name in named:
         if not (folder / name).is_dir():
             raise UserError(f"include_dirs: there is no folder {folder / name}")
-    declared = [(folder / name).resolve() for name in spec.include_dirs]
+    declared = [(folder / name).resolve() for name in named]
     include_dirs = tuple(dict.fromkeys([*(path.parent for path in code), *declared]))
-    words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", " ".join(spec.options)))
-    from_options = [Path(word[2:]) for word in words if word.startswith("-I")]
-    texts = read_with_headers(code, [*include_dirs, *from_options])
-    files = [*texts, *(_existing(folder, name, field) for field, name in _host_files(spec))]
+    texts = read_with_headers(code, list(include_dirs))
+    host = [_existing(folder, name, field) for field, name in _host_files(spec)]
+    files = [*texts, *_with_imports(host)]
+    macros = (word[2:].partition("=") for word in words if word.startswith("-D"))
+    macro_values = tuple((name, value if equals else "1") for name, equals, value in macros)
+    values = [
+        *spec.defines.values(),
+        *(value for _, value in macro_values),
+        *map(str, spec.params.values()),
+    ]
     return Sources(
         folder=folder,
         text="".join(map(numbered, code)),
         include_dirs=include_dirs,
         fingerprints={os.path.relpath(path, folder): _fingerprint(path) for path in files},
-        mentions_real=any(re.search(r"\bREAL\b", text) for text in texts.values()),
+        options=tuple(word for word in words if not word.startswith(("-I", "-D"))),
+        macros=macro_values,
+        takes_real=takes_real("\n".join([*texts.values(), *filter(None, values)])),
     )
+
+
+def without_comments(code: str) -> str:
+    return re.sub(r"//[^\n]*|/\*.*?\*/", " ", code, flags=re.DOTALL)
+
+
+def takes_real(code: str) -> bool:
+    """A source may have a REAL of its own, which a macro of ours would break."""
+    code = without_comments(code)
+    defined = re.search(r"#\s*define\s+REAL\b", code) and not re.search(r"#\s*if.*\bREAL\b", code)
+    declared = re.search(r"typedef[^;]*\bREAL\s*;|enum[^;]*\bREAL\b", code)
+    return bool(re.search(r"\bREAL\b", code)) and not (defined or declared)
 
 
 def numbered(path: Path) -> str:
@@ -86,6 +112,19 @@ def _host_files(spec: Declaration) -> Iterator[tuple[str, str]]:
         if isinstance(value, str) and value != "zeros":
             match = FUNCTION.fullmatch(value)
             yield field, match["file"] if match else value
+
+
+def _with_imports(files: list[Path]) -> list[Path]:
+    """The files, and the neighbours that the Python ones import."""
+    found = list(dict.fromkeys(files))
+    for path in found:  # which grows
+        with suppress(SyntaxError, ValueError):  # Loading it gives the better message.
+            for node in ast.walk(ast.parse(path.read_bytes() if path.suffix == ".py" else b"")):
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+                names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+                beside = (path.parent / f"{name.replace('.', '/')}.py" for name in names)
+                found += [module for module in beside if module.is_file() and module not in found]
+    return found
 
 
 def _existing(folder: Path, name: str, field: str) -> Path:

@@ -32,7 +32,7 @@ for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0|[1-9][0-9]{0,30})",
-    "float": r"[-+]?[0-9]*\.[0-9]+",
+    "float": r"[-+]?([0-9]*\.[0-9]+|[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2})",
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(
@@ -46,6 +46,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_mapping(content, path)
+
+
+def parse_mapping(content: bytes, path: Path) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a YAML file.")
     try:

@@ -27,6 +27,7 @@ class Array:
     init: Distribution | str | None
     image: bool = False
     normalized: bool = False
+    reset: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -86,7 +87,15 @@ def resolve(
         shape = sides(f"The shape of {name}", declared.shape, names)
         image = declared.type == IMAGE
         return Array(
-            name, position, kind, shape, declared.role, declared.init, image, declared.normalized
+            name,
+            position,
+            kind,
+            shape,
+            declared.role,
+            declared.init,
+            image,
+            declared.normalized,
+            declared.reset,
         )
     packed = np.zeros(kind.stored_width, kind.dtype)
     for place, part, text in kind.components(declared.value):

@@ -62,6 +62,8 @@ class Bench:
             return Outcome(replace(result, finished_at=time.time()))
         except Stop as caught:
             stop = caught
+        except formula.Undefined as error:
+            stop = skip(str(error))
         except MemoryError as error:
             self._storage.clear()
             stop = skip(f"The host's memory ran out: {error}")

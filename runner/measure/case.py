@@ -9,7 +9,7 @@ from runner import units
 from runner.manifest import formula
 from runner.manifest.arguments import value_formulas
 from runner.manifest.cltypes import ClType, cltype
-from runner.manifest.consistency import LOCAL_NAMES
+from runner.manifest.consistency import LOCAL_NAMES, names_type
 from runner.manifest.formula import Names
 from runner.manifest.schema import Stage
 from runner.manifest.spelling import Shape
@@ -65,9 +65,11 @@ def lay_out(choice: Choice, structs: Mapping[str, ClType] | None = None) -> Case
     launches = tuple(itertools.islice(layout.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
     if not 0 < len(launches) <= MAX_LAUNCHES:
         raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
-    defines = {"REAL": choice.point.dtype, **choice.params}
+    sources = choice.variant.sources
+    real = {"REAL": choice.point.dtype} if sources.takes_real else {}
+    defines = {**real, **dict(sources.macros), **choice.params}
     for name, text in spec.defines.items():
-        defines[name] = 1 if text is None else formula.evaluate(text, names)
+        defines[name] = text if text and names_type(text) else formula.evaluate(text or "1", names)
     arguments = tuple(layout.arguments.values())
     return Case(
         choice=choice,
@@ -90,7 +92,11 @@ class _Layout:
         names = {**self._choice.names, **self._first_turns, **turns}
         for stage in stages:
             if stage.times is None:
-                yield self._launch(stage, names, turns)
+                # A shrinking range can reach 0 in a loop's last turn.
+                if not turns or all(
+                    formula.integer(side, names) for side in stage.global_size or ()
+                ):
+                    yield self._launch(stage, names, turns)
                 continue
             for turn in range(min(formula.integer(stage.times, names), MAX_LAUNCHES + 1)):
                 yield from self.launches(stage.stages, {**turns, stage.index: turn})

@@ -67,7 +67,7 @@ def _produce(array: Array, init: str, case: Case, seed: int, made: dict[str, Any
         return scripts.call(init, folder, own | offered_names(case, seed) | made)
     except (UserError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise scripts.explain(f"args.{array.name}.init ({init})", error) from None
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shlex
 import time
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -68,7 +67,7 @@ class Programs:
         try:
             program = self._compile(case)
         except BuildError as error:
-            raise self._failure(str(error)) from None
+            raise self._failure(str(error), case) from None
         build_s = time.perf_counter() - started
         entries = (stage.entry for stage in case.choice.variant.spec.all_stages if not stage.times)
         kernels = {
@@ -91,11 +90,12 @@ class Programs:
         variant = case.choice.variant
         # Drivers cache by source text and can miss an edited header, so its hash is in the text.
         defines = [(f"RUNNER_SOURCES_{variant.sources.digest}", ""), *case.defines]
-        options = shlex.split(" ".join(variant.spec.options))
         source = f"{variant.sources.text}\n{appendix}"
-        return build_user(self._queue, source, defines, options, variant.sources.include_dirs)
+        return build_user(
+            self._queue, source, defines, variant.sources.options, variant.sources.include_dirs
+        )
 
-    def _failure(self, log: str) -> Stop:
+    def _failure(self, log: str, case: Case) -> Stop:
         if len(log) > MAX_LOG_CHARACTERS:
             log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
         device = self._queue.device
@@ -105,6 +105,9 @@ class Programs:
                 f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
                 f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
             )
+        for name, value in case.defines:
+            if value.endswith(".0") and "/" in (case.choice.variant.spec.defines.get(name) or ""):
+                log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
         return Stop(Status.BUILD_FAILED, f"The build failed:\n{log}")
 
 

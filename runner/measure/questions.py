@@ -21,9 +21,7 @@ class Questions:
         self._compile_with = compile_with
 
     def which_type(self, alias: str, candidates: list[str]) -> str | None:
-        answers = self._ask(
-            [f"__builtin_types_compatible_p({alias}, {name})" for name in candidates]
-        )
+        answers = self._ask([_compatible(alias, name) for name in candidates])
         return next((name for name, same in zip(candidates, answers, strict=True) if same), None)
 
     def same_type(self, alias: str, name: str) -> bool:
@@ -54,16 +52,21 @@ class Questions:
         return list(map(int, answers))
 
 
+def _compatible(alias: str, name: str) -> str:
+    names = [name, "bool"] if name == "uchar" else [name]
+    return " || ".join(f"__builtin_types_compatible_p({alias}, {one})" for one in names)
+
+
 def _about(alias: str, declared: ClType) -> Iterator[str]:
     for member in declared.members:
         field = f"(({alias} *)0)->{member.name}"
-        element = f"__typeof__({field}{'[0]' if member.count else ''})"
+        element = f"__typeof__({field}{'[0]' * member.rank})"
         yield f"__builtin_offsetof({alias}, {member.name})"
         yield f"sizeof({field}) / sizeof({element})"
         if member.type.members:
             yield from _about(element, member.type)
         else:
-            yield f"__builtin_types_compatible_p({element}, {member.type.name})"
+            yield _compatible(element, member.type.name)
     yield f"sizeof({alias})"
 
 

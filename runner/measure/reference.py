@@ -52,6 +52,11 @@ class Reference:
                 )
             return {label: _like(label, given[label], wanted[label]) for label in given}
 
+    def checked(self, outputs: Arrays) -> set[str]:
+        """The outputs that the manifest's check takes, and so can judge."""
+        check = self._spec.check
+        return set(scripts.taken(check, self._folder, outputs)) if check else set()
+
     def complaint(
         self, check: str, inputs: Arrays, outputs: Arrays, tolerance: float
     ) -> str | None:
@@ -78,7 +83,7 @@ class Reference:
                 yield
         except (UserError, MemoryError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise scripts.explain(f"The {field} of {self._kernel}", error) from None
 
 

@@ -50,7 +50,7 @@ class Rig:
 
     def _self_test(self) -> None:
         guarded = self.service.guard(self.service.block(4), 4, salt=1)
-        self.queue.upload(guarded.data, np.full(2, 0x1234, np.uint16)).wait()
-        (found,) = self.service.inspect([guarded], 0x1234)
-        if found.damaged_at is not None or not found.may_hold_poison:
+        self.queue.upload(guarded.data, np.full(2, 0x7FFF, np.uint16)).wait()
+        (found,) = self.service.inspect([guarded])
+        if found.damaged_at is not None or not found.may_hold_nan:
             raise UserError("A test kernel gave a wrong answer.")

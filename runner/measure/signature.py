@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from runner.manifest.cltypes import canonical, is_builtin
+from runner.manifest.cltypes import is_builtin, stored_as
 from runner.manifest.signature import Parameter
 from runner.measure.arguments import Array, ImageSampler, Resolved
 
@@ -63,7 +63,7 @@ def _difference(
         return f"is {_KINDS[parameter.space]} in the kernel and {_KINDS[space]} in the manifest"
     if isinstance(argument, ImageSampler):
         return None
-    written = canonical(parameter.type)
+    written = stored_as(parameter.type)
     wanted = "image2d_t" if space == "image" else argument.type.name
     if written in (wanted, "void"):
         return None
@@ -74,4 +74,5 @@ def _difference(
         and (argument.type.members or same_type(written, wanted))
     ):
         return None
-    return f"has type {written} in the kernel and {wanted} in the manifest"
+    hint = " (an enum is a uint)" if written.startswith("enum ") else ""
+    return f"has type {written} in the kernel and {wanted} in the manifest{hint}"

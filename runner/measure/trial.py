@@ -1,11 +1,14 @@
 """One point on the device, step by step: first launch, verification, warm-up, samples."""
 
+import itertools
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from runner import units
 from runner.analysis.intervals import MIN_SAMPLES
+from runner.measure.failure import Stop
 from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built
 from runner.measure.rig import Rig
@@ -14,10 +17,14 @@ from runner.measure.stopping import Fixed, Rule, Settled
 from runner.measure.verify import Verifier
 from runner.measure.workspace import Workspace
 from runner.results.point import Timing
+from runner.results.record import Status
 
 # One round trip this short is mostly noise, and a few more cost nothing.
 SHORT_TRIP_S = 0.001
 SHORT_TRIP_REPEATS = 3
+LESS_WORK = 4  # times faster than a launch on fresh buffers
+NOISE_S = 200e-6
+FRESH_LAUNCHES = 6
 JIT_S = 0.005  # less than any compiler takes
 
 
@@ -82,7 +89,37 @@ class Trial:
             self._warm.wall()  # `inout` has drifted over the launches, so a separate one is checked
         self._rig.expect_launch()
         verifier.require_later("The first launch was right, but not the last. ")
+        self._require_same_work(first, samples)
         return Timings(samples, self._trips(trip, samples), first.launch_and_wait_s)
+
+    def _require_same_work(self, first: Sample, samples: list[Sample]) -> None:
+        """What one launch leaves in a buffer can let the next skip work, and still be right."""
+        drifts = self._point.launches_per_sample > 1
+        carried = [
+            array.name
+            for array in self._case.arrays
+            if (array.role == "scratch" and not array.reset) or (drifts and array.role != "in")
+        ]
+        typical_s = median(sample.kernel_s for sample in samples)
+        if not (carried and typical_s):
+            return
+
+        def afresh() -> float | None:
+            self._workspace.reset_scratch()
+            return self._warm.kernel(strict=False).kernel_s
+
+        limit_s, times_s = LESS_WORK * typical_s + NOISE_S, []
+        for fresh_s in itertools.chain([first.kernel_s], (afresh() for _ in range(FRESH_LAUNCHES))):
+            if (fresh_s or 0) <= limit_s:
+                return
+            times_s.append(fresh_s or 0)
+        remedy = "Use timing=system." if drifts else "Give it `reset: true`."
+        raise Stop(
+            Status.IMPLAUSIBLE,
+            f"The timed launches take {units.seconds(typical_s)}, and one on fresh buffers "
+            f"{units.seconds(min(times_s))}. So what {' or '.join(carried)} keeps from the last "
+            f"launch saves work. {remedy}",
+        )
 
     def _warm_up_rule(self) -> Rule | None:
         if self._point.warmup == "auto":

@@ -63,9 +63,11 @@ class Verifier:
 
     def _require_outputs(self, found: dict[str, Inspection], when: str) -> None:
         self._watchdog.expect("check")
-        poisoned = {name for name in found if found[name].may_hold_poison}
-        if fault := self._judge.fault(poisoned, later=found is not self.accepted):
-            raise Stop(Status.WRONG_OUTPUT, when + fault)
+        with_nans = {name for name in found if found[name].may_hold_nan}
+        if fault := self._judge.fault(with_nans, later=found is not self.accepted):
+            kept = [a.name for a in self._case.arrays if a.role == "scratch" and not a.reset]
+            hint = f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
+            raise Stop(Status.WRONG_OUTPUT, when + fault + (hint if when and kept else ""))
 
     def _stray(self, array: Array, offset: int) -> str:
         elements = array.nbytes // array.type.nbytes

@@ -57,10 +57,9 @@ class Workspace:
                     service, "original", array.position, array.nbytes
                 ).data
                 queue.upload(self._originals[name], self._inputs[name]).wait()
-            if array.role == "scratch" and array.init:
-                queue.upload(self._memory[name], self._inputs[name]).wait()
-            elif array.role == "scratch" or array.image:  # A new image is touched, too.
+            if array.image:  # A new image is touched, like a new buffer.
                 self._fill(array, 0)
+        self.reset_scratch()
         self.handle = partial(handle, queue, self._memory)
 
     def inputs(self) -> dict[str, NDArray[Any]]:
@@ -76,6 +75,13 @@ class Workspace:
         for array in self.case.arrays:
             if array.role == "out":
                 self._fill(array, poison_of(array, self.later))
+            elif array.reset:
+                self._reset(array)
+
+    def reset_scratch(self) -> None:
+        for array in self.case.arrays:
+            if array.role == "scratch":
+                self._reset(array)
 
     def restore(self) -> None:
         for name, original in self._originals.items():
@@ -102,8 +108,14 @@ class Workspace:
     def inspect(self, arrays: tuple[Array, ...]) -> dict[str, Inspection]:
         for array in (array for array in arrays if array.image):
             self._queue.copy(self._guarded[array.name].data, self._memory[array.name], array.nbytes)
-        found = self._service.inspect([self._guarded[a.name] for a in arrays], FLOAT_POISON)
+        found = self._service.inspect([self._guarded[a.name] for a in arrays])
         return {array.name: inspection for array, inspection in zip(arrays, found, strict=True)}
+
+    def _reset(self, array: Array) -> None:
+        if array.init in (None, "zeros"):
+            self._fill(array, 0)
+        else:
+            self._queue.upload(self._memory[array.name], self._inputs[array.name]).wait()
 
     def _fill(self, array: Array, pattern: int) -> None:
         buffer = self._guarded[array.name].data

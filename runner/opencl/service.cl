@@ -42,9 +42,9 @@ kernel void arm(global uchar *whole, ulong start, ulong nbytes, uint salt) {
     whole[guard_place(i, start, nbytes)] = guard_byte(i, salt);
 }
 
-// Each work-group reports two checksums of its share of the data, how many of those words equal
-// `poison`, and the first damaged guard byte.
-kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint salt, uint poison,
+// Each work-group reports two checksums of its share of the data, how many of those words could
+// be part of a NaN, and the first damaged guard byte.
+kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint salt,
                     global uint4 *reports, uint first_report) {
     local uint total[4];
     if (get_local_id(0) == 0) total[0] = total[1] = total[2] = 0, total[3] = UINT_MAX;
@@ -62,17 +62,17 @@ kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint s
     const ulong share = (vectors + get_num_groups(0) - 1) / get_num_groups(0);
     const ulong end = min(vectors, share * (get_group_id(0) + 1));
     global const words *data = (global const words *)(whole + start);
-    words first = 0, second = 0, poisoned = 0;
+    words first = 0, second = 0, nans = 0;
     for (ulong i = share * get_group_id(0) + get_local_id(0); i < end; i += get_local_size(0)) {
         const words value = data[i];
         words x = value + ((uint)i * WORDS + lanes) * 0x9E3779B1u;
         first += SCRAMBLE(x, 0x7FEB352Du);
         second += x * x;
-        poisoned -= JOIN(as_uint, WORDS)(value == poison);
+        nans -= JOIN(as_uint, WORDS)((value & 0x7F800000u) == 0x7F800000u);
     }
 
     uint sums[3] = {0, 0, 0};
-    const words parts[3] = {first, second, poisoned};
+    const words parts[3] = {first, second, nans};
     for (int part = 0; part < 3; part++) {
         store_words(parts[part], 0, lane);
         for (int i = 0; i < WORDS; i++) sums[part] += lane[i];
@@ -81,7 +81,7 @@ kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint s
         for (ulong i = vectors * sizeof(words); i < nbytes; i++) {
             uint x = whole[start + i] + (uint)i * 0x9E3779B1u;
             sums[0] += SCRAMBLE(x, 0x7FEB352Du);
-            sums[2] += whole[start + i] == (uchar)(poison >> 8 * (i % 4));
+            sums[2] += (whole[start + i] & 0x7F) == 0x7F;
         }
     }
 

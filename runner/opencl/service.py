@@ -38,7 +38,7 @@ class Guarded:
 @dataclass(frozen=True)
 class Inspection:
     checksum: tuple[int, int]
-    may_hold_poison: bool
+    may_hold_nan: bool  # as floats or doubles
     damaged_at: int | None  # in bytes from the data's start; negative before it
 
 
@@ -74,8 +74,8 @@ class Service:
         self._arm.launch([2 * GUARD_BYTES], None)
         return Guarded(block.whole, block.data, nbytes, salt)
 
-    def inspect(self, buffers: Sequence[Guarded], poison: int) -> list[Inspection]:
-        """Read the buffers on the device, and wait. `poison` is the 16-bit pattern to look for."""
+    def inspect(self, buffers: Sequence[Guarded]) -> list[Inspection]:
+        """Read the buffers on the device, and wait."""
         if not buffers:
             return []
         if self._reports.size < 16 * self._max_groups * len(buffers):
@@ -85,8 +85,7 @@ class Service:
             groups = min(self._max_groups, 1 + buffer.nbytes // 2**16)
             self._inspect.bind(
                 *(buffer.whole, np.uint64(self._start), np.uint64(buffer.nbytes)),
-                *(np.uint32(buffer.salt), np.uint32(poison * 0x10001)),
-                *(self._reports, np.uint32(starts[-1])),
+                *(np.uint32(buffer.salt), self._reports, np.uint32(starts[-1])),
             ).launch([groups * self._group], [self._group])
             starts.append(starts[-1] + groups)
         reports = np.empty((starts[-1], 4), np.uint32)
@@ -94,10 +93,8 @@ class Service:
         sums = np.add.reduceat(reports, starts[:-1], dtype=np.uint64).tolist()
         damage = np.minimum.reduceat(reports[:, 3], starts[:-1]).tolist()
         return [
-            Inspection((first, second), poisoned > 0, _offset(damaged, buffer.nbytes))
-            for (first, second, poisoned, _), damaged, buffer in zip(
-                sums, damage, buffers, strict=True
-            )
+            Inspection((first, second), nans > 0, _offset(damaged, buffer.nbytes))
+            for (first, second, nans, _), damaged, buffer in zip(sums, damage, buffers, strict=True)
         ]
 
     def spin(self, turns: int) -> Event:

@@ -28,7 +28,7 @@ CONFIG_NAME = "config"
 SWEEPER = "hydra_plugins.opencl_runner.ChunkSweeper"
 GROUPS = ("kernel", "timing", "tracking")
 
-_HYDRA_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
+_HYDRA_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, ValueError, TypeError)
 
 
 class Composer:
@@ -115,6 +115,8 @@ def explain(error: Exception) -> UserError:
         error = cause
     if isinstance(error, OmegaConfBaseException):
         return UserError(f"{error.full_key or 'config'}: {str(error).splitlines()[0]}.")
+    if isinstance(error, ValueError | TypeError):
+        return UserError(f"An override does not fit the field that it names: {error}.")
     return UserError(str(error).split("Config search path")[0].strip())
 
 

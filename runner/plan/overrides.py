@@ -49,7 +49,7 @@ def for_hydra(key: str, value: str) -> str:
     if not is_axis(key):
         if key.startswith("kernel.") and _is_one_hydra_value(value):
             return f"++{key}={value}"
-        if key not in _FREE_TEXT and not key.startswith("kernel.") and _is_sweep(value):
+        if key not in _FREE_TEXT and _is_sweep(value):
             raise UserError(f"{key}={value}: {key} cannot be swept. Give it one value.")
         value = unquote(value)
     return f"++{key}={QuotedString(value, Quote.single).with_quotes()}"

@@ -28,6 +28,7 @@ class Plan:
     settings: Settings
     sampling: dict[Timing, Sampling]
     answers: tuple[str, ...] = ()  # /path/file.py:function
+    searched: bool = False  # by `tune`, which measures only some of the points
 
     @cached_property
     def devices(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from runner.plan.overrides import Overrides, parse_overrides
 from runner.plan.plan import Plan
 from runner.plan.schema import CHOICES, is_axis
 from runner.plan.settings import read_sampling, read_settings
+from runner.plan.space import require_tunable
 from runner.results.point import Sampling, Timing
 
 
@@ -68,7 +69,10 @@ class Request:
         require_size(sum(map(len, grids)) * settings.rounds)
         used = {grid.kernel: self._manifests[grid.kernel] for grid in grids}
         answers = tuple(e.answer for e in self._experiments if e.answer)
-        return Plan(name, tuple(grids), used, settings, self._sampling, answers)
+        plan = Plan(name, tuple(grids), used, settings, self._sampling, answers, self._search)
+        if self._search:
+            require_tunable(plan)
+        return plan
 
     def _config(self, overrides: Overrides, kernel: Path) -> dict[str, Any]:
         """Composing takes a tenth of a second, so plain axes are laid over one shared result."""
@@ -97,12 +101,26 @@ class Request:
 
     def _manifest(self, path: Path, config: dict[str, Any]) -> Manifest:
         known = [manifest for manifest in self._manifests.values() if manifest.path == path]
-        manifest = known[0] if known else parse_manifest(config["kernel"], path)
+        manifest = (
+            known[0] if known else parse_manifest(self._in_every_variant(config["kernel"]), path)
+        )
         if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
             raise UserError(
                 f"{path} and {other.path} are both called {other.name}. Give one a `name`."
             )
         return manifest
+
+    def _in_every_variant(self, data: dict[str, Any]) -> dict[str, Any]:
+        """`kernel.FIELD=` must win, so the field is taken out of the variants that set it."""
+        variants = data.get("variants")
+        for key in (key for key in self._first if key.startswith("kernel.")):
+            *parents, field = key.split(".")[1:]
+            for section in variants.values() if isinstance(variants, dict) else ():
+                for parent in parents:
+                    section = section.get(parent) if isinstance(section, dict) else None
+                if isinstance(section, dict):
+                    section.pop(field, None)
+        return data
 
     def _overrides(self, block: Block) -> Overrides:
         return self._shared | block.axes | self._typed

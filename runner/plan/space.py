@@ -4,13 +4,26 @@ import itertools
 import math
 
 from runner import units
+from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.consistency import WORK_FIELDS
 from runner.manifest.schema import Declaration
+from runner.plan.plan import Plan
 from runner.results.device import Device
 
+MAX_SPACE = 100_000
 MAX_ITEMS = 1024
 MIN_GPU_ITEMS = 32  # fewer leave lanes idle on every GPU
+
+
+def require_tunable(plan: Plan) -> None:
+    if plan.n_points > MAX_SPACE:
+        raise UserError(f"tune searches at most {MAX_SPACE:,} points. Fix some of the params.")
+    for name, manifest in plan.manifests.items():
+        if not any(v.spec.reference or v.spec.check for v in manifest.variants.values()):
+            raise UserError(
+                f"Only a verified point can win, so {name} needs a `reference` or a `check`."
+            )
 
 
 def tunables(spec: Declaration) -> list[str]:

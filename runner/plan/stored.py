@@ -35,9 +35,14 @@ class StoredPlan:
     settings: Settings
     sampling: dict[Timing, Sampling]
     answers: tuple[str, ...]
+    searched: bool = False
 
     def restored(self) -> Plan:
         """Read the kernels again. Refuses, naming it, if anything in them has changed."""
+        if self.searched:
+            raise UserError(
+                "This folder holds a search, which cannot be resumed. Run `tune` again."
+            )
         manifests = {name: _unchanged(stored) for name, stored in self.manifests.items()}
         answers = tuple(map(_located, self.answers))
         return Plan(self.name, self.grids, manifests, self.settings, self.sampling, answers)
@@ -57,7 +62,9 @@ def store(plan: Plan) -> dict[str, Any]:
         for name, manifest in plan.manifests.items()
     }
     answers = tuple(map(_portable, plan.answers))
-    stored = StoredPlan(plan.name, plan.grids, manifests, plan.settings, plan.sampling, answers)
+    stored = StoredPlan(
+        plan.name, plan.grids, manifests, plan.settings, plan.sampling, answers, plan.searched
+    )
     return dict(_STORED.dump_python(stored, mode="json"))
 
 

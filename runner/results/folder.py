@@ -32,7 +32,10 @@ class Description:
     format: int = FORMAT
 
     def device(self, device_id: str) -> Device:
-        return next(device for device in self.devices.values() if device.id == device_id)
+        for device in self.devices.values():
+            if device.id == device_id:
+                return device
+        raise UserError(f"The journal of {self.id} names a device that its sweep.json lacks.")
 
 
 _DESCRIPTION = TypeAdapter(Description)

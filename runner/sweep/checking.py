@@ -1,5 +1,6 @@
 """Run a plan's points under Oclgrind, at small sizes."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from runner.errors import UserError
 from runner.manifest.model import Manifest
 from runner.measure.choice import choose
 from runner.plan.plan import Plan
+from runner.plan.sizes import parse_sizes
 from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.record import Result, Status
@@ -112,9 +114,14 @@ def small_shapes(point: Point, manifest: Manifest, device: Device) -> list[tuple
 
     Bad bounds show only off the tile, and the simulator is thousands of times slower than a device.
     """
-    rank = len(point.shape)
-    tile = max(choose(point, manifest, device).local_size or (16,))
-    if rank == 1:  # Long enough for several groups that each take many elements an item.
-        return [(1,), (tile + 3,), (16 * max(tile, 16),), (17 * max(tile, 16) + 3,)]
-    side = (2 if rank == 2 else 1) * min(max(tile, 16), 32)
-    return [(1,) * rank, (side,) * rank, tuple(side + 3 + 2 * dim for dim in range(rank))]
+    choice, dims = choose(point, manifest, device), len(point.shape)
+    spec, local = choice.variant.spec, choice.local_size or (16,)
+    if spec.size and any(str(arg.init).endswith(".npy") for arg in spec.args.values()):
+        return [parse_sizes(spec.size, spec.dims)[0]]  # A data file fits one size.
+    tile = math.lcm(*local)
+    if max(dims, spec.rank) == 1:  # Several groups, even if each item takes many elements.
+        return [(1,), (tile + 3,), (16 * tile * math.ceil(16 / tile),), (17 * max(tile, 16) + 3,)]
+    side = (2 if dims == 2 else 1) * min(max(tile, 16), 32)
+    if not spec.round_up:
+        return [(tile * math.ceil(side / tile),) * dims]
+    return [(1,) * dims, (side,) * dims, tuple(side + 3 + 2 * dim for dim in range(dims))]

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.manifest.cltypes import SCALARS, WIDTHS, canonical, is_builtin
+from runner.manifest.cltypes import SCALARS, WIDTHS, is_builtin, stored_as
 from runner.manifest.formula import Value
 from runner.manifest.signature import Parameter, Signature
-from runner.manifest.sources import numbered
+from runner.manifest.sources import numbered, read_with_headers, takes_real
 from runner.measure.questions import Questions
 from runner.measure.rig import OWN_WORK_S
 from runner.opencl.discovery import discover
@@ -59,7 +59,8 @@ class Inspector:
 
 
 def _build(queue: Queue, path: Path, macros: dict[str, Value], appendix: str = "") -> Program:
-    defines = [("REAL", "float"), *((name, str(value)) for name, value in macros.items())]
+    real = takes_real("\n".join(read_with_headers([path], [path.parent]).values()))
+    defines = [("REAL", "float")] * real + [(name, str(value)) for name, value in macros.items()]
     return build_user(queue, numbered(path) + appendix, defines, [], [path.parent])
 
 
@@ -73,7 +74,7 @@ def _guesses(log: str, known: dict[str, Value]) -> dict[str, Value]:
 
 def _plain(parameter: Parameter, questions: Questions, fp64: bool) -> Parameter:
     """With a typedef of a built-in type resolved."""
-    name = canonical(parameter.type)
+    name = stored_as(parameter.type)
     if not is_builtin(name) and parameter.space not in ("image", "sampler"):
         scalars = [
             scalar for scalar in SCALARS if scalar != "half" and (fp64 or scalar != "double")

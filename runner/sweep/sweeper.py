@@ -32,8 +32,13 @@ class ChunkTask:
     chunks: list[Chunk]
     run: Callable[[Chunk], None]
 
-    def __call__(self, config: DictConfig) -> None:
-        self.run(self.chunks[config.chunk])
+    def __call__(self, config: DictConfig) -> Exception | None:
+        """An error with a message of its own is returned, since Hydra adds to those it catches."""
+        try:
+            self.run(self.chunks[config.chunk])
+        except (UserError, OSError) as error:
+            return error
+        return None
 
 
 class ChunkSweeper(Sweeper):
@@ -54,7 +59,8 @@ class ChunkSweeper(Sweeper):
         returns: list[JobReturn] = []
         for index in range(self._jobs):  # one at a time, so that an error stops the rest
             returns += self.launcher.launch([[*arguments, f"+chunk={index}"]], index)
-            _ = returns[-1].return_value  # raises what the job raised
+            if error := returns[-1].return_value:
+                raise error
         return returns
 
 

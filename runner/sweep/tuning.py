@@ -6,12 +6,12 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from runner.errors import UserError
 from runner.manifest.consistency import LOCAL_NAMES
+from runner.manifest.formula import Undefined
 from runner.measure.case import lay_out
 from runner.measure.choice import choose
 from runner.measure.failure import Stop
-from runner.plan.space import tunables
+from runner.plan.space import MAX_SPACE, tunables
 from runner.results.point import Point
 from runner.results.record import Result, Status
 from runner.sweep.child import Overdue
@@ -20,7 +20,6 @@ from runner.sweep.loop import Loop, Station
 from runner.sweep.search import Guided, InOrder, Search, Settings
 
 DEFAULT_TRIALS = 100  # with neither `trials` nor `budget`
-MAX_SPACE = 100_000
 LEADERS = 4
 FINAL_ROUNDS = 5
 MOST_FOR_FINALS = 0.4  # of a budget
@@ -62,8 +61,6 @@ class Tuning:
         self.tuned: list[Tuned] = []
 
     def __call__(self, loop: Loop) -> None:
-        if loop.plan.n_points > MAX_SPACE:
-            raise UserError(f"tune searches at most {MAX_SPACE:,} points. Fix some of the params.")
         self._loop, self._done = loop, 0
         deadline = loop.deadline
         limit = self._trials or (MAX_SPACE if loop.plan.settings.budget_s else DEFAULT_TRIALS)
@@ -83,15 +80,21 @@ class Tuning:
         plan, device = self._loop.plan, self._loop.devices[selector]
         spaces: dict[Point, dict[Point, Settings]] = defaultdict(dict)
         seen = set()
+        tasks: dict[str, str] = {}
         for point in plan.points(selector):
             choice = choose(point, plan.manifests[point.kernel], device)
             searched = tunables(choice.variant.spec)
             fixed = tuple(pair for pair in point.params if pair[0] not in searched)
-            problem = replace(point, variant=None, local_size=None, params=fixed)
+            # Variants compete only if they compute the same thing.
+            spec = choice.variant.spec
+            namesake = tasks.setdefault(
+                repr((point.kernel, spec.reference, spec.check)), choice.variant.name
+            )
+            problem = replace(point, variant=namesake, local_size=None, params=fixed)
             sides = dict(zip(LOCAL_NAMES, choice.local_size or (), strict=False))
             settings = {"variant": choice.variant.name, **choice.params, **sides}
             space = spaces[problem]
-            with suppress(Stop):
+            with suppress(Stop, Undefined):
                 lay_out(choice)
                 if (identity := (problem, *settings.items())) not in seen:
                     seen.add(identity)
@@ -110,10 +113,15 @@ class Tuning:
         contenders = []
         self._loop.deadline = began + share_s
         with suppress(Overdue):
-            for _ in range(min(limit, len(points))):
+            while len(tuned.trials) < min(limit, tuned.valid):
                 index = search.ask()
                 result = self._measure(station, points[index], 0)
-                tuned.trials.append(result)
+                if (
+                    result.status is Status.SKIPPED
+                ):  # The device rules it out, which costs no trial.
+                    tuned.valid -= 1
+                else:
+                    tuned.trials.append(result)
                 search.tell(index, result.time_s if counts(result) else None)
                 if counts(result):
                     contenders.append(Contender(points[index], result))
@@ -145,8 +153,8 @@ class Tuning:
 
         def progress(_: Result) -> Progress:
             elapsed_s = time.monotonic() - self._loop.started
-            remaining_s = elapsed_s / self._done * (self._total - self._done)
-            return Progress(self._done, self._total, elapsed_s, remaining_s, 0.0)
+            remaining_s = elapsed_s / self._done * max(self._total - self._done, 0)
+            return Progress(self._done, max(self._total, self._done), elapsed_s, remaining_s, 0.0)
 
         return self._loop.measure(station, point, round_, progress)
 
