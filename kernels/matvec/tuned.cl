@@ -14,9 +14,7 @@ __attribute__((vec_type_hint(vector)))
 kernel void matvec(int m, int n, global const REAL *restrict a, global const REAL *restrict x,
                    global REAL *restrict y) {
     local REAL partial[ROWS][GROUP];
-    const int id = get_local_id(0), first = get_group_id(0) * ROWS;
-    // A GPU splits an unaligned vector into loads that do not merge, so there it takes none.
-    const int vectors = n % WIDTH == 0 || GROUP == 1 ? n / WIDTH : 0;
+    const int id = get_local_id(0), first = get_group_id(0) * ROWS, vectors = n / WIDTH;
 
     // Past the last row, that row is computed again and not stored.
     global const REAL *row[ROWS];
@@ -35,16 +33,11 @@ kernel void matvec(int m, int n, global const REAL *restrict a, global const REA
         }
     }
 
-    REAL rest[ROWS];
-    UNROLLED (int r = 0; r < ROWS; r++) rest[r] = 0;
-#pragma unroll 4
-    for (size_t i = vectors * WIDTH + id; i < n; i += GROUP)
-        UNROLLED (int r = 0; r < ROWS; r++) rest[r] += row[r][i] * x[i];
-
     UNROLLED (int r = 0; r < ROWS; r++) {
-        REAL lanes[WIDTH], total = rest[r];
+        REAL lanes[WIDTH], total = 0;
         JOIN(vstore, WIDTH)(sum[r], 0, lanes);
         UNROLLED (int i = 0; i < WIDTH; i++) total += lanes[i];
+        for (int i = vectors * WIDTH + id; i < n; i += GROUP) total += row[r][i] * x[i];
         total = group_sum(total, partial[r]);
         if (id == 0 && first + r < m) y[first + r] = total;
     }
