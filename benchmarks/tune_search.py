@@ -22,11 +22,12 @@ import runner
 from runner.sweep.search import Guided, Settings
 
 BLOCKS = (4, 8, 12, 16)
+DEPTHS = (2, 4, 8, 16)
 SIDES = (4, 8, 16, 32, 64)
 GROUPS = [f"{x}x{y}" for x in SIDES for y in SIDES if 32 <= x * y <= 256]
 SPACE = (
     *("kernel=matmul", "variant=blocked_gpu", "size=2048", f"local_size={','.join(GROUPS)}"),
-    *("params.DEPTH=2,4,8,16", "iterations=6", "warmup=1", "tracking=none"),
+    *(f"params.DEPTH={','.join(map(str, DEPTHS))}", "iterations=6", "warmup=1", "tracking=none"),
 )
 SEEDS = 10
 SHARE = 0.2
@@ -36,6 +37,8 @@ WITHIN = 1.05
 def measured(folder: Path) -> tuple[list[Settings], list[float]]:
     """The points that pass the constraints, with infinity for those the device refused."""
     results = pd.concat(map(runner.load, sorted(folder.glob("*/timed"))))
+    if len(results) < len(GROUPS) * len(BLOCKS) ** 2 * len(DEPTHS):
+        sys.exit(f"{folder} holds only a part of the space. Remove it, and run this again.")
     space: list[Settings] = []
     times_s = []
     for row in results[~results.reason.str.startswith("The constraint")].to_dict("records"):

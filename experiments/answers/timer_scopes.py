@@ -40,10 +40,8 @@ def _answer(results: pd.DataFrame) -> Iterator[str]:
             f"{seconds(kernel['time_s'])}, which is {figure(kernel['gflops'])} GFLOPS. Dividing by "
             f"2^30 in place of 10^9 would print {figure(kernel['gflops'] * 1e9 / 2**30)}."
         )
-    if kernel and wall and Ratio.of_times(wall, kernel).low > 1:
-        yield f"Waiting for it on the host adds {seconds(wall['time_s'] - kernel['time_s'])}."
-    elif kernel and wall:
-        yield "Waiting for it on the host adds nothing measurable here."
+    if wall:
+        yield f"Waiting for it on the host adds {seconds(wall['time_s'] - wall['kernel_s'])}."
     for system in rows(results, timing="system"):
         copies_s, kernel_s = system["h2d_s"] + system["d2h_s"], system["kernel_s"]
         yield (

@@ -18,6 +18,7 @@ SPAN_S = 0.015  # long enough for the host's latency to vanish
 TRIES = 4
 FLOOR_SAMPLES = 15
 _FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
+_MEMORY_PASSES = {"memory_copy": 2, "memory_read": 1, "memory_update": 2, "memory_add": 3}
 _TRANSFER_BYTES = 64 * 2**20
 
 
@@ -78,7 +79,7 @@ class Probes:
         buffers = self._queue.allocate(nbytes), self._queue.allocate(nbytes)
         items = nbytes // (64 if self._on_cpu else 16)
         rates = []
-        for name, passes in (("memory_copy", 2), ("memory_read", 1), ("memory_update", 2)):
+        for name, passes in _MEMORY_PASSES.items():
             kernel = self._program.kernel(name).bind(*buffers)
             launch = partial(kernel.launch, [items], None if self._on_cpu else [self._group])
             rates.append(self._repeated(launch) * passes * nbytes / 1e9)

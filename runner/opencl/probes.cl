@@ -55,3 +55,8 @@ kernel void memory_read(global const words *in, global words *out) {
 kernel void memory_update(global const words *in, global words *out) {
     out[get_global_id(0)] += 1;
 }
+
+// Two streams keep more of a CPU's prefetchers busy than one.
+kernel void memory_add(global const words *in, global words *out) {
+    out[get_global_id(0)] += in[get_global_id(0)];
+}
