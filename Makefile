@@ -11,7 +11,7 @@ ui: .venv/installed
 	$(BIN)/python -m runner ui
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu

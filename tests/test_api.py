@@ -62,7 +62,9 @@ def test_an_interruption_keeps_the_results_and_reaches_the_caller(tmp_path):
         f"import runner; runner.run(kernel='twice.yaml', size=range(1, 99999), out='s', **{QUICK})"
     )
     journal = tmp_path / "s" / "journal.jsonl"
-    command = [sys.executable, "-c", call]
+    # A shell starts its background jobs with SIGINT ignored.
+    handled = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{handled}; {call}"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as caller:
         try:
             wait_for(lambda: journal.exists() and journal.stat().st_size > 2000)
