@@ -6,6 +6,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 
 run: .venv/installed
 	$(BIN)/python -m runner experiment=quickstart
+	@echo "To use these commands, first run: source .venv/bin/activate. Or just run: make ui"
 
 ui: .venv/installed
 	$(BIN)/python -m runner ui

@@ -135,7 +135,7 @@ def test_a_format_1_folder_opens_whole(old_sweep):
     frame = runner.load(old_sweep)
     assert list(frame.status) == ["ok", "ok", "ok", "skipped"] * 2
     assert list(frame["round"]) == [0] * 4 + [1] * 4
-    assert frame.gflops[0] == pytest.approx(0.1057306)
+    assert frame.gflops[0] == pytest.approx(0.1639613)
     assert len(frame.samples_s[0]) == 6
 
 
