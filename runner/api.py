@@ -12,6 +12,7 @@ import pandas as pd
 
 from runner.errors import UserError
 from runner.export.table import Table
+from runner.manifest.spelling import quote
 from runner.results.folder import SweepFolder
 from runner.sweep.child import Child, ChildFailed, ChildLost, Overdue
 
@@ -99,4 +100,4 @@ def _item(value: object) -> str:
         return "x".join(map(str, value))
     text = str(int(value) if isinstance(value, bool) else value)
     needs_quotes = isinstance(value, os.PathLike) or ("," in text and not text.endswith(")"))
-    return "'" + text.replace("'", "\\'") + "'" if needs_quotes else text
+    return quote(text) if needs_quotes else text

@@ -25,7 +25,7 @@ def repeats_optimised_away(result: Result, rates: Rates, device: Device) -> str 
     if not result.repeats_removed:
         return None
     return (
-        f"The launch takes {seconds(result.kernel_s or result.time_s or 0)}, and that "
+        f"The launch takes {seconds(result.launch_s or 0)}, and that "
         "does not follow the number of repeats. Its rates count one repeat."
     )
 
@@ -125,7 +125,7 @@ def cold_start(result: Result, rates: Rates, device: Device) -> str | None:
     first, *rest = result.samples_s or (0.0,)
     if result.warmup != "auto" and len(rest) >= 3 and first > 2 * max(rest):
         return f"The first sample took {seconds(first)}, and no other over {seconds(max(rest))}."
-    first_s, later_s = result.first_launch_s or 0, result.kernel_s or result.time_s or 0
+    first_s, later_s = result.first_launch_s or 0, result.launch_s or 0
     if first_s > 10 * later_s + 0.02:
         return f"The first launch took {seconds(first_s)}, and later ones {seconds(later_s)}."
     return None

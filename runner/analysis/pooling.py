@@ -47,7 +47,7 @@ class Pooled:
     @property
     def pace(self) -> float:
         """Work in a second. It ranks the points of one kernel, and is 0 without figures."""
-        return (self.first.flops or self.first.items or self.first.bytes or 1) / self.time_s
+        return (self.first.work or 1) / self.time_s
 
     def median(self, figure: Callable[[Result], float | None]) -> float | None:
         if len(self.measured) == 1:  # the usual case, and a report asks it of every point

@@ -31,15 +31,15 @@ def curves(results: Sequence[Result]) -> list[list[Result]]:
 
 def cliff(curve: Sequence[Result], device: Device) -> Flagged:
     """Even the size's fastest sample must be far below the typical rate on both sides."""
-    curve = [result for result in curve if _work(result) and _clear_of_launch(result)]
-    rates = [_work(result) / (result.time_s or math.inf) for result in curve]
+    curve = [result for result in curve if result.work and _clear_of_launch(result)]
+    rates = [result.work / (result.time_s or math.inf) for result in curve]
     for index, result in enumerate(curve[1:-1], 1):
         before, after = (
             rates[max(0, index - NEIGHBOURS) : index],
             rates[index + 1 : index + 1 + NEIGHBOURS],
         )
         usual = min(statistics.median(before), statistics.median(after))
-        if _work(result) / (result.time_min_s or math.inf) < CLIFF_BELOW * usual:
+        if result.work / (result.time_min_s or math.inf) < CLIFF_BELOW * usual:
             below, size, above = (size_text(r.shape) for r in curve[index - 1 : index + 2])
             share = f"{rates[index] / usual:.0%} of the rate"
             yield result, f"Size {size} runs at {share} of its neighbours, {below} and {above}."
@@ -73,16 +73,16 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
             others = tuple(pair for pair in series(result) if pair[0] != name)
             along[name, others, result.shape, result.round].append(result)
     for (name, *_), group in along.items():
-        least = min(group, key=_work)
+        least = min(group, key=lambda result: result.work)
         for result in group:
             flat = _kernel_s(result) < 1.5 * _kernel_s(least)
             # Under the ceiling, more arithmetic can really hide behind memory traffic.
             hidden = result.flops and result.flops / _kernel_s(result) / 1e9 <= (
                 result.peak_gflops or 0
             )
-            if flat and not hidden and _work(result) >= 16 * _work(least) > 0:
+            if flat and not hidden and result.work >= 16 * least.work > 0:
                 evidence = (
-                    f"{name}={result.params[name]} declares {figure(_work(result) / _work(least))} "
+                    f"{name}={result.params[name]} declares {figure(result.work / least.work)} "
                     f"times the work of {name}={least.params[name]}, in "
                     f"{seconds(_kernel_s(result))} against {seconds(_kernel_s(least))}. "
                     f"Its rates are inflated: put `repeats: {name}` in the manifest."
@@ -90,12 +90,8 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
                 yield result, evidence
 
 
-def _work(result: Result) -> float:
-    return result.flops or result.items or result.bytes or 0.0
-
-
 def _kernel_s(result: Result) -> float:
-    return result.kernel_s or result.time_s or math.inf
+    return result.launch_s or math.inf
 
 
 def _clear_of_launch(result: Result) -> bool:

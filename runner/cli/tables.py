@@ -96,4 +96,4 @@ def _spaced(curve: list[Result], count: int) -> list[Result]:
 
 
 def _rate(result: Result) -> float:
-    return (result.flops or result.items or result.bytes or 1) / (result.time_s or math.inf)
+    return (result.work or 1) / (result.time_s or math.inf)

@@ -43,3 +43,8 @@ def parse_shape(text: str) -> Shape:
     if min(shape) < 1:
         raise UserError(f"'{text}' is too small: each side must be at least 1")
     return shape
+
+
+def quote(value: str) -> str:
+    """As one item of an axis, whatever commas it holds."""
+    return "'" + value.replace("'", "\\'") + "'"

@@ -104,7 +104,7 @@ class Bench:
             amended[COUNT] = counted.count
         work = declared_work(case, amended)
         verified = judge.covers_every_output
-        require_plausible(self.keeper, case, work, result.kernel_s or result.time_s or 0, verified)
+        require_plausible(self.keeper, case, work, result.launch_s or 0, verified)
         largest = max(case.launches, key=lambda launch: launch.work_items)
         local = largest.local_size
         return replace(

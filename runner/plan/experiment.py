@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.errors import UserError, unknown
 from runner.manifest.fields import FUNCTION
+from runner.manifest.spelling import quote
 from runner.manifest.yaml_file import read_mapping
 from runner.plan.axis import parse_axis, pick, split_items, unquote
 from runner.plan.overrides import Overrides, require_key
@@ -75,15 +76,11 @@ def _steps(axes: Overrides, together: Any) -> list[Overrides]:
             raise UserError(f"together: {unknown('axis', key, axes)}")
         if len(axis := parse_axis(key, text)) > MAX_TOGETHER:
             raise UserError(f"together: {key} is over the limit of {MAX_TOGETHER} values.")
-        columns[key] = list(map(_quoted, axis))
+        columns[key] = list(map(quote, axis))
     if len(set(map(len, columns.values()))) > 1:
         counts = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
         raise UserError(f"together: these axes need equally many values, and {counts}.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _quoted(value: str) -> str:
-    return "'" + value.replace("'", "\\'") + "'"
 
 
 def _overrides(data: dict[str, Any], folder: Path) -> Iterator[tuple[str, str | None]]:
@@ -130,7 +127,7 @@ def _beside(kernels: str, folder: Path) -> str:
     """A manifest's path is relative to the experiment file."""
     items = [kernels] if (folder / kernels).is_file() else map(unquote, split_items(kernels))
     return ",".join(
-        _quoted(str(folder / Path(item).expanduser())) if is_path(item) else item for item in items
+        quote(str(folder / Path(item).expanduser())) if is_path(item) else item for item in items
     )
 
 

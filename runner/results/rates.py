@@ -24,7 +24,7 @@ class Rates:
 def rates(result: Result) -> Rates:
     if result.status is not Status.OK:
         return Rates()
-    kernel_s = result.kernel_s or result.time_s
+    kernel_s = result.launch_s
     compute_s = ratio(result.flops, result.peak_gflops, 1e-9) or 0.0
     memory_s = ratio(result.bytes, result.peak_gbps, 1e-9) or 0.0
     if kernel_s and kernel_s <= LAUNCH_BOUND_FLOORS * (result.launch_floor_s or 0):

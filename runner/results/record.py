@@ -81,6 +81,16 @@ class Result:
         return launches_per_sample(self.timing, self.iterations)
 
     @property
+    def work(self) -> float:
+        """In the best unit that the manifest gives: FLOPs, else items, else bytes."""
+        return self.flops or self.items or self.bytes or 0.0
+
+    @property
+    def launch_s(self) -> float | None:
+        """The kernel's own time; where the event clock is faulty, the host's."""
+        return self.kernel_s or self.time_s
+
+    @property
     def key(self) -> str:
         return result_key(self.point_id, self.round)
 
