@@ -18,7 +18,13 @@ GPU_ITEMS_A_UNIT = 128  # fewer cannot even occupy a compute unit's lanes
 
 
 def unverified(result: Result, rates: Rates, device: Device) -> str | None:
-    return None if result.verified else "The output was not compared with anything."
+    if result.verified or result.weak_check:
+        return None
+    return "The output was not compared with anything."
+
+
+def weak_check(result: Result, rates: Rates, device: Device) -> str | None:
+    return result.weak_check
 
 
 def repeats_optimised_away(result: Result, rates: Rates, device: Device) -> str | None:
@@ -132,6 +138,6 @@ def cold_start(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 RULES: tuple[Rule, ...] = (
-    *(unverified, repeats_optimised_away, transfer_bound, launch_bound, underfilled),
+    *(weak_check, unverified, repeats_optimised_away, transfer_bound, launch_bound, underfilled),
     *(cache_resident, noisy, drift, cold_start),
 )

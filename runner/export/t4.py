@@ -16,6 +16,7 @@ _INVALIDITY = {
     Status.BUILD_FAILED: "compile",
     Status.LAUNCH_FAILED: "runtime",
     Status.CRASHED: "runtime",
+    Status.SCRIPT_FAILED: "runtime",
     Status.TIMED_OUT: "timeout",
     Status.WRONG_OUTPUT: "correctness",
     Status.IMPLAUSIBLE: "correctness",

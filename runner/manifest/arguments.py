@@ -1,9 +1,9 @@
 """One entry of a manifest's `args`."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import BeforeValidator, NonNegativeFloat, field_validator, model_validator
 
 from runner.errors import unknown
 from runner.manifest.fields import FUNCTION, Role, Section, Sides
@@ -31,6 +31,31 @@ class Distribution(Section):
         return self
 
 
+class Tolerance(Section):
+    """An element may be off by atol + rtol × its expected magnitude."""
+
+    rtol: NonNegativeFloat | None = None
+    """By default 1e-4 for float, 1e-10 for double, 1e-2 for half and 0 for integers."""
+    atol: NonNegativeFloat | None = None
+    """By default, what rounding can do to each element."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.rtol is None and self.atol is None:
+            raise ValueError("give rtol, atol or both")
+        return self
+
+
+def _as_tolerance(value: Any) -> Any:
+    """Choose the form here, so that an error is about the form that was written."""
+    if isinstance(value, list):
+        raise ValueError(f"give a number or {{rtol: R, atol: A}}, not {value}")
+    return Tolerance.model_validate(value) if isinstance(value, dict) else value
+
+
+DeclaredTolerance = Annotated[NonNegativeFloat | Tolerance | None, BeforeValidator(_as_tolerance)]
+
+
 class Argument(Section):
     type: str
     """An OpenCL scalar or vector type, `real`, a name from `structs`, image2d_t or sampler_t."""
@@ -43,6 +68,8 @@ class Argument(Section):
     """zeros, a distribution, data.npy or file.py:function."""
     reset: bool = False
     """For scratch: whether it starts afresh for every sample, and not only for every point."""
+    tolerance: DeclaredTolerance = None
+    """For an output, in place of the manifest's."""
     pixel: str = "float4"
     """An image's channels, such as float, uchar4 or half2."""
     normalized: bool = False
@@ -67,6 +94,10 @@ class Argument(Section):
     def _one_kind(self) -> Self:
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
         buffer = {"shape", "role", "init", *(["reset"] if self.role == "scratch" else [])}
+        if self.role in ("out", "inout"):
+            buffer.add("tolerance")
+        elif "tolerance" in given:
+            raise ValueError("only an output, with role out or inout, takes a tolerance")
         if self.type == SAMPLER:
             kind, allowed = "a sampler", {"addressing", "filter", "normalized"}
         elif self.value is not None:

@@ -100,6 +100,7 @@ def _first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     # Pydantic's path also holds list positions and the branches of unions.
     steps = [step for step in problem["loc"] if isinstance(step, str) and "[" not in step]
+    steps = [step for step in steps if step != "constrained-float"]
     field = ".".join(steps) or "the manifest"
     match problem["type"]:
         case "missing":

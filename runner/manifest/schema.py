@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from runner.manifest import formula
-from runner.manifest.arguments import Argument
+from runner.manifest.arguments import Argument, DeclaredTolerance
 from runner.manifest.fields import (
     FUNCTION,
     Formula,
@@ -123,7 +123,8 @@ class Declaration(Section):
     """A NumPy expression for each output, or file.py:function."""
     check: str | None = None
     """A file.py:function that judges the outputs, in place of the reference."""
-    tolerance: Annotated[float, Field(ge=0)] | None = None
+    tolerance: DeclaredTolerance = None
+    """A relative one, or {rtol: R, atol: A}."""
 
     @field_validator("size", mode="before", json_schema_input_type=str | float | list[str | int])
     @classmethod

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -32,6 +33,8 @@ class Built:
     build_s: float
     launched: set[tuple[int, ...] | None] = field(default_factory=set)  # by work-group
     settled: set[tuple[int, ...] | None] = field(default_factory=set)
+    # By work-group: the points that have passed, which decides when fresh data is due.
+    passed: Counter[tuple[int, ...] | None] = field(default_factory=Counter)
 
 
 class Programs:

@@ -15,6 +15,7 @@ class Status(StrEnum):
     IMPLAUSIBLE = "implausible"
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"
+    SCRIPT_FAILED = "script_failed"  # the manifest's `init`, `reference` or `check` had an error
 
     @property
     def failed(self) -> bool:
@@ -48,6 +49,10 @@ class Result:
     status: Status = Status.OK
     reason: str = ""
     verified: bool = False
+    weak_check: str | None = None  # why the output's test could not have failed, and the remedy
+    # Against the reference, for the worst output. A `wrong_output` result has them too.
+    rel_error: float | None = None
+    max_abs_error: float | None = None
     finished_at: float = 0.0  # seconds since the epoch
     host: str | None = None  # in a shard; otherwise it is the sweep's
 

@@ -11,6 +11,7 @@ from runner.results.record import Result
 POINT = ("point_id", "kernel", "variant", "size", "shape", "local_size")
 SETTING = (*SETTINGS, "device", "device_id", "round")
 OUTCOME = ("status", "reason", "verified", "findings")
+ERROR = ("rel_error", "max_abs_error")
 TIME = ("time_s", "time_min_s", "time_ci_low_s", "time_ci_high_s", "n_samples", "samples_s")
 BREAKDOWN = (
     *("build_s", "h2d_s", "enqueue_s", "kernel_s", "d2h_s", "total_s"),
@@ -22,7 +23,9 @@ RATES = (
     *("baseline_s", "speedup", "system_speedup", "counting_overhead"),
 )
 INTEGERS = ("size", "round", "n_samples")
-NUMBERS = tuple(name for name in (*TIME, *BREAKDOWN, *RATES) if name not in ("samples_s", "bound"))
+NUMBERS = tuple(
+    name for name in (*TIME, *BREAKDOWN, *RATES, *ERROR) if name not in ("samples_s", "bound")
+)
 
 
 def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list[str]:
@@ -37,6 +40,7 @@ def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list
         *BREAKDOWN,
         *map(stage_column, stage_names),
         *RATES,
+        *ERROR,
     ]
 
 

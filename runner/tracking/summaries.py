@@ -22,6 +22,7 @@ MAX_REASONS = 5
 CURVES = (
     *("gflops", "gbps", "items_per_s", "pct_roofline", "speedup"),
     *("time_s", "h2d_s", "kernel_s", "d2h_s", "total_s"),
+    *rows.ERROR,
 )
 
 
