@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from runner.measure.options import WRONG_RESULTS
 from runner.plan.plan import Plan
 from runner.results.point import Point
 from runner.results.record import Result, result_key
@@ -16,7 +17,10 @@ class Backlog:
     ) -> None:
         """`only` narrows it to one selector, and to these positions among that one's points."""
         self.plan = plan
-        self._done = {result.key for result in results}
+        self._done: set[str] = set()
+        self.failed_kernels: set[str] = set()  # with a wrong or implausible result
+        for result in results:
+            self._remember(result)
         self._only = frozenset(only[1]) if only else None
         self.total = plan.n_points * plan.settings.rounds
         self.left = self.total - len(self._done)
@@ -25,8 +29,13 @@ class Backlog:
             self.left = sum(1 for round_ in rounds for _ in self.missing(only[0], round_))
 
     def note(self, result: Result) -> None:
-        self._done.add(result.key)
+        self._remember(result)
         self.left -= 1
+
+    def _remember(self, result: Result) -> None:
+        self._done.add(result.key)
+        if result.status in WRONG_RESULTS:
+            self.failed_kernels.add(result.kernel)
 
     def lacks(self, point: Point, round_: int) -> bool:
         return result_key(point.id, round_) not in self._done

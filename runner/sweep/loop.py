@@ -82,6 +82,7 @@ class Loop:
             baseline=plan.settings.baseline,
             sampling=plan.sampling,
             quiet_host=needs_quiet_host(plan, selector, device),
+            failed_kernels=frozenset(self._backlog.failed_kernels),
         )
         if self._mirror and options.quiet_host:
             self._mirror.settle()

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.errors import UserError
 from runner.manifest.model import Manifest
 from runner.measure.choice import choose
-from runner.measure.options import Failures, Options, Outcome
+from runner.measure.options import WRONG_RESULTS, Failures, Options, Outcome
 from runner.results.device import Ceilings, Device
 from runner.results.point import Point
 from runner.results.record import Status
@@ -82,6 +82,9 @@ class Supervisor:
                 )
         except ChildFailed as error:
             outcome = self._failed(point, round_, Status.CRASHED, f"The worker failed: {error}")
+        if outcome.result.status in WRONG_RESULTS:
+            failed = self._options.failed_kernels | {point.kernel}
+            self._options = replace(self._options, failed_kernels=failed)
         if outcome.tainted:
             self.stop()
         return outcome
