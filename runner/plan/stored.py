@@ -1,6 +1,7 @@
 """A plan as it is kept in `sweep.json`, and the proof that it still describes the same kernels."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from runner.manifest.yaml_file import read_mapping
 from runner.plan.grid import Grid
 from runner.plan.plan import Plan
 from runner.plan.settings import Settings
+from runner.results.folder import SOURCES, file_name
 from runner.results.point import Sampling, Timing
 
 _BUILT_IN = "built-in:"  # in place of the installation's own path, which may move
+_KERNELS = locations.BUNDLE / "kernels"
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,16 @@ class StoredPlan:
     searched: bool = False
     device_kinds: dict[str, str] = field(default_factory=dict)
 
-    def restored(self) -> Plan:
-        """Read the kernels again. Refuses, naming it, if anything in them has changed."""
+    def restored(self, folder: Path, notify: Callable[[str], None]) -> Plan:
+        """Read the kernels again, for the sweep in `folder`. Refuses a user's changed kernel."""
         if self.searched:
             raise UserError(
                 "This folder holds a search, which cannot be resumed. Run `tune` again."
             )
-        manifests = {name: _unchanged(stored) for name, stored in self.manifests.items()}
+        manifests = {
+            name: _restore_manifest(name, stored, folder, notify)
+            for name, stored in self.manifests.items()
+        }
         answers = tuple(map(_located, self.answers))
         return Plan(
             self.name,
@@ -97,19 +103,84 @@ def fingerprints(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _unchanged(stored: StoredManifest) -> Manifest:
+def _restore_manifest(
+    name: str, stored: StoredManifest, folder: Path, notify: Callable[[str], None]
+) -> Manifest:
+    """A built-in kernel changes with an upgrade, which its user cannot undo: use the saved copy."""
     path = Path(_located(stored.path))
-    changes = [f"{field} in {path}" for field in _differences(stored.declared, read_mapping(path))]
-    if not changes:
-        manifest = parse_manifest(stored.data, path)
-        files = _differences(stored.fingerprints, fingerprints(manifest))
-        changes = [str((path.parent / name).resolve()) for name in files]
-    if changes:
-        raise UserError(
-            f"Changed since the sweep began: {', '.join(changes)}. Undo that (the sweep's "
-            "sources/ folder has the originals), or start a new sweep."
-        )
+    try:
+        return _unchanged(stored, path)
+    except UserError:
+        if not stored.path.startswith(_BUILT_IN):
+            raise
+    # An override such as `kernel.source=` can add the user's own files to a built-in kernel.
+    for file, fingerprint in stored.fingerprints.items():
+        own = (path.parent / file).resolve()
+        if not _is_shipped(own) and own.is_file() and _sha256(own) != fingerprint:
+            raise _Changed([str(own)])
+    saved = folder.absolute() / SOURCES / file_name(name)
+    manifest = _saved_manifest(name, stored, saved)
+    notify(
+        f"The built-in kernel {name} has changed since this sweep began. The sweep continues "
+        f"with the version that it began with, from {saved}."
+    )
     return manifest
+
+
+def _saved_manifest(name: str, stored: StoredManifest, saved: Path) -> Manifest:
+    file = Path(stored.path).name
+    problem = f"{saved} has no {file}."
+    for path in sorted(saved.rglob(file)):
+        try:
+            return _unchanged(stored, path.resolve())
+        except _Changed as error:
+            problem = f"These differ from what was measured: {', '.join(error.changes)}."
+        except UserError as error:
+            problem = str(error)
+    raise UserError(
+        f"The built-in kernel {name} has changed since this sweep began, and the sweep's own copy "
+        f"of it is missing or damaged. {problem} Restore the sweep's {SOURCES}/ folder, or start "
+        "a new sweep."
+    )
+
+
+class _Changed(UserError):
+    """Fields or files of a kernel are not as they were when the sweep began."""
+
+    def __init__(self, changes: list[str]) -> None:
+        super().__init__(
+            f"Changed since the sweep began: {', '.join(changes)}. Undo that (the sweep's "
+            f"{SOURCES}/ folder has the originals), or start a new sweep."
+        )
+        self.changes = changes
+
+
+def _unchanged(stored: StoredManifest, path: Path) -> Manifest:
+    if fields := list(_differences(stored.declared, read_mapping(path))):
+        raise _Changed([f"{field} in {path}" for field in fields])
+    manifest = parse_manifest(stored.data, path)
+    before, now = stored.fingerprints, fingerprints(manifest)
+    # Names are relative to the manifest. If that has moved, a file that is given by its absolute
+    # path has a new name, and is recognised by its content.
+    gone = {before[name] for name in before.keys() - now.keys()}
+    renamed = gone & {now[name] for name in now.keys() - before.keys()}
+    files = [
+        name
+        for name in _differences(before, now)
+        if (name in before and name in now) or (before | now)[name] not in renamed
+    ]
+    if files:
+        raise _Changed([str((path.parent / name).resolve()) for name in files])
+    return manifest
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_shipped(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in (locations.CONF, _KERNELS))
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

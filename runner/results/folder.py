@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -18,6 +19,13 @@ from runner.results.device import Device
 from runner.results.journal import FORMAT, JournalWriter, require_format
 from runner.results.record import Result
 from runner.results.shards import JOURNAL, Origin, SweepReader, read_origins, shard_paths
+
+SOURCES = "sources"  # holds a folder for each kernel, called `file_name(kernel)`
+
+
+def file_name(name: str) -> str:
+    """A sweep's or a kernel's name, in a form that any file system takes."""
+    return re.sub(r"[^\w+-]+", "_", name)[:60]
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ class SweepFolder:
         with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
             file.write(config)
         for name, source in sources.items():
-            copy = self.path / "sources" / name
+            copy = self.path / SOURCES / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
         draft = self.path / "sweep.json.part"

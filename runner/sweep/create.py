@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 import secrets
 from dataclasses import replace
 from datetime import datetime
@@ -14,7 +13,7 @@ from omegaconf import OmegaConf
 from runner.plan import stored
 from runner.plan.plan import Plan
 from runner.results.device import Device
-from runner.results.folder import Description, SweepFolder
+from runner.results.folder import Description, SweepFolder, file_name
 from runner.sweep.provenance import describe_host
 from runner.tracking.passwords import redact
 
@@ -27,7 +26,7 @@ def create_folder(
 ) -> SweepFolder:
     """Nothing written here holds the tracking URI's password."""
     now = datetime.now().astimezone()
-    identifier = f"{now:%Y%m%d-%H%M%S}-{_file_name(plan.name)}-{secrets.token_hex(2)}"
+    identifier = f"{now:%Y%m%d-%H%M%S}-{file_name(plan.name)}-{secrets.token_hex(2)}"
     folder = SweepFolder(Path(config["out"] or RESULTS / identifier).expanduser())
     uri = plan.settings.tracking_uri
     public = replace(plan, settings=replace(plan.settings, tracking_uri=uri and redact(uri)))
@@ -54,9 +53,5 @@ def _sources(plan: Plan) -> dict[str, Path]:
         root = os.path.commonpath([path.parent for path in (manifest.path, *files)])
         for path in (manifest.path, *files):
             if path.stat().st_size <= MAX_COPIED_BYTES:
-                copies[f"{_file_name(name)}/{path.relative_to(root)}"] = path
+                copies[f"{file_name(name)}/{path.relative_to(root)}"] = path
     return copies
-
-
-def _file_name(name: str) -> str:
-    return re.sub(r"[^\w+-]+", "_", name)[:60]

@@ -69,7 +69,7 @@ def resume(
     sweep = folder.describe()
     resumption.require_resumable(overrides)
     with folder.locked(), DeviceFinder(listener.notice, str(folder.path.absolute())) as finder:
-        plan = read_stored(sweep.plan).restored()
+        plan = read_stored(sweep.plan).restored(folder.path, listener.notice)
         launcher = resumption.changed_launcher(plan.settings.launcher, overrides, config_dir)
         plan = replace(plan, settings=resumption.changed(plan.settings, overrides))
         require_build_options(sweep.provenance)

@@ -67,7 +67,8 @@ class _Task(Listener):
             host.enter_context(self._host(shared=True))
             sweep = folder.describe()
             require_build_options(sweep.provenance)
-            plan = read_stored(sweep.plan).restored()
+            # The submitter has given any notice about the kernels once, for all its tasks.
+            plan = read_stored(sweep.plan).restored(folder.path, lambda _: None)
             settings = replace(plan.settings, timeout_s=order.timeout_s, budget_s=order.budget_s)
             plan = replace(plan, settings=settings)
             backlog = Backlog(plan, folder.reader(), (selector, order.positions))
