@@ -9,6 +9,7 @@ from collections.abc import Callable
 import accuracy
 import headline
 import overhead
+import planted_faults
 import speed
 from harness import ROWS, if_available
 
@@ -26,6 +27,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "mlflow": overhead.tracked_points,
     "start": overhead.start_up,
     "flat": overhead.flatness,
+    "faults": planted_faults.main,
 }
 
 

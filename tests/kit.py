@@ -1,6 +1,7 @@
 """Kernels, results and an in-process bench for tests to build on."""
 
 import os
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -17,6 +18,7 @@ from runner.measure.rig import Rig
 from runner.opencl.discovery import discover
 from runner.results.device import Device
 from runner.results.point import Point, Sampling, Timing
+from runner.results.rates import Rates, rates
 from runner.results.record import Result
 from runner.watchdog import Watchdog
 
@@ -36,6 +38,11 @@ DOUBLING = {
     "flops": "n",
     "reference": {"y": "2 * x"},
 }
+RUNTIMES = [  # as `Lab.open` takes them
+    pytest.param(("cpu", "Intel"), id="intel"),
+    pytest.param(("cpu", "Portable Computing Language"), id="pocl"),
+    pytest.param(("gpu",), id="gpu", marks=pytest.mark.gpu),
+]
 PASSWORD = "hunter2%40hunter2"  # Either half alone would be a leak.
 RIGHT = "if (i < n) y[i] = 2 * x[i];"
 
@@ -159,6 +166,12 @@ def result(size=4096, time_s=0.01, **changes):
         "peak_gbps": 1000.0,
     }
     return Result(**(fields | changes))
+
+
+def refused(result, status, pattern):
+    assert result.status == status, result.reason
+    assert re.search(pattern, result.reason, re.DOTALL), result.reason
+    assert (result.time_s, result.verified, rates(result)) == (None, False, Rates())
 
 
 def need(found, what):

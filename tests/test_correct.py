@@ -57,7 +57,7 @@ def test_a_reference_that_rounds_worse_than_the_kernel(lab):
 
 @pytest.mark.parametrize(
     ("value", "expected"),
-    [("0", "0 * x"), ("NAN", "np.nan"), ("sqrt(x[i])", "np.sqrt(x)"), ("x[i] / 0.0f", "x / 0")],
+    [("0", "0 * x"), ("sqrt(x[i])", "np.sqrt(x)"), ("x[i] / (x[i] > 0)", "x / (x > 0)")],
 )
 def test_outputs_that_are_rightly_zero_nan_or_infinite(any_lab, value, expected):
     accepted(any_lab.measure(f"if (i < n) y[i] = {value};", reference={"y": expected}))

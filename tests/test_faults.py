@@ -1,26 +1,17 @@
 """Faulty kernels get no figure, and a reason that a person can act on."""
 
-import re
-
 import numpy as np
 import pytest
-from kit import RIGHT, ROOT, built_in, load_manifest, point, write_kernel
+from kit import RIGHT, ROOT, built_in, load_manifest, point, refused, write_kernel
 
 from runner.manifest import scripts
 from runner.measure import trial
 from runner.measure.sampler import Sampler
 from runner.opencl.program import in_own_lines
 from runner.results.point import Timing
-from runner.results.rates import Rates, rates
 
 INTEGERS = {"x": {"type": "int"}, "y": {"type": "int"}}
 COUNTER = {"seen": {"type": "int", "shape": ["n"], "role": "scratch"}}
-
-
-def refused(result, status, pattern):
-    assert result.status == status, result.reason
-    assert re.search(pattern, result.reason, re.DOTALL), result.reason
-    assert (result.time_s, result.verified, rates(result)) == (None, False, Rates())
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e7])

@@ -1,7 +1,7 @@
 """Every built-in variant is right at awkward sizes, on each runtime, with one build for all."""
 
 import pytest
-from kit import ROOT, Lab, built_in, point
+from kit import ROOT, RUNTIMES, Lab, built_in, point
 
 from runner.results.rates import rates
 
@@ -10,14 +10,7 @@ VARIANTS = [(kernel, variant) for kernel in KERNELS for variant in built_in(kern
 SIZES = (1, (33, 17), 256, (259, 301, 515))
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param(("cpu", "Intel"), id="intel"),
-        pytest.param(("cpu", "Portable Computing Language"), id="pocl"),
-        pytest.param(("gpu",), id="gpu", marks=pytest.mark.gpu),
-    ],
-)
+@pytest.fixture(scope="module", params=RUNTIMES)
 def rig(request):
     return Lab.open(*request.param)
 

@@ -1,4 +1,8 @@
-"""Freivalds' check of a matrix product: C x must equal A (B x) for a random x. It costs O(n²)."""
+"""Freivalds' check of a matrix product: C x must equal A (B x) for a random x. It costs O(n²).
+
+That finds the suspect rows. They are computed in full, and each of their elements is held to the
+runner's own bound: `rtol` × (its magnitude + its sensitivity to rounding).
+"""
 
 from typing import Any
 
@@ -7,43 +11,86 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.floating[Any]]
 
-ROUNDING = 3  # the residual allowed, in units of epsilon * sqrt(n * k) * RMS
+ROUNDING = 3  # the residual allowed, in units of epsilon * sqrt(n * k) * the row's typical element
+SAMPLE = 32  # rows or columns from which the typical element of a column or a row is estimated
+FIRST_ROWS = 4  # suspect rows to compute before any others, since they mostly settle the matter
 ROWS_AT_A_TIME = 256
+MAX_EXACT_WORK = 2**28  # multiply-adds to spend on counting, once an element is known to be wrong
 
 
-def freivalds(a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int) -> str | None:
-    """Screen every row, then compute the suspect rows in full and judge their elements.
+def freivalds(
+    a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int, atol: float = 0.0
+) -> str | None:
+    suspects = _suspect_rows(a, b, c, tolerance, seed)
+    count, first, worst, worst_excess, done = 0, "", "", 0.0, 0
+    needed_atol = needed_rtol = 0.0
+    while done < suspects.size and (not count or done * b.size < MAX_EXACT_WORK):
+        rows = suspects[done : done + (ROWS_AT_A_TIME if done else FIRST_ROWS)]
+        done += rows.size
+        exact, sensitivity = _exact_rows(a[rows], b)
+        distance = np.nan_to_num(np.abs(c[rows] - exact), nan=np.inf, posinf=np.inf)
+        # A device may flush a denormal to zero.
+        absolute = atol or tolerance * sensitivity + np.finfo(c.dtype).tiny
+        excess = distance - (tolerance * np.abs(exact) + absolute)
+        wrong = excess > 0
+        if not wrong.any():
+            continue
+        count += int(wrong.sum())
+        first = first or _describe(c, exact, rows, int(wrong.argmax()))
+        if excess.max() > worst_excess:
+            worst, worst_excess = _describe(c, exact, rows, int(excess.argmax())), excess.max()
+        needed_atol = max(needed_atol, (distance - tolerance * np.abs(exact)).max())
+        scale = np.abs(exact) + (0 if atol else sensitivity)
+        needed_rtol = max(needed_rtol, ((distance - atol)[wrong] / scale[wrong]).max())
+    if not count:
+        return None
+    message = f"{count:,} of {c.size:,} elements of c are wrong"
+    if done < suspects.size:
+        message += f" in the first {done:,} of {suspects.size:,} suspect rows"
+    message += f". The first is {first}. The worst is {worst}."
+    if np.isfinite(needed_atol):  # Each figure is a little high, so that its rounding still passes.
+        message += f" They need an atol of {1.005 * needed_atol:.3g}"
+        message += f" or an rtol of {1.005 * needed_rtol:.3g}."
+    return message
 
-    One wrong element shifts its row's residual by at least its own error. In float at 8192,
-    the screen passes residuals up to 0.3% of the RMS, and rounding leaves about 0.1%.
+
+def _suspect_rows(a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int) -> NDArray[np.intp]:
+    """One wrong element shifts its row's residual by about its own relative error.
+
+    Every row and column is measured by its own typical element, so a large one excuses no other.
+    In float at 8192, the screen passes errors up to 0.3% of that, and rounding leaves about 0.1%.
     """
     k, n = b.shape
+    column_scales = _rms(b[:: k // SAMPLE + 1], axis=0)
+    known = column_scales[column_scales > 0]
+    column_scales[column_scales == 0] = known.min() if known.size else 1
+    some = slice(None, None, n // SAMPLE + 1)
+    row_scales = _rms(c[:, some] / column_scales[some], axis=1)
     rng = np.random.default_rng([seed, n])
     # Unequal magnitudes, so that two errors in a row do not cancel.
-    x = (rng.choice([-1, 1], n) * rng.uniform(1, 1.5, n)).astype(c.dtype)
-    expected = a @ (b @ x)
-    rms = _rms(expected) / np.sqrt(n) / _rms(x)
-    allowed = rms * max(tolerance, ROUNDING * np.finfo(c.dtype).eps * np.sqrt(n * k))
-    suspects = np.flatnonzero(~(np.abs(c @ x - expected) <= allowed))
-    if not suspects.size:
-        return None
-
-    wide_b, count, first = b.astype(np.float64), 0, ""
-    for start in range(0, suspects.size, ROWS_AT_A_TIME):
-        rows = suspects[start : start + ROWS_AT_A_TIME]
-        exact = a[rows].astype(np.float64) @ wide_b
-        # A tiny C can be small by chance, while its terms set the size of its rounding.
-        scale = max(_rms(exact), np.sqrt(k) * _rms(a[rows]) * _rms(wide_b[:ROWS_AT_A_TIME]))
-        wrong = ~(np.abs(c[rows] - exact) <= tolerance * (np.abs(exact) + scale))
-        if wrong.any() and not count:
-            row, column = np.unravel_index(wrong.argmax(), wrong.shape)
-            value, wanted = c[rows[row], column], c.dtype.type(exact[row, column])
-            first = f"c[{rows[row]}, {column}] = {value!s}, expected {wanted!s}"
-        count += int(wrong.sum())
-    return (
-        f"{count:,} of {c.size:,} elements of c are wrong. The first is {first}." if count else None
-    )
+    x = (rng.choice([-1, 1], n) * rng.uniform(1, 1.5, n) / column_scales).astype(c.dtype)
+    allowed = row_scales * max(tolerance, ROUNDING * np.finfo(c.dtype).eps * np.sqrt(n * k))
+    residuals = np.abs(c @ x - a @ (b @ x))
+    return np.flatnonzero(~(residuals <= allowed) | ~np.isfinite(allowed))
 
 
-def _rms(values: Matrix) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+def _exact_rows(a_rows: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
+    """The rows of the product in double, and the root of each element's sum of squared terms."""
+    exact, squares = np.zeros((2, len(a_rows), b.shape[1]))
+    step = 2**18 // b.shape[1] + 1  # so that each slice of b is converted within the cache
+    for start in range(0, len(b), step):
+        left = a_rows[:, start : start + step].astype(np.float64)
+        right = b[start : start + step].astype(np.float64)
+        exact += left @ right
+        squares += np.square(left) @ np.square(right, out=right)
+    return exact, np.sqrt(squares)
+
+
+def _describe(c: Matrix, exact: Matrix, rows: NDArray[np.intp], index: int) -> str:
+    row, column = np.unravel_index(index, exact.shape)
+    value, expected = c[rows[row], column], c.dtype.type(exact[row, column])
+    return f"c[{rows[row]}, {column}] = {value!s}, expected {expected!s}"
+
+
+def _rms(values: Matrix, axis: int) -> Matrix:
+    return np.asarray(np.sqrt(np.mean(np.square(values, dtype=np.float64), axis=axis)))

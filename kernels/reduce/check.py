@@ -1,4 +1,4 @@
-"""Finish the reduction on the host, and judge the total."""
+"""Finish the reduction on the host, and hold the total to the runner's own bound."""
 
 from typing import Any
 
@@ -6,13 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def sums_add_up(x: NDArray[Any], sums: NDArray[Any], tolerance: float) -> str | None:
-    """Random terms cancel, so the scale is theirs: the size that such a sum typically has.
+def sums_add_up(x: NDArray[Any], sums: NDArray[Any], rtol: float, atol: float) -> str | None:
+    """The total may be off by `rtol` × (its magnitude + its sensitivity to rounding).
 
-    In float, that still shows one typical term left out of a few million.
+    That sensitivity is the root of the sum of the squared terms. In float, the bound still shows
+    one typical term left out of a few million.
     """
     expected, total = x.sum(dtype=np.float64), sums.sum(dtype=np.float64)
-    scale = abs(expected) + np.sqrt(np.einsum("i,i", x, x, dtype=np.float64))
-    if abs(total - expected) <= tolerance * scale:
+    scale = abs(expected) + (0 if atol else np.sqrt(np.einsum("i,i", x, x, dtype=np.float64)))
+    distance = abs(total - expected)
+    if distance <= rtol * scale + atol:
         return None
-    return f"The {sums.size} partial sums add up to {total:.9g}, expected {expected:.9g}."
+    message = f"The {sums.size} partial sums add up to {total:.9g}, expected {expected:.9g}."
+    if np.isfinite(distance):  # Each figure is a little high, so that its rounding still passes.
+        message += f" That needs an atol of {1.005 * (distance - rtol * abs(expected)):.3g}"
+        message += f" or an rtol of {1.005 * (distance - atol) / scale:.3g}."
+    return message

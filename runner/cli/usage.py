@@ -32,6 +32,9 @@ VERBS = {
     ),
     "init": Verb("runner.cli.init:init", "FILE.cl", "write a manifest for a kernel"),
     "check": Verb("runner.cli.check:check", "KEY=VALUE...", "look for races and bad accesses"),
+    "audit": Verb(
+        "runner.cli.audit:audit", "KEY=VALUE...", "try inputs chosen to break a kernel", ("input",)
+    ),
     "tune": Verb("runner.cli.tune:tune", "KEY=VALUE...", "search params and work-groups; trials=N"),
 }
 
@@ -80,11 +83,12 @@ Options
   --threshold 5%    compare: the smallest change that counts
   --format FORMAT   compare: table, markdown, json; export: csv, parquet, json, t4
   --output FILE     compare and export: write there, and not to standard output
+  --input NAME      audit: try only this input, at the given size
   -m                accepted, and never needed
   --version
 
-Exit status: 0 measured; 1 a point failed, none was measured, or a regression or race was found;
-2 bad input; 130 interrupted.
+Exit status: 0 measured; 1 a point failed, none was measured, or compare, check or audit found a
+fault; 2 bad input; 130 interrupted.
 
 The manual is in {docs}"""
 

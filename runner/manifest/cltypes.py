@@ -128,6 +128,26 @@ def labelled(label: str, value: Any) -> dict[str, NDArray[Any]]:
     return {name: leaf for part in parts for name, leaf in part.items()}
 
 
+def element_name(label: str, index: tuple[Any, ...]) -> str:
+    return f"{label}[{', '.join(map(str, index))}]"
+
+
+def as_pairs(what: str, values: NDArray[Any], buffer: NDArray[Any]) -> NDArray[Any]:
+    """Complex `values` as OpenCL stores them in `buffer`: the real part, then the imaginary."""
+    if values.dtype.kind != "c":
+        return values
+    pairs = np.stack([values.real, values.imag], axis=-1)
+    if pairs.size == buffer.size and buffer.shape[-1] % 2 == 0:
+        interleaved = pairs.reshape(*values.shape[:-1], -1)
+        return interleaved if interleaved.shape == buffer.shape else pairs
+    if values.size == buffer.size:
+        raise UserError(
+            f"{what} is complex, and the buffer has room for only one part of each number. "
+            "Declare it as float2 or double2, or take `.real`."
+        )
+    return pairs
+
+
 @functools.cache
 def canonical(name: str) -> str:
     return re.sub(r"^unsigned$", "uint", re.sub(r"^unsigned\s+", "u", name.strip()))

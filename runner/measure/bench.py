@@ -12,25 +12,29 @@ from runner.analysis.repeats import loop_was_removed
 from runner.manifest import formula
 from runner.manifest.consistency import COUNT
 from runner.manifest.model import Manifest
+from runner.measure.audit_inputs import AuditPoint
+from runner.measure.audit_launch import launch_on_input
 from runner.measure.baseline import time_reference
 from runner.measure.case import Case
 from runner.measure.ceilings import CeilingKeeper
 from runner.measure.choice import Choice, choose
 from runner.measure.counting import Tally, counting_case, tally
-from runner.measure.failure import Stop, skip
-from runner.measure.judge import Judge
+from runner.measure.failure import Stop, announcer, skip
+from runner.measure.inputs import make_inputs
 from runner.measure.options import Failures, Options, Outcome
 from runner.measure.plausibility import require_plausible
 from runner.measure.preparation import prepare
 from runner.measure.probes import launch_floor_s
-from runner.measure.programs import Programs
-from runner.measure.reference import Reference
+from runner.measure.programs import Built, Programs
 from runner.measure.repeats import time_with_repeats
 from runner.measure.rig import Rig
 from runner.measure.stopping import Converged
 from runner.measure.storage import Storage
 from runner.measure.trial import Timings, Trial, median
-from runner.measure.verify import Verifier
+from runner.measure.verify.fresh_data import FreshData, FreshLaunch
+from runner.measure.verify.outputs import OutputChecker, Scrutiny
+from runner.measure.verify.reference import Reference
+from runner.measure.verify.verifier import Verifier
 from runner.measure.work import declared_work
 from runner.measure.workspace import Workspace
 from runner.opencl.queue import DriverError, is_out_of_memory
@@ -38,6 +42,8 @@ from runner.results.point import Point, Timing
 from runner.results.record import Result, Status
 
 MAX_FLOOR_LAUNCHES = 16
+# The host memory that judging in double may take, as a multiple of a point's buffers.
+DOUBLE_FOOTPRINTS = 8
 
 
 class Bench:
@@ -49,6 +55,11 @@ class Bench:
         self._options = options
         self._programs = Programs(rig.queue, rig.watchdog, options.timeout_s, fatal)
         self._storage = Storage(rig.queue, options.seed)
+        self._fresh_data = FreshData(
+            rig, self._storage, manifests.values(), options.seed, options.failed_kernels
+        )
+        self._announce = announcer(rig.watchdog)
+        self._tested_checks: set[object] = set()
         self._floor_s = cache(partial(launch_floor_s, rig))
         self.keeper = CeilingKeeper(rig)
         rig.timeout_s = options.timeout_s
@@ -58,6 +69,8 @@ class Bench:
         choice = choose(point, self._manifests[point.kernel], self._rig.device)
         blank = choice.blank_result(round_)
         try:
+            if isinstance(point, AuditPoint):
+                return Outcome(self._audit(point, choice, blank))
             return Outcome(self._measure(choice, blank))
         except Stop as caught:
             stop = caught
@@ -70,7 +83,16 @@ class Bench:
             full = is_out_of_memory(error)
             reason = f"The {'device is out of memory' if full else 'driver refused'}: {error}"
             stop = Stop(Status.SKIPPED if full else Status.LAUNCH_FAILED, reason, tainted=True)
-        result = replace(blank, status=stop.status, reason=stop.reason, finished_at=time.time())
+        if stop.status in (Status.WRONG_OUTPUT, Status.IMPLAUSIBLE):
+            self._fresh_data.note_failure(point.kernel)
+        result = replace(
+            blank,
+            status=stop.status,
+            reason=stop.reason,
+            rel_error=stop.rel_error,
+            max_abs_error=stop.max_abs_error,
+            finished_at=time.time(),
+        )
         return Outcome(result, stop.tainted, stop.refusal)
 
     def _measure(self, choice: Choice, blank: Result) -> Result:
@@ -78,26 +100,40 @@ class Bench:
         case, built = prepare(choice, self._programs, rig.service.guard_overhead)
         self._storage.make_room(case)
 
-        rig.watchdog.expect("set-up")
-        workspace = Workspace(case, rig.queue, rig.service, self._storage, seed)
-        reference = Reference(case, seed)
-        judge = Judge(workspace, reference)
+        workspace = self._workspace(case)
+        reference = Reference(case, seed, self._announce)
+        is_fresh_due = self._fresh_data.is_due(case, built)
+        scrutiny = Scrutiny(
+            in_double=self._storage.has_room(DOUBLE_FOOTPRINTS * case.footprint_bytes),
+            as_written_first=is_fresh_due,
+            test_the_reference=True,
+            test_the_check=_check_key(case) not in self._tested_checks,
+        )
+        checker = OutputChecker(workspace, reference, scrutiny)
         floor_launches = min(point.launches_per_sample, MAX_FLOOR_LAUNCHES)
         floor_s = self._floor_s(point.timing, point.cache == "cold", floor_launches)
-        verifier = Verifier(workspace, judge, rig.watchdog)
-        trial = Trial(rig, built, workspace, verifier)
+        verifier = Verifier(workspace)
+        trial = Trial(rig, built, workspace, verifier, checker)
         result = _timed(blank, trial.run(self._rule(point), overlap=not self._options.quiet_host))
+        weakness = checker.weakness
+        if not weakness:
+            self._tested_checks.add(_check_key(case))
         baseline_s = self._baseline_s(case, reference, workspace)
 
         spec, amended = case.choice.variant.spec, {}
         removed = self._repeats_removed(workspace)
+        unjudged = None
+        if is_fresh_due:
+            unjudged = self._launch_on_fresh_data(workspace, built, verifier, scrutiny, result)
+        if not unjudged:  # Otherwise the next point is due too.
+            built.passed[choice.local_size] += 1
         if removed and spec.repeats:
             amended[spec.repeats] = 1
         counted = self._tally(case, reference, verifier)
         if counted:
             amended[COUNT] = counted.count
         work = declared_work(case, amended)
-        verified = judge.covers_every_output
+        verified = checker.is_verified and not unjudged
         require_plausible(self.keeper, case, work, result.launch_s or 0, verified)
         stages_s = result.stages_s or {}
         largest = max(  # launch of the longest stage
@@ -107,6 +143,9 @@ class Bench:
         return replace(
             result,
             verified=verified,
+            weak_check=weakness or unjudged,
+            rel_error=checker.error.rel_error if checker.error else None,
+            max_abs_error=checker.error.max_abs_error if checker.error else None,
             build_s=built.build_s,
             launch_floor_s=floor_s and floor_s * len(case.launches),
             flops=work.flops,
@@ -123,6 +162,40 @@ class Bench:
             finished_at=time.time(),
         )
 
+    def _audit(self, point: AuditPoint, choice: Choice, blank: Result) -> Result:
+        case, built = prepare(choice, self._programs, self._rig.service.guard_overhead)
+        self._storage.make_room(case)
+        self._rig.watchdog.expect("set-up")
+        checker = launch_on_input(self._rig, self._storage, point, case, built, self._options.seed)
+        return replace(blank, verified=checker.is_verified, weak_check=checker.weakness)
+
+    def _workspace(self, case: Case) -> Workspace:
+        rig = self._rig
+        rig.watchdog.expect("set-up")
+        inputs = make_inputs(case, self._storage, self._options.seed, self._announce)
+        rig.watchdog.expect("set-up")
+        return Workspace(case, rig.queue, rig.service, self._storage, inputs)
+
+    def _launch_on_fresh_data(
+        self,
+        workspace: Workspace,
+        built: Built,
+        timed: Verifier,
+        scrutiny: Scrutiny,
+        result: Result,
+    ) -> str | None:
+        """Raises Stop for a kernel that fails. Returns why it could not be judged, if so."""
+        input_bytes = sum(memory.nbytes for memory in workspace.own_inputs.values())
+        if not self._storage.has_room(input_bytes):
+            return "The host has no memory for a launch on fresh data. Try a smaller size."
+        self._rig.watchdog.expect("set-up")
+        launch = FreshLaunch(
+            self._rig, self._fresh_data, workspace, built, timed.accepted, scrutiny.in_double
+        )
+        unjudged = launch.run(result.launch_s or 0)
+        launch.require_no_kept_work(self._programs, result.launch_s or 0)
+        return unjudged
+
     def _repeats_removed(self, workspace: Workspace) -> bool | None:
         choice = workspace.case.choice
         if not (name := choice.variant.spec.repeats):
@@ -137,11 +210,11 @@ class Bench:
             return None
         case = counting_case(case, counting)
         built = self._programs.get(case)
-        rig.watchdog.expect("set-up")
-        workspace = Workspace(case, rig.queue, rig.service, self._storage, self._options.seed)
-        verifier = Verifier(workspace, Judge(workspace, reference), rig.watchdog)
+        workspace = self._workspace(case)
+        verifier = Verifier(workspace)
         verifier.accepted = timed.accepted
-        return tally(rig, built, workspace, verifier)
+        checker = OutputChecker(workspace, reference, Scrutiny())
+        return tally(rig, built, workspace, verifier, checker)
 
     def _rule(self, point: Point) -> Converged:
         sampling = self._options.sampling[point.timing]
@@ -150,11 +223,20 @@ class Bench:
     def _baseline_s(self, case: Case, reference: Reference, workspace: Workspace) -> float | None:
         if not (self._options.baseline and case.choice.variant.spec.reference):
             return None
-        self._rig.watchdog.expect("baseline")
-        with self._rig.blas_threads(allowed=True), reference.blamed("reference"):
-            return time_reference(
-                reference.bound(workspace.inputs()), self._rule(case.choice.point)
-            )
+        with self._rig.blas_threads(allowed=True), reference.running("reference"):
+            call = reference.bound(workspace.inputs())
+            self._rig.watchdog.expect("baseline")
+            return time_reference(call, self._rule(case.choice.point))
+
+
+def _check_key(case: Case) -> object:
+    """Points with the same key share one test of the manifest's check, which can be costly.
+
+    A check can be too lenient at some sizes only, so each doubling of the data has its own key.
+    """
+    point = case.choice.point
+    doublings = case.footprint_bytes.bit_length()
+    return point.kernel, case.choice.variant.name, point.params, point.dtype, doublings
 
 
 def _timed(blank: Result, timings: Timings) -> Result:

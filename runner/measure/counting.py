@@ -13,7 +13,8 @@ from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
 from runner.measure.stopping import Fixed
 from runner.measure.trial import median
-from runner.measure.verify import Verifier
+from runner.measure.verify.outputs import OutputChecker
+from runner.measure.verify.verifier import Verifier
 from runner.measure.workspace import Workspace
 
 COUNTER = "(counter)"  # no kernel can have a parameter of this name
@@ -40,7 +41,9 @@ def counting_case(case: Case, counting: Counting) -> Case:
     )
 
 
-def tally(rig: Rig, built: Built, workspace: Workspace, verifier: Verifier) -> Tally:
+def tally(
+    rig: Rig, built: Built, workspace: Workspace, verifier: Verifier, checker: OutputChecker
+) -> Tally:
     """The count stands only if this build gives the right answer too."""
     case = workspace.case
     sampler = Sampler(
@@ -48,6 +51,6 @@ def tally(rig: Rig, built: Built, workspace: Workspace, verifier: Verifier) -> T
     )
     sampler.stepwise(workspace, verifier.note_inputs)
     count = sum(workspace.outputs()[COUNTER].ravel().tolist())
-    verifier.require_later("The counting build differs from the timed one. ")
+    verifier.require_later(checker, "The counting build differs from the timed one. ")
     samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(OVERHEAD_SAMPLES))
     return Tally(count, median(sample.kernel_s for sample in samples))

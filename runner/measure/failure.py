@@ -1,10 +1,23 @@
-"""How the measuring of a point ends early."""
+"""How the measuring of a point ends early, and how an error in a user's Python gets there."""
 
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from runner.errors import UserError
+from runner.manifest import scripts
 from runner.results.record import Status
+from runner.watchdog import Watchdog
+
+# Tells the watchdog that a user's code is about to run: the manifest's field, and its text.
+Announce = Callable[[str, str], None]
 
 
 class Stop(Exception):
-    """The point gets `status` and `reason`, and no figures."""
+    """The point gets `status` and `reason`, and no times or rates."""
 
     def __init__(
         self, status: Status, reason: str, *, tainted: bool = False, refusal: bool = False
@@ -14,7 +27,54 @@ class Stop(Exception):
         self.reason = reason
         self.tainted = tainted  # the process may be damaged, and must not measure again
         self.refusal = refusal  # the manifest is at fault, not the kernel
+        self.rel_error: float | None = None  # these two of a wrong output
+        self.max_abs_error: float | None = None
 
 
 def skip(reason: str) -> Stop:
     return Stop(Status.SKIPPED, reason)
+
+
+def announcer(watchdog: Watchdog) -> Announce:
+    """A user's code has no deadline, since a reference may rightly be slow."""
+    return lambda field, text: watchdog.expect(field, subject=text)
+
+
+def unannounced(field: str, text: str) -> None:
+    """An `Announce` for a process that nobody watches."""
+
+
+@contextmanager
+def user_code(what: str) -> Iterator[None]:
+    """An error inside fails this point only, with the last line of the user's that it passed."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (Stop, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        explained = error if isinstance(error, UserError) else scripts.explain(what, error)
+        raise Stop(Status.SCRIPT_FAILED, str(explained), refusal=True) from None
+
+
+class TimeIsUp(BaseException):
+    """Raised inside `time_limit`. No `except Exception` in a user's code can swallow it."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """For a user's code on data that it was not written for, where it may never end."""
+    if threading.current_thread() is not threading.main_thread():  # Only it receives signals.
+        yield
+        return
+
+    def expire(*_: object) -> None:
+        raise TimeIsUp
+
+    earlier = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)

@@ -1,17 +1,25 @@
 """A point's input data, from each argument's `init`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from runner.errors import UserError
 from runner.manifest import scripts
-from runner.manifest.cltypes import cltype, labelled, leaves
+from runner.manifest.arguments import Distribution
+from runner.manifest.cltypes import ClType, as_pairs, cltype, labelled, leaves
 from runner.measure.arguments import Array, Scalar
 from runner.measure.case import Case
-from runner.measure.failure import skip
+from runner.measure.distributions import default_distribution
+from runner.measure.failure import Announce, skip, unannounced, user_code
 from runner.measure.storage import Storage
 from runner.opencl.queue import Bytes
+
+# Gives the bytes of an array with this distribution, in pinned memory or not.
+Window = Callable[[Array, Distribution, bool], Bytes]
+
+_FIELD_POSITIONS = 37  # more than a kernel is likely to have arguments
 
 
 def offered_names(case: Case, seed: int) -> dict[str, Any]:
@@ -21,8 +29,20 @@ def offered_names(case: Case, seed: int) -> dict[str, Any]:
     return own | case.choice.names | scalars
 
 
-def make_inputs(case: Case, storage: Storage, seed: int) -> dict[str, Bytes]:
-    """The bytes of each `in` and `inout`, and of each `scratch` that has an `init`."""
+def make_inputs(
+    case: Case,
+    storage: Storage,
+    seed: int,
+    announce: Announce = unannounced,
+    window: Window | None = None,
+    purpose: str = "input",
+) -> dict[str, Bytes]:
+    """The bytes of each `in` and `inout`, and of each `scratch` that has an `init`.
+
+    `window` replaces the worker's pool as the source of random data. A second set of inputs needs
+    another `purpose`, or it would overwrite the first.
+    """
+    window = window or storage.pool.window
     pinned = case.choice.point.host_memory == "pinned"
     wanted = [array for array in case.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
@@ -30,26 +50,42 @@ def make_inputs(case: Case, storage: Storage, seed: int) -> dict[str, Bytes]:
     # Functions come last and in order, so that each can read the arrays made before it.
     for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
         if not isinstance(array.init, str) and not array.type.members:
-            inputs[array.name] = storage.pool.window(array, array.init, pinned)
+            inputs[array.name] = window(array, _distribution_of(array), pinned)
             continue
-        memory = storage.host("input", array.position, array.nbytes, pinned)
+        memory = storage.host(purpose, array.position, array.nbytes, pinned)
         memory.fill(0)
         if not isinstance(array.init, str):
-            storage.pool.fill_fields(array, array.init, memory)
+            _fill_fields(array, window, memory)
         elif array.init != "zeros":
             made = {
                 other.name: other.view(inputs[other.name])
                 for other in wanted
                 if other.name in inputs
             }
-            produced = shared.get(array.init) or _produce(
-                array, array.init, case, seed, read_only(made)
-            )
-            if isinstance(produced, dict) and array.name in produced:
-                shared[array.init], produced = produced, produced[array.name]
-            _store(array, produced, memory)
+            announce("init", array.init)
+            with user_code(f"args.{array.name}.init ({array.init})"):
+                produced = shared.get(array.init) or _produce(
+                    array, array.init, case, seed, read_only(made)
+                )
+                if isinstance(produced, dict) and array.name in produced:
+                    shared[array.init], produced = produced, produced[array.name]
+                _store(array, produced, memory)
         inputs[array.name] = memory
     return inputs
+
+
+def _distribution_of(array: Array) -> Distribution:
+    if isinstance(array.init, Distribution):
+        return array.init
+    return default_distribution(array.type.dtype)
+
+
+def _fill_fields(array: Array, window: Window, memory: Bytes) -> None:
+    """Give every field of an array of structs data of its own."""
+    for index, (label, field) in enumerate(leaves(array.name, array.view(memory)).items()):
+        position = array.position + _FIELD_POSITIONS * (index + 1)
+        own = Array(label, position, ClType(label, field.dtype), field.shape, "in", array.init)
+        field[...] = own.view(window(own, _distribution_of(own), False))
 
 
 def read_only(arrays: dict[str, Any]) -> dict[str, Any]:
@@ -61,14 +97,9 @@ def read_only(arrays: dict[str, Any]) -> dict[str, Any]:
 def _produce(array: Array, init: str, case: Case, seed: int, made: dict[str, Any]) -> Any:
     folder = case.choice.variant.sources.folder
     own = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
-    try:
-        if init.endswith(".npy"):
-            return np.load(folder / init, mmap_mode="r")
-        return scripts.call(init, folder, own | offered_names(case, seed) | made)
-    except (UserError, MemoryError):
-        raise
-    except (Exception, SystemExit) as error:
-        raise scripts.explain(f"args.{array.name}.init ({init})", error) from None
+    if init.endswith(".npy"):
+        return np.load(folder / init, mmap_mode="r")
+    return scripts.call(init, folder, own | offered_names(case, seed) | made)
 
 
 def _store(array: Array, produced: Any, memory: Bytes) -> None:
@@ -77,14 +108,13 @@ def _store(array: Array, produced: Any, memory: Bytes) -> None:
     for label, target in leaves(array.name, array.view(memory)).items():
         if label not in given:
             raise UserError(f"{what} gives {', '.join(given)}, and nothing for {label}.")
-        values = given[label]
+        values = as_pairs(what, given[label], target)
         flat = 1 in (values.ndim, target.ndim) and values.size == target.size
         if values.shape != target.shape and not flat:
             problem = f"{what} has shape {values.shape}; this size needs {target.shape}."
             raise skip(problem) if str(array.init).endswith(".npy") else UserError(problem)
         if values.dtype.kind not in "biuf":
             raise UserError(f"{what} holds {values.dtype}, not numbers.")
-        with np.errstate(all="ignore"):
-            target[...] = values.reshape(target.shape)
+        target[...] = values.reshape(target.shape)
         if target.dtype.kind != "f" and not np.array_equal(target, values.reshape(target.shape)):
             raise UserError(f"{what} holds values that do not fit {target.dtype}.")

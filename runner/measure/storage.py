@@ -21,23 +21,43 @@ class Storage:
         self._blocks: dict[tuple[str, int], tuple[int, Block]] = {}
         self._host: dict[tuple[str, int, bool], Bytes] = {}
         self.pool = Pool(queue, seed)
+        self._fresh_pool = Pool(queue, seed)
         self._asked, self._free_bytes = 0.0, 0
 
     def make_room(self, case: Case) -> None:
         """Skip the point if the host cannot hold it; free what is kept if both may not fit."""
-        device = self._queue.device
-        on_device = sum(nbytes for nbytes, _ in self._blocks.values())
-        on_host = self.pool.nbytes + sum(memory.nbytes for memory in self._host.values())
-        on_host += on_device if device.kind == "cpu" else 0
         needed = limits.host_bytes(case)
-        if time.monotonic() - self._asked > ASK_EVERY_S or needed > self._free_bytes * EASY_SHARE:
-            self._asked, self._free_bytes = time.monotonic(), limits.free_host_bytes()
-        free = self._free_bytes
-        limits.require_host(needed, free + on_host)
-        if needed > free or on_device + limits.device_bytes(case) > device.global_bytes:
+        free = self._free_for(needed)
+        limits.require_host(needed, free + self._kept_on_host())
+        on_device = self._kept_on_device() + limits.device_bytes(case)
+        if needed > free or on_device > self._queue.device.global_bytes:
             self.clear()
 
+    def has_room(self, nbytes: int) -> bool:
+        """Whether the host has this much free, for a check that can be done without."""
+        return nbytes <= self._free_for(nbytes)
+
+    def fresh_pool(self, seed: int) -> Pool:
+        """A second pool, for launches on fresh data. It is kept until another seed is asked for."""
+        if self._fresh_pool.seed != seed:
+            self._fresh_pool = Pool(self._queue, seed)
+        return self._fresh_pool
+
+    def _free_for(self, needed: int) -> int:
+        if time.monotonic() - self._asked > ASK_EVERY_S or needed > self._free_bytes * EASY_SHARE:
+            self._asked, self._free_bytes = time.monotonic(), limits.free_host_bytes()
+        return self._free_bytes
+
+    def _kept_on_device(self) -> int:
+        return sum(nbytes for nbytes, _ in self._blocks.values())
+
+    def _kept_on_host(self) -> int:
+        kept = self.pool.nbytes + self._fresh_pool.nbytes
+        kept += sum(memory.nbytes for memory in self._host.values())
+        return kept + (self._kept_on_device() if self._queue.device.kind == "cpu" else 0)
+
     def clear(self) -> None:
+        self._fresh_pool.clear()
         self._blocks.clear()
         self._host.clear()
         self.pool.clear()

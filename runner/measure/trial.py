@@ -14,7 +14,8 @@ from runner.measure.programs import Built
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sample, Sampler
 from runner.measure.stopping import Fixed, Rule, Settled
-from runner.measure.verify import Verifier
+from runner.measure.verify.outputs import OutputChecker
+from runner.measure.verify.verifier import Verifier
 from runner.measure.workspace import Workspace
 from runner.results.point import Timing
 from runner.results.record import Status
@@ -45,7 +46,14 @@ class Timings:
 
 
 class Trial:
-    def __init__(self, rig: Rig, built: Built, workspace: Workspace, verifier: Verifier) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        built: Built,
+        workspace: Workspace,
+        verifier: Verifier,
+        checker: OutputChecker,
+    ) -> None:
         self._rig = rig
         self._built = built
         self._workspace = workspace
@@ -53,6 +61,7 @@ class Trial:
         self._point = self._case.choice.point
         self._local_size = self._case.choice.local_size
         self._verifier = verifier
+        self._checker = checker
         pipeline = Pipeline(self._case, built, workspace.handle)
         self._sampler = Sampler(rig, pipeline, workspace, self._point.cache == "cold")
         self._warm = Sampler(rig, pipeline, workspace, cold=False)
@@ -76,12 +85,14 @@ class Trial:
         long = (first.kernel_s or 0) > LONG_LAUNCH_S + LONG_ENQUEUE * first.enqueue_s
         if overlap and long and not is_new and not warm_up:
             count = min(fixed or MIN_SAMPLES, MIN_SAMPLES)
-            taken = sampler.kernels(count, verifier.require_first_outputs)
+            taken = sampler.kernels(count, partial(verifier.require_first_outputs, self._checker))
         else:
-            verifier.require_first_outputs()
+            verifier.require_first_outputs(self._checker)
         if is_new:  # That launch held the JIT, so the breakdown comes from a second.
             trip = sampler.stepwise(self._workspace, lambda: None)
-            verifier.require_later("The first launch was right, but not the second. ")
+            verifier.require_later(
+                self._checker, "The first launch was right, but not the second. "
+            )
             self._built.launched.add(self._local_size)
         if warm_up:
             self._warm.collect(self._warm.wall, warm_up)
@@ -93,7 +104,7 @@ class Trial:
         if point.launches_per_sample > 1 and any(a.role == "inout" for a in self._case.arrays):
             self._warm.wall()  # `inout` has drifted over the launches, so a separate one is checked
         self._rig.expect_launch()
-        verifier.require_later("The first launch was right, but not the last. ")
+        verifier.require_later(self._checker, "The first launch was right, but not the last. ")
         self._require_same_work(first, samples)
         return Timings(samples, self._trips(trip, samples), first.launch_and_wait_s)
 

@@ -8,38 +8,30 @@ from numpy.typing import NDArray
 from runner.measure.arguments import Array
 from runner.measure.case import Case
 from runner.measure.handles import handle, image_for
-from runner.measure.inputs import make_inputs, read_only
+from runner.measure.inputs import read_only
 from runner.measure.storage import Storage
-from runner.opencl.queue import Event, Memory, Queue
+from runner.measure.verify.poison import poison_of
+from runner.opencl.queue import Bytes, Event, Memory, Queue
 from runner.opencl.service import Inspection, Service
-
-# 16-bit patterns. Repeated, the first is a NaN as a half, a float and a double, and one that no
-# arithmetic makes. Integers have no such value, so they get one pattern before the verified launch
-# and another before the samples: an element that matches both times was never written.
-FLOAT_POISON = 0x7FFA
-INTEGER_POISONS = (0xA5A5, 0x5A5A)
-STRUCT_POISONS = (FLOAT_POISON, 0xFFF9)  # for both kinds of field: two NaNs with no byte in common
-
-
-def poison_of(array: Array, later: bool) -> int:
-    kind = array.type.dtype.kind
-    return (
-        FLOAT_POISON if kind == "f" else (STRUCT_POISONS if kind == "V" else INTEGER_POISONS)[later]
-    )
 
 
 class Workspace:
     """An image has a guarded buffer too, through which it is filled and inspected."""
 
     def __init__(
-        self, case: Case, queue: Queue, service: Service, storage: Storage, seed: int
+        self,
+        case: Case,
+        queue: Queue,
+        service: Service,
+        storage: Storage,
+        inputs: dict[str, Bytes],
     ) -> None:
         self.case = case
         self.later = False  # whether the verified launch is past
         self._queue = queue
         self._service = service
         pinned = case.choice.point.host_memory == "pinned"
-        self._inputs = make_inputs(case, storage, seed)
+        self.own_inputs = self._inputs = inputs
         self._outputs = {
             array.name: storage.host("output", array.position, array.nbytes, pinned)
             for array in case.arrays
@@ -70,6 +62,14 @@ class Workspace:
         """As last downloaded."""
         arrays = (array for array in self.case.arrays if array.is_output)
         return read_only({array.name: array.view(self._outputs[array.name]) for array in arrays})
+
+    def use_inputs(self, inputs: dict[str, Bytes]) -> None:
+        """Put other data into the same buffers. Scratch with no data of its own stays as it is."""
+        self._inputs = inputs
+        for array in self.case.arrays:
+            if array.is_input or array.init not in (None, "zeros"):
+                memory = self._originals.get(array.name) or self._memory[array.name]
+                self._queue.upload(memory, inputs[array.name]).wait()
 
     def poison(self) -> None:
         for array in self.case.arrays:

@@ -12,7 +12,7 @@ import jinja2
 
 from runner.analysis import digest
 from runner.analysis.pooling import Pooled
-from runner.report import roofline, throughput, timings, work_groups
+from runner.report import accuracy, roofline, throughput, timings, work_groups
 from runner.report.study import Line, Spot, Study, lines_of, selection
 from runner.results import outputs
 from runner.results.folder import SweepFolder
@@ -24,7 +24,7 @@ MAX_REASONS = 40
 MAX_REASON_CHARACTERS = 6000
 
 _CHARTS = (
-    *(throughput.charts, timings.breakdown, work_groups.charts),
+    *(throughput.charts, accuracy.charts, timings.breakdown, work_groups.charts),
     *(roofline.charts, timings.distributions),
 )
 
@@ -110,6 +110,7 @@ def _table(lines: list[Line]) -> dict[str, object]:
         "Gitems/s": lambda spot: _rate(spot.point, lambda own: (own.items_per_s or 0) / 1e9),
         "% of roofline": lambda spot: _rate(spot.point, lambda own: own.pct_roofline),
         "× NumPy": lambda spot: _rate(spot.point, lambda own: own.speedup),
+        "error": lambda spot: _error(spot.point),
     }
     columns = {name: list(map(cell, spots)) for name, cell in cells.items()}
     columns = {name: column for name, column in columns.items() if any(column)}
@@ -119,3 +120,8 @@ def _table(lines: list[Line]) -> dict[str, object]:
 def _rate(point: Pooled, pick: Callable[[Rates], float | None]) -> str:
     value = point.median(lambda result: pick(rates(result)))
     return figure(value) if value else ""
+
+
+def _error(point: Pooled) -> str:
+    error = point.median(lambda result: result.rel_error)
+    return "" if error is None else f"{error:.2g}"

@@ -3,21 +3,23 @@
 from runner import units
 from runner.measure.arguments import Array
 from runner.measure.failure import Stop
-from runner.measure.judge import Judge
+from runner.measure.verify.outputs import OutputChecker
 from runner.measure.workspace import Workspace
 from runner.opencl.service import Inspection
 from runner.results.record import Status
-from runner.watchdog import Watchdog
 
 
 class Verifier:
-    def __init__(self, workspace: Workspace, judge: Judge, watchdog: Watchdog) -> None:
+    """Inspects a point's buffers after a launch, and raises `wrong_output` for what it finds.
+
+    Each method that takes `when` begins its reason with that sentence.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._judge = judge
-        self._watchdog = watchdog
         self._case = workspace.case
         self._uploaded: dict[str, Inspection] = {}
-        self.accepted: dict[str, Inspection] = {}
+        self.accepted: dict[str, Inspection] = {}  # the buffers after the verified launch
 
     def note_inputs(self) -> None:
         """Call after an upload and before the launch."""
@@ -25,7 +27,7 @@ class Verifier:
             tuple(a for a in self._case.arrays if a.role == "in")
         )
 
-    def _require_bounds(self, when: str) -> dict[str, Inspection]:
+    def require_bounds(self, when: str) -> dict[str, Inspection]:
         found = self._workspace.inspect(self._case.arrays)
         for array in self._case.arrays:
             if (offset := found[array.name].damaged_at) is not None:
@@ -45,29 +47,39 @@ class Verifier:
 
     def require_first_bounds(self) -> None:
         """Call when the first launch's outputs are downloaded. The device is free after it."""
-        self.accepted = self._require_bounds("")
+        self.accepted = self.require_bounds("")
         self._workspace.later = True
 
-    def require_first_outputs(self) -> None:
-        self._require_outputs(self.accepted, "")
+    def require_first_outputs(self, checker: OutputChecker) -> None:
+        self._require_outputs(checker, self.accepted, "")
 
-    def require_later(self, when: str) -> None:
+    def require_later(self, checker: OutputChecker, when: str) -> None:
         """Judge a later launch. Outputs with the accepted checksums need no download."""
-        found = self._require_bounds(when)
+        found = self.require_bounds(when)
         outputs = (a.name for a in self._case.arrays if a.is_output and a.name in self.accepted)
-        same = all(found[name].checksum == self.accepted[name].checksum for name in outputs)
-        if not same:
-            for event in self._workspace.download():
-                event.wait()
-            self._require_outputs(found, when)
+        if any(found[name].checksum != self.accepted[name].checksum for name in outputs):
+            self.judge(checker, found, when)
 
-    def _require_outputs(self, found: dict[str, Inspection], when: str) -> None:
-        self._watchdog.expect("check")
+    def judge(self, checker: OutputChecker, found: dict[str, Inspection], when: str) -> None:
+        """Download and judge the outputs of a later launch. `found` is from `require_bounds`."""
+        for event in self._workspace.download():
+            event.wait()
+        self._require_outputs(checker, found, when)
+
+    def _require_outputs(
+        self, checker: OutputChecker, found: dict[str, Inspection], when: str
+    ) -> None:
         with_nans = {name for name in found if found[name].may_hold_nan}
-        if fault := self._judge.fault(with_nans, later=found is not self.accepted):
-            kept = [a.name for a in self._case.arrays if a.role == "scratch" and not a.reset]
-            hint = f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
-            raise Stop(Status.WRONG_OUTPUT, when + fault + (hint if when and kept else ""))
+        fault = checker.fault(with_nans, later=found is not self.accepted)
+        if not fault:
+            return
+        kept = [a.name for a in self._case.arrays if a.role == "scratch" and not a.reset]
+        if when and kept:
+            fault += f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
+        stop = Stop(Status.WRONG_OUTPUT, when + fault)
+        if error := checker.error:
+            stop.rel_error, stop.max_abs_error = error.rel_error, error.max_abs_error
+        raise stop
 
     def _stray(self, array: Array, offset: int) -> str:
         elements = array.nbytes // array.type.nbytes

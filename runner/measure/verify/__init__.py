@@ -1,0 +1,1 @@
+"""Decide whether a kernel gave the right answer, and whether that test could have failed."""

@@ -1,0 +1,360 @@
+"""Compare one output with its expected values, with a bound for each element. Pure NumPy.
+
+A comparison starts with a cheap bound, which needs only the expected values. The elements outside
+it are *suspects*. Further evaluations of the reference then show how far rounding can move each
+suspect, and widen its bound. The suspects that remain are wrong.
+
+docs/measuring.md gives the formula, and the reason for each of its terms.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.measure.verify.poison import holds_poison
+from runner.measure.verify.tolerance import Strictness, Tolerance, resolve_tolerance
+
+Values = NDArray[Any]
+Doubles = NDArray[np.float64]
+
+ROUNDINGS = 16  # how many roundings of the output's type an honest computation may be off by
+CHUNK = 2**15  # elements at a time, so that temporaries stay in cache
+SAMPLE = 4096  # elements that stand for an array, where only its typical magnitude matters
+# OpenCL lets `cos` be off by 4 ulp. The geometric mean of a reference's errors is about 0.15 ulp.
+REFERENCE_ERRORS = 32
+MAX_REFERENCE_ERROR = 0.01  # of the RMS. A sloppier reference does not excuse a sloppier kernel.
+_EXPONENTS = 1100  # more than the binary exponents of a double on either side of zero
+
+
+@dataclass(frozen=True)
+class ErrorFigures:
+    """How far an output is from its reference. A NaN in place of a number is infinitely far."""
+
+    rel_error: float
+    max_abs_error: float
+
+    def worst(self, other: "ErrorFigures | None") -> "ErrorFigures":
+        if other is None:
+            return self
+        return ErrorFigures(
+            max(self.rel_error, other.rel_error), max(self.max_abs_error, other.max_abs_error)
+        )
+
+
+@dataclass(frozen=True)
+class InputFacts:
+    """What the bound needs to know of the inputs that the reference reads."""
+
+    largest_size: int  # elements in the largest input
+    magnitude: Callable[[], float]  # their typical magnitude; infinite if there are none
+    strictness: Strictness
+
+
+class Comparison:
+    """One output, or one field of an output of structs, against the reference's values for it.
+
+    All arrays are flat. Call the methods under `np.errstate(all="ignore")`.
+    """
+
+    def __init__(
+        self,
+        actual: Values,
+        expected: Values,
+        tolerance: Tolerance,
+        inputs: InputFacts,
+        poison: int,
+    ) -> None:
+        """`expected` is in the reference's own type, which may be wider than the output's."""
+        self.actual, self.expected = actual.reshape(-1), expected.reshape(-1)
+        self.tolerance = tolerance
+        self._inputs = inputs
+        self._poison = poison
+        self.is_float = actual.dtype.kind == "f"
+        self.epsilon = float(np.finfo(actual.dtype).eps) if self.is_float else 0.0
+        # The rounding of a serial sum grows as the square root of its length. No output is told
+        # how many terms it has, so the inputs are taken to be shared out equally.
+        self._accumulation = 0.0
+        if tolerance.rtol:
+            terms = inputs.largest_size / actual.size
+            self._accumulation = inputs.strictness.drift(self.epsilon, inputs.largest_size)
+            if tolerance.atol is None and tolerance.rtol >= self._default.rtol:
+                self._accumulation += self.epsilon * math.sqrt(terms) / 2
+        self.finite_count = 0  # of the expected values
+        self.largest = 0.0  # finite expected magnitude
+        self._norm = 0.0
+        self._other: Values | None = None
+        self.suspects, self.error = self._apply_cheap_bound()
+        self.widest_allowance = 0.0  # among the suspects that were cleared
+        self._sensitivity = np.zeros(self.suspects.size)
+        self._rounding = np.zeros(self.suspects.size)
+
+    def _apply_cheap_bound(self) -> tuple[NDArray[np.intp], ErrorFigures]:
+        suspects, error_norm, max_error = [np.empty(0, np.intp)], 0.0, 0.0
+        for part in _chunks(self.actual.size):
+            distance, magnitude = self._distances(part, self.expected)
+            if not np.isfinite(largest := magnitude.max()):
+                finite = np.isfinite(magnitude)
+                self.finite_count -= magnitude.size - int(np.count_nonzero(finite))
+                magnitude[~finite] = 0
+                largest = magnitude.max()
+            self.finite_count += magnitude.size
+            self.largest = max(self.largest, float(largest))
+            self._norm = math.hypot(self._norm, _norm(magnitude, largest))
+            if farthest := distance.max():
+                max_error = max(max_error, float(farthest))
+                error_norm = math.hypot(error_norm, _norm(distance, farthest))
+                outside = distance > self._relative * magnitude
+                if outside.any():  # Only now is the floor worth working out.
+                    outside = distance > self._relative * magnitude + self._floor
+                    suspects.append(part.start + np.flatnonzero(outside))
+        relative = error_norm and (error_norm / self._norm if self._norm else math.inf)
+        return np.concatenate(suspects), ErrorFigures(relative, max_error)
+
+    def accept_matches(self, other: Values) -> None:
+        """Clear the suspects that are within the cheap bound of `other`.
+
+        `other` is the same reference, evaluated in another precision.
+        """
+        self._other = other = other.reshape(-1)
+        distance, magnitude = self._distances(self.suspects, other)
+        self.keep(distance > self._relative * _finite_or_zero(magnitude) + self._floor)
+
+    def allow_reference_rounding(self, rounded: Values) -> None:
+        """`rounded` is the reference in the kernel's own types, whose error a kernel may share.
+
+        This shows cancellation inside a formula such as 1 - cos(x). One element's error may be
+        small by luck, so it is averaged over the elements with the same binary exponent.
+        """
+        if not (self.is_float and self.can_widen):
+            return
+        rounded = rounded.reshape(-1)
+        logs, counts = np.zeros(2 * _EXPONENTS), np.zeros(2 * _EXPONENTS)
+        for part in _chunks(rounded.size):
+            expected = self.expected[part].astype(np.float64)
+            least = np.maximum(self.epsilon / 100 * np.abs(expected), np.finfo(np.float64).tiny)
+            log_errors = np.log(np.maximum(np.abs(rounded[part] - expected), least))
+            known = np.isfinite(log_errors)
+            bins = np.frexp(expected[known])[1] + _EXPONENTS
+            logs += np.bincount(bins, log_errors[known], logs.size)
+            counts += np.bincount(bins, None, counts.size)
+        errors = _finite_or_zero(np.exp(logs / counts))
+        # Where the reference has no digit left, its error is only the element's own size. A kernel
+        # may round the other way, and is then as far off as the next larger elements are.
+        lost = ~(errors < np.ldexp(1 / 8, np.arange(errors.size) - _EXPONENTS)) | (counts == 0)
+        for exponent in np.flatnonzero(lost[:-1])[::-1]:
+            errors[exponent] = max(errors[exponent], errors[exponent + 1])
+        typical = errors[np.frexp(self.expected[self.suspects].astype(np.float64))[1] + _EXPONENTS]
+        of_inputs = _finite_or_zero(ROUNDINGS * self.epsilon * self._inputs.magnitude())
+        most = np.maximum(MAX_REFERENCE_ERROR * self.rms, of_inputs)
+        share = min(1.0, self.tolerance.rtol / self._default.rtol)
+        self._widen(0.0, share * np.minimum(REFERENCE_ERRORS * typical, most))
+
+    def allow_input_rounding(self, up: Values, down: Values, noise: float) -> None:
+        """`up` and `down` are the reference with opposite relative `noise` in its float inputs.
+
+        The noise is as small as rounding, so the kernel may be as far off as either one is. That
+        also covers a value that jumps, as at a tie, and one that is next to a pole.
+        """
+        center = self._as_stored(self.expected[self.suspects])
+        sides = [self._as_stored(side.reshape(-1)[self.suspects]) for side in (up, down)]
+        moves = [np.abs(side - center) for side in sides]
+        sensitivity = _finite_or_zero(np.minimum(*moves)) / noise
+        rounding = np.maximum(*map(_finite_or_zero, moves))
+        if self.is_float:
+            # Noise on either side of a pole shrinks the value. Then not one digit of it is known.
+            at_pole = np.maximum(*map(np.abs, sides)) < np.abs(center) / 2
+            rounding[at_pole & (np.abs(center) > ROUNDINGS * self._typical)] = np.inf
+        still_suspect = np.ones(self.suspects.size, bool)
+        for side, values in zip(sides, (up, down), strict=True):
+            # At the edge of a function's domain or of the type's range, one side is not finite.
+            at_edge = np.isfinite(side) != np.isfinite(center)
+            distance = self._distances(self.suspects, values.reshape(-1))[0]
+            still_suspect &= ~(at_edge & (distance <= _finite_or_zero(np.abs(side))))
+        self._widen(sensitivity if self.is_float else 0.0, rounding, still_suspect)
+
+    def allow_sensitivity(self, near: Values, far: Values, noise: float) -> None:
+        """`near` and `far` are the reference with `noise`, and twice that, in its exact inputs.
+
+        Such inputs, integers for example, are never rounded, so a jump excuses nothing. Both
+        evaluations have made the jump, and their difference holds only the smooth part.
+        """
+        near, far = (side.reshape(-1)[self.suspects].astype(np.float64) for side in (near, far))
+        self._widen(_finite_or_zero(np.abs(far - near)) / noise, 0.0)
+
+    def assume_typical_sensitivity(self) -> None:
+        """For a reference that no input moves, such as one that is computed from indices alone."""
+        if self.can_widen and not self._sensitivity.any():
+            self._widen(self._typical, 0.0)
+
+    def keep(self, mask: NDArray[np.bool_]) -> None:
+        """Keep the suspects for which `mask` is true, and clear the others."""
+        self.suspects = self.suspects[mask]
+        self._sensitivity, self._rounding = self._sensitivity[mask], self._rounding[mask]
+
+    @property
+    def can_widen(self) -> bool:
+        """Whether there are suspects, and the manifest leaves the absolute part to the runner."""
+        return bool(self.suspects.size) and (self.tolerance.atol is None or self._drifts)
+
+    @property
+    def rms(self) -> float:
+        return self._norm / math.sqrt(max(self.finite_count, 1))
+
+    def worst(self) -> int:
+        """The index of the suspect that is farthest outside its bound."""
+        distance, magnitude = self._distances(self.suspects, self.expected)
+        allowed = self._allowance(magnitude)
+        excess = distance / allowed if allowed.all() else distance - allowed
+        return int(self.suspects[np.nan_to_num(excess, nan=0, posinf=np.inf).argmax()])
+
+    def smallest_atol(self, rtol: float) -> float:
+        """The least `atol` with which every element would pass beside this `rtol`."""
+        needed = 0.0
+        references = [self.expected] if self._other is None else [self.expected, self._other]
+        for part in _chunks(self.actual.size):
+            pairs = (self._distances(part, values) for values in references)
+            excesses = [distance - rtol * _finite_or_zero(size) for distance, size in pairs]
+            needed = max(needed, float(np.min(excesses, axis=0).max()))
+        return needed
+
+    def smallest_rtol(self) -> float:
+        """The least `rtol` with which every element would pass, given as `{rtol: R}`."""
+        distance, magnitude = self._distances(self.suspects, self.expected)
+        magnitude = _finite_or_zero(magnitude)
+        sensitivity_rtol = min(self.tolerance.sensitivity_rtol, self._default.rtol)
+        absolute = self._absolute(sensitivity_rtol) if self.tolerance.rtol else 0.0
+        excess = distance - np.maximum(absolute, self.tolerance.atol or 0)
+        return max(self.tolerance.rtol, float((excess / magnitude).max()))
+
+    def missed_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
+        """The elements of an `inout` that kept their value, although their update is no rounding.
+
+        An update can be smaller than the tolerance. Leaving it out is wrong all the same.
+        """
+        before = before.reshape(-1)
+        unchanged = np.flatnonzero(self.actual == before)
+        update = np.abs(expected.reshape(-1)[unchanged].astype(np.float64) - before[unchanged])
+        floor = self._floor if unchanged.size else 0.0
+        rounding = ROUNDINGS / 2 * self.epsilon * np.abs(before[unchanged])
+        return unchanged[update > np.maximum(rounding, floor)]
+
+    def _widen(
+        self,
+        sensitivity: Doubles | float,
+        rounding: Doubles | float,
+        still_suspect: NDArray[np.bool_] | bool = True,
+    ) -> None:
+        self._sensitivity = np.maximum(self._sensitivity, sensitivity)
+        self._rounding = np.maximum(self._rounding, rounding)
+        distance, magnitude = self._distances(self.suspects, self.expected)
+        allowed = self._allowance(magnitude)
+        poisoned = holds_poison(self.actual[self.suspects], self._poison)
+        outside = ((distance > allowed) & still_suspect) | poisoned
+        self.widest_allowance = max(self.widest_allowance, allowed[~outside].max(initial=0))
+        self.keep(outside)
+
+    def _allowance(self, magnitude: Doubles) -> Doubles:
+        absolute = self._absolute(self.tolerance.sensitivity_rtol)
+        return self._relative * _finite_or_zero(magnitude) + absolute
+
+    def _absolute(self, sensitivity_rtol: float) -> Doubles:
+        """The absolute part of each suspect's bound."""
+        absolute = self._floor + self._accumulation * self._sensitivity
+        if self.tolerance.atol is not None:
+            return absolute
+        # The RMS only limits this term, which an ill-conditioned element would otherwise blow up.
+        limited = sensitivity_rtol * np.minimum(self._sensitivity, self.rms)
+        roundings = ROUNDINGS * self.epsilon * self._sensitivity
+        return absolute + limited + roundings + self._rounding
+
+    @property
+    def _relative(self) -> float:
+        return self.tolerance.rtol + self._accumulation
+
+    @property
+    def _drifts(self) -> bool:
+        return self._accumulation > 0
+
+    @cached_property
+    def _default(self) -> Tolerance:
+        return resolve_tolerance(None, self.actual.dtype)
+
+    @cached_property
+    def _floor(self) -> float:
+        """What every element may be off by: `atol`, or else a few roundings of a typical value.
+
+        A device's `cos` or `erf` has a small absolute error, which no noise in the inputs shows.
+        The inputs limit the floor, so that the large sums of a scan do not excuse its small ones.
+        """
+        if self.tolerance.atol is not None or not self.is_float:
+            return self.tolerance.atol or 0.0
+        limits = np.finfo(self.actual.dtype)
+        # A device may flush denormal floats to zero. It must store denormal halves.
+        underflow = limits.smallest_subnormal if limits.bits == 16 else limits.tiny
+        inputs, typical = self._inputs.magnitude(), self._typical
+        if math.isfinite(inputs):  # Outputs that are smaller than the inputs may have cancelled.
+            typical = np.clip(inputs / 4, typical, 8 * typical)
+        floor = min(ROUNDINGS * self.epsilon * typical, self._default.rtol * inputs)
+        return self._inputs.strictness.floor_factor * floor + float(underflow)
+
+    @cached_property
+    def _typical(self) -> float:
+        return typical_magnitude(self.expected, self.actual.dtype)
+
+    def _as_stored(self, values: Values) -> Doubles:
+        """In double, after what storing them in the output's type does besides rounding."""
+        stored = values.astype(self.actual.dtype)
+        if not self.is_float or self.tolerance.is_exact:
+            return stored.astype(np.float64)
+        wide = values.astype(np.float64)
+        np.copyto(wide, stored, where=np.isinf(stored))
+        return wide
+
+    def _distances(
+        self, at: slice | NDArray[np.intp], reference: Values
+    ) -> tuple[Doubles, Doubles]:
+        """For the elements `at`: how far each is from `reference`, and the magnitude there.
+
+        An expected NaN or infinity must be met exactly, and poison does not pass for a NaN.
+        """
+        actual, expected = self.actual[at], self._as_stored(reference[at])
+        if self.is_float:
+            distance = np.abs(actual - expected)
+            if np.isnan(distance.max(initial=0)):
+                both_nan = np.isnan(actual) & np.isnan(expected)
+                same = (actual == expected) | (both_nan & ~holds_poison(actual, self._poison))
+                distance[np.isnan(distance)] = np.inf
+                distance[same] = 0
+        else:  # A double cannot hold every 64-bit integer, so subtract before converting.
+            stored = reference[at].astype(actual.dtype)
+            difference = np.maximum(actual, stored) - np.minimum(actual, stored)
+            distance = difference.view(f"u{actual.itemsize}").astype(np.float64)
+        return distance, np.abs(expected, out=expected)
+
+
+def typical_magnitude(values: Values, dtype: np.dtype[Any]) -> float:
+    """The upper quartile of the distinct magnitudes, so that a repeated sentinel counts once."""
+    sample = values.flat[:: values.size // SAMPLE | 1].astype(dtype).astype(np.float64)
+    distinct = np.unique(np.abs(sample[np.isfinite(sample)]))
+    return float(distinct[(distinct.size - 1) * 3 // 4]) if distinct.size else 0.0
+
+
+def _finite_or_zero(values: Doubles | float) -> Doubles:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _norm(magnitudes: Doubles, largest: float) -> float:
+    """The Euclidean norm, with no overflow or underflow in the squares."""
+    if not 0 < largest < np.inf:
+        return float(largest)
+    scaled = magnitudes / largest
+    return float(largest * np.sqrt(np.einsum("i,i", scaled, scaled)))
+
+
+def _chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, size, CHUNK))

@@ -1,0 +1,70 @@
+"""How much error is allowed: by the manifest, by an output's type, and by who chose the data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runner.manifest import arguments
+
+_DEFAULT_RTOLS = {2: 1e-2, 4: 1e-4, 8: 1e-10}  # by the bytes in a float
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by `rtol` × its expected magnitude, plus an absolute part.
+
+    The absolute part is `atol`. Where that is None, `bound.py` works it out for each element, and
+    `sensitivity_rtol` multiplies the element's sensitivity to its inputs.
+    """
+
+    rtol: float
+    atol: float | None
+    sensitivity_rtol: float
+
+    @property
+    def is_exact(self) -> bool:
+        return self.rtol == 0 and self.atol == 0
+
+
+@dataclass(frozen=True)
+class Strictness:
+    """What is allowed besides the tolerance. On the data that is timed, that is nothing.
+
+    Data that the runner chose can be much harder on an honest kernel than the manifest's own. A
+    million equal floats add up 1% wrong, and a sub-range shrinks the outputs but not the absolute
+    error of `cos`. The faults that such data is there to find are far larger than that.
+    """
+
+    max_drift: float = 0.0  # the most relative error to allow for a serial sum of all the inputs
+    floor_factor: float = 1.0  # multiplies the absolute error that every float may have
+    # Whether the inputs may repeat one value, or leave the reference's own domain or range.
+    extreme: bool = False
+
+    def drift(self, epsilon: float, terms: int) -> float:
+        """The rounding errors of equal terms all point the same way; those of others mostly not."""
+        last_rounding = min(1.0, epsilon * terms)  # of the finished sum, relative to one term
+        return min(self.max_drift, last_rounding ** (1 if self.extreme else 2) / 4)
+
+
+ON_TIMED_DATA = Strictness()
+ON_FRESH_DATA = Strictness(max_drift=0.01, floor_factor=8)
+ON_EXTREME_DATA = Strictness(max_drift=0.05, floor_factor=8, extreme=True)
+
+
+def resolve_tolerance(
+    declared: float | arguments.Tolerance | None, dtype: np.dtype[Any], beside_floats: bool = False
+) -> Tolerance:
+    """`beside_floats` says that the same declaration also covers a float output.
+
+    Its relative part is then meant for the floats. It must not let an index be off by one.
+    """
+    default = _DEFAULT_RTOLS[dtype.itemsize] if dtype.kind == "f" else 0.0
+    takes_rtol = dtype.kind == "f" or not beside_floats
+    if isinstance(declared, arguments.Tolerance):
+        rtol = declared.rtol if declared.rtol is not None and takes_rtol else default
+        atol = 0.0 if declared.atol is None and declared.rtol == 0 else declared.atol
+        return Tolerance(rtol, atol, min(rtol, default))
+    if declared is None or not takes_rtol:
+        return Tolerance(default, None, default)
+    return Tolerance(declared, None if declared else 0.0, declared)
