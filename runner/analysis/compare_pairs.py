@@ -1,14 +1,15 @@
 """Which points to compare: those of two sweeps, or those along one axis of a sweep."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from runner.analysis.pooling import Pooled, pool
+from runner.analysis.recorded import with_seed_and_options
 from runner.errors import UserError, unknown
 from runner.results.folder import Description
-from runner.results.naming import axes, point_title, size_text, varying
+from runner.results.naming import axes, param_axis, point_title, size_text, varying
 from runner.results.record import Result
 from runner.units import counted
 
@@ -34,7 +35,7 @@ class Pairing:
 def across(
     old: Description, old_results: Iterable[Result], new: Description, new_results: Iterable[Result]
 ) -> Pairing:
-    before, after = _points(old_results), _points(new_results)
+    before, after = _points(old_results, old), _points(new_results, new)
     if not (before and after):
         raise UserError(f"The {'new' if before else 'old'} sweep has no results. `resume` it.")
     also = varying(point.first for point in after)
@@ -58,6 +59,7 @@ def across(
     ]
     kinds = {(pair.old.first.device_id, pair.new.first.device_id): pair for pair in pairs}.values()
     notes = list(dict.fromkeys(note for pair in kinds for note in _differences(old, new, pair)))
+    notes += _seed_and_option_notes(pairs)
     notes += [_MIXED] * mixed
     if retuned := sum(_build(pair.old.first) != _build(pair.new.first) for pair in pairs):
         notes.append(f"Other defaults, of params or work-group: {counted(retuned, 'point')}.")
@@ -69,8 +71,9 @@ def across(
 
 def along(sweep: Description, results: Iterable[Result], by: str) -> Pairing:
     """`by` is an axis, or AXIS=VALUE to name what the others are held against."""
-    axis, _, base = by.removeprefix("params.").partition("=")
-    points = _points(results)
+    name, _, base = by.partition("=")
+    points = _points(results, sweep)
+    axis = _named_axis(name, points)
     groups = defaultdict(list)
     for point in points:
         for value in filter(None, [_values(point.first).get(axis)]):
@@ -94,13 +97,39 @@ def along(sweep: Description, results: Iterable[Result], by: str) -> Pairing:
         raise UserError(f"No point with {axis}={base} has a counterpart that differs only in that.")
     notes = [f"Each point is held against {axis}={base}."]
     notes += [f"Unlike {_MODES[axis]} time different things."] if axis in _MODES else []
+    notes += _seed_and_option_notes(pairs)
     if left := sum(map(len, groups.values())) - len(pairs):
         notes.append(f"Not compared: {counted(left, 'point')} with no counterpart.")
     return Pairing(pairs, notes)
 
 
-def _points(results: Iterable[Result]) -> list[Pooled]:
-    return pool(replace(result, samples_s=()) for result in results)
+def _points(results: Iterable[Result], sweep: Description) -> list[Pooled]:
+    return pool(with_seed_and_options(replace(result, samples_s=()), sweep) for result in results)
+
+
+def _named_axis(name: str, points: list[Pooled]) -> str:
+    """`params.` can be left out, unless the sweep also varies the runner's axis of that name."""
+    plain = name.removeprefix("params.")
+    if not any(plain in point.first.params for point in points):
+        return plain
+    if name == plain and len({_values(point.first).get(plain) for point in points}) > 1:
+        return plain
+    return param_axis(plain)
+
+
+def _seed_and_option_notes(pairs: list[Pair]) -> Iterator[str]:
+    """Points that differ in these are still compared, since that may be the very question."""
+    for field, what in (("options", "build options"), ("seed", "seeds")):
+        changes = Counter(
+            (getattr(pair.old.first, field), getattr(pair.new.first, field)) for pair in pairs
+        )
+        for (before, after), count in changes.items():
+            if before != after and None not in (before, after):
+                was, now = (str(value) or "none" for value in (before, after))
+                yield (
+                    f"The {what} differ at {counted(count, 'point')}: {was} before, {now} now. "
+                    "A change may come from that."
+                )
 
 
 def _pair(name: str, was: Description, old: Pooled, now: Description, new: Pooled) -> Pair:

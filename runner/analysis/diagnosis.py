@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from runner.analysis import point_rules, series_rules
 from runner.analysis.finding import Finding
+from runner.analysis.recorded import with_seed_and_options
 from runner.results.device import Device
 from runner.results.folder import Description
 from runner.results.rates import rates
@@ -30,7 +31,7 @@ def diagnose(
             result if keep_samples else replace(result, samples_s=()),
             own_findings(result, sweep.device(result.device_id)),
         )
-        for result in results
+        for result in (with_seed_and_options(each, sweep) for each in results)
     }
     measured = [result for result, _ in diagnosed.values() if result.status is Status.OK]
     for code, (result, evidence) in _among_neighbours(measured, sweep):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from runner.analysis.point_rules import is_underfilled
 from runner.results.device import Device
-from runner.results.naming import series, size_text
+from runner.results.naming import param_axis, series, size_text
 from runner.results.record import Result
 from runner.units import figure, seconds
 
@@ -67,12 +67,8 @@ def flops_mismatch(curve: Sequence[Result], device: Device) -> Flagged:
 
 def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
     """For a manifest with no `repeats`: a param multiplies the declared work, and not the time."""
-    along = defaultdict(list)
-    for result in results:
-        for name in result.params if result.repeats_removed is None else ():
-            others = tuple(pair for pair in series(result) if pair[0] != name)
-            along[name, others, result.shape, result.round].append(result)
-    for (name, *_), group in along.items():
+    undeclared = [result for result in results if result.repeats_removed is None]
+    for name, group in _along_each_param(undeclared):
         least = min(group, key=lambda result: result.work)
         for result in group:
             flat = _kernel_s(result) < 1.5 * _kernel_s(least)
@@ -88,6 +84,32 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
                     f"Its rates are inflated: put `repeats: {name}` in the manifest."
                 )
                 yield result, evidence
+
+
+def _along_each_param(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
+    """Groups of results that differ in one param only, each with that param's name.
+
+    The groups of one param are dropped before the next is begun. To hold those of all params at
+    once takes memory in proportion to the square of their number.
+    """
+    values = defaultdict(set)
+    for result in results:
+        for name, value in result.params.items():
+            values[name].add(value)
+    swept = [name for name in values if len(values[name]) > 1]
+    if not swept:
+        return
+    # A number for each (axis, value) keeps the keys small.
+    numbers: dict[tuple[str, str], int] = {}
+    keys = [[numbers.setdefault(pair, len(numbers)) for pair in series(r)] for r in results]
+    for name in swept:
+        own = {number for (axis, _), number in numbers.items() if axis == param_axis(name)}
+        groups = defaultdict(list)
+        for result, key in zip(results, keys, strict=True):
+            if name in result.params:
+                others = tuple(number for number in key if number not in own)
+                groups[others, result.shape, result.round].append(result)
+        yield from ((name, group) for group in groups.values() if len(group) > 1)
 
 
 def _kernel_s(result: Result) -> float:

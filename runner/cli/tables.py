@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from runner.analysis.pooling import spaced
 from runner.cli.terminal import Terminal
-from runner.results.naming import Series, axes, series, size_text, varying
+from runner.results.naming import Series, axes, axis_label, series, size_text, varying
 from runner.results.point import Timing
 from runner.results.rates import rates
 from runner.results.record import Result, Status
@@ -58,7 +58,8 @@ def show_results(terminal: Terminal, results: list[Result]) -> None:
     for curve in curves.values():
         curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))
     rows, caption = _selection(list(curves.values()), len(results))
-    columns: dict[str, Cell] = {name: _axis(name) for name in names}
+    columns: dict[str, Cell] = {_header(name): _axis(name) for name in names}
+    left = [*columns, "status"]
     columns["size"] = lambda r: size_text(r.shape)
     if any(result.round for result in rows):
         columns["round"] = lambda r: str(r.round)
@@ -68,9 +69,14 @@ def show_results(terminal: Terminal, results: list[Result]) -> None:
         width = sum(2 + max(map(len, [name, *column])) for name, column in cells.items())
         if width > terminal.console.width:
             cells.pop(name, None)
-    terminal.table(list(cells), zip(*cells.values(), strict=True), left=[*names, "status"])
+    terminal.table(list(cells), zip(*cells.values(), strict=True), left=left)
     if caption:
         terminal.say(caption, "dim")
+
+
+def _header(axis: str) -> str:
+    """A param may be called `time` or `status`, as one of the figures is."""
+    return f"params.{axis}" if axis in _FIGURES else axis_label(axis)
 
 
 def _axis(name: str) -> Cell:

@@ -28,11 +28,16 @@ def write_json(table: Table, file: TextIO) -> None:
 
 
 def write_parquet(table: Table, path: Path) -> None:
-    """A Parquet column has one type, so one that holds both `auto` and 16 becomes text."""
+    """A Parquet column has one type, so one that holds both `auto` and 16 becomes text.
+
+    So does one with an integer that needs more than 64 bits, as a seed may.
+    """
     frame = table.frame()
     frame.attrs.clear()
     for name in frame.columns[frame.dtypes == "object"]:
-        if len({isinstance(value, str) for value in frame[name].dropna()}) > 1:
+        values = frame[name].dropna()
+        mixed = len({isinstance(value, str) for value in values}) > 1
+        if mixed or any(isinstance(value, int) and abs(value) >= 2**63 for value in values):
             frame[name] = frame[name].map(str, na_action="ignore")
     with path.open("wb") as file:  # pandas would take some names for addresses
         frame.to_parquet(file, index=False)

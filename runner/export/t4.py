@@ -38,9 +38,8 @@ def write_t4(table: Table, file: TextIO) -> None:
 
 
 def _entry(result: Result, row: dict[str, Any]) -> dict[str, Any]:
-    point = {name: row.pop(name) for name in (*rows.POINT, *rows.SETTING)}
+    configuration = _pop_configuration(result, row)
     del row["host"]  # neither a setting nor a measurement
-    params = {name: row.pop(f"params.{name}") for name in result.params}
     times: dict[str, Any] = {"runtimes": [1e3 * sample for sample in row.pop("samples_s")]}
     if result.build_s is not None:
         times["compilation_time"] = 1e3 * result.build_s
@@ -54,13 +53,28 @@ def _entry(result: Result, row: dict[str, Any]) -> dict[str, Any]:
         measurements.insert(0, {"name": "time", "value": 1e3 * result.time_s, "unit": "ms"})
     return {
         "timestamp": datetime.fromtimestamp(result.finished_at, UTC).isoformat(),
-        "configuration": params | point,
+        "configuration": configuration,
         "objectives": ["time"],
         "times": times,
         "invalidity": _INVALIDITY[result.status],
         "correctness": int(result.status is Status.OK and result.verified),
         "measurements": measurements,
     }
+
+
+def _pop_configuration(result: Result, row: dict[str, Any]) -> dict[str, Any]:
+    """T4 has one flat mapping, in which a param must not replace a setting of the same name."""
+    point = {name: row.pop(name) for name in (*rows.POINT, *rows.SETTING)}
+    params = {
+        f"params.{name}" if name in point else name: row.pop(f"params.{name}")
+        for name in result.params
+    }
+    # These two were added later, so a param that has one of their names keeps it.
+    added = {
+        f"runner.{name}" if name in params else name: row.pop(name)
+        for name in rows.SEED_AND_OPTIONS
+    }
+    return params | point | added
 
 
 def _unit(name: str) -> str:

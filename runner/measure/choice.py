@@ -1,5 +1,6 @@
 """A point with the manifest's defaults filled in for one device. No driver is needed."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,8 +13,9 @@ from runner.manifest.model import Manifest, Variant
 from runner.manifest.schema import Declaration, Tuned
 from runner.manifest.spelling import Shape, parse_shape
 from runner.results.device import Device
+from runner.results.naming import param_axis
 from runner.results.point import DRIVER, Point
-from runner.results.record import Result
+from runner.results.record import OPTIONS_VARIABLE, Result, options_text
 
 _NO_ROW = Tuned()
 
@@ -39,7 +41,7 @@ class Choice:
             names[name] = formula.evaluate(text, names)
         return names
 
-    def blank_result(self, round_: int) -> Result:
+    def blank_result(self, round_: int, seed: int | None = None) -> Result:
         point = self.point
         return Result(
             point_id=point.id,
@@ -59,6 +61,8 @@ class Choice:
             device_id=self.device.id,
             source_hash=self.variant.sources.digest,
             tuned=self.tuned,
+            seed=seed,
+            options=options_text(self.variant.spec.options, os.environ.get(OPTIONS_VARIABLE, "")),
         )
 
 
@@ -98,8 +102,9 @@ def _holds(when: str | None, names: Names) -> bool:
 def _tuned(point: Point, spec: Declaration, rows: list[Tuned]) -> tuple[str, ...]:
     """The same at every size, also at one that no row suits."""
     params = {name for row in rows for name in row.params} - dict(point.params).keys()
+    axes = set(map(param_axis, params))
     if rows and point.local_size is None:
         follows = any(params & formula.names_in(side) for side in spec.default_local_size or ())
         if follows or any(row.local_size for row in rows):
-            params.add("local_size")
-    return tuple(sorted(params))
+            axes.add("local_size")
+    return tuple(sorted(axes))

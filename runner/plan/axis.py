@@ -4,11 +4,13 @@ Hydra parses each function. Items are split here first, so that `range(1,3),8` i
 a plain item may hold any character.
 """
 
+import inspect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hydra._internal.grammar.grammar_functions import Glob  # type: ignore[attr-defined]
+from hydra.core.override_parser import overrides_parser, overrides_visitor
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.errors import HydraException
@@ -23,6 +25,21 @@ _CALL = re.compile(
 )
 _SPELLED_COUNT = re.compile(r"(?<![\w.])[0-9.]+(?:e\+?[0-9]+|[kmg])(?![\w.])", re.IGNORECASE)
 _SHAPE_KEYS = ("size", "local_size")
+
+
+def _restore_hydra_assertions() -> None:
+    """Hydra's parser steps over `(` and `:` inside `assert` statements, which `python -O` drops.
+
+    It then fails on every function and mapping. So its visitor is compiled again with them.
+    """
+    namespace = dict(vars(overrides_visitor))
+    source = inspect.getsource(overrides_visitor)
+    exec(compile(source, inspect.getfile(overrides_visitor), "exec", optimize=0), namespace)
+    vars(overrides_parser)["HydraOverrideVisitor"] = namespace["HydraOverrideVisitor"]
+
+
+if not __debug__:
+    _restore_hydra_assertions()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.manifest.formula import Value
 from runner.plan.sizes import Sizes, parse_sizes
+from runner.results.naming import param_axis
 from runner.results.point import Count, Point, Timing
 
 
@@ -75,4 +76,5 @@ class Grid:
 
 
 def swept_params(grids: Iterable[Grid]) -> list[str]:
-    return list(dict.fromkeys(name for grid in grids for name in grid.params))
+    """Their axes, as `results.naming` calls them."""
+    return list(dict.fromkeys(param_axis(name) for grid in grids for name in grid.params))

@@ -12,6 +12,24 @@ Series = tuple[tuple[str, str], ...]
 
 TUNED = "tuned"  # on an axis whose value the manifest chooses by size
 _DEFAULTS = {"float", "kernel", "auto", "cold", "pinned"}
+_OWN_AXES = frozenset(("kernel", "variant", "size", "local_size", *SETTINGS, "device"))
+# These are no axes, but a reader would take `round=3` or `n=8` in a title for the runner's own.
+_OWN_WORDS = frozenset(("round", "seed", "options", "n"))
+
+
+def param_axis(name: str) -> str:
+    """A param's axis is its name, or `params.NAME` if one of the runner's axes has that name."""
+    return f"params.{name}" if name in _OWN_AXES else name
+
+
+def axis_label(axis: str) -> str:
+    """What titles and table headers call an axis."""
+    return f"params.{axis}" if axis in _OWN_WORDS else axis
+
+
+def tuned_axes(result: Result) -> list[str]:
+    """Older journals have a param's plain name in `tuned`, even if an axis has that name."""
+    return [name if name == "local_size" else param_axis(name) for name in result.tuned]
 
 
 def size_text(shape: Sequence[int]) -> str:
@@ -25,10 +43,10 @@ def axes(result: Result) -> dict[str, str]:
         "kernel": result.kernel,
         "variant": result.variant,
         "local_size": result.local_size,
-        **{name: str(value) for name, value in result.params.items()},
+        **{param_axis(name): str(value) for name, value in result.params.items()},
         **{name: str(getattr(result, name)) for name in SETTINGS},
         "device": f"{result.device_id} {result.device}",
-        **dict.fromkeys(result.tuned, TUNED),
+        **dict.fromkeys(tuned_axes(result), TUNED),
     }
 
 
@@ -65,7 +83,8 @@ def series_title(result: Result, also: Iterable[str] = (), size: str = "") -> st
     values, also = axes(result), list(also)
     words = [result.kernel, result.variant if result.variant != "default" else ""]
     words += [values["local_size"], size]
-    words += [f"{name}={values[name]}" for name in also if name in result.params]
+    params = set(map(param_axis, result.params))
+    words += [f"{axis_label(axis)}={values[axis]}" for axis in also if axis in params]
     words += [f"{name}={values[name]}" for name in SETTINGS if values[name] not in _DEFAULTS]
     words += [f"on {values['device']}" if "device" in also else ""]
     return " ".join(filter(None, words))

@@ -1,9 +1,12 @@
 """The outcome of one point in one round. Its fields are the journal's format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from runner.results.point import Count, Timing, launches_per_sample
+
+OPTIONS_VARIABLE = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds its value to every build's options
 
 
 class Status(StrEnum):
@@ -85,6 +88,10 @@ class Result:
     # None if the manifest declares no `repeats`. If true, the work above is that of one repeat.
     repeats_removed: bool | None = None
 
+    # Neither is part of `point_id`. `analysis.recorded` fills them in for older journals.
+    seed: int | None = None
+    options: str | None = None  # the build options; empty if there are none
+
     @property
     def launches_per_sample(self) -> int:
         return launches_per_sample(self.timing, self.iterations)
@@ -102,6 +109,11 @@ class Result:
     @property
     def key(self) -> str:
         return result_key(self.point_id, self.round)
+
+
+def options_text(declared: Iterable[str], from_environment: str) -> str:
+    """A result's `options`: those of the manifest, and then those of `OPTIONS_VARIABLE`."""
+    return " ".join(part.strip() for part in (*declared, from_environment) if part.strip())
 
 
 def result_key(point_id: str, round_: int) -> str:

@@ -10,6 +10,7 @@ from runner.results.record import Result
 
 POINT = ("point_id", "kernel", "variant", "size", "shape", "local_size")
 SETTING = (*SETTINGS, "device", "device_id", "round")
+SEED_AND_OPTIONS = ("seed", "options")
 OUTCOME = ("status", "reason", "verified", "findings")
 ERROR = ("rel_error", "max_abs_error")
 TIME = ("time_s", "time_min_s", "time_ci_low_s", "time_ci_high_s", "n_samples", "samples_s")
@@ -41,6 +42,7 @@ def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list
         *map(stage_column, stage_names),
         *RATES,
         *ERROR,
+        *SEED_AND_OPTIONS,
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from runner import markdown
 from runner.analysis.finding import Finding
+from runner.analysis.recorded import with_seed_and_options
 from runner.results import row as rows
 from runner.results.folder import Description
 from runner.results.naming import title
@@ -49,10 +50,17 @@ def run_content(
         + (" (unverified)" if result.status is Status.OK and not result.verified else ""),
         status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
-        params={name: str(row[name]) for name in params},
+        params={name: str(row[name]) for name in params} | seed_and_options(result, sweep),
         metrics=[(name, float(row[name]), 0) for name in numbers if row[name] is not None],
         tags={name: value for name, value in tags.items() if value},
     )
+
+
+def seed_and_options(result: Result, sweep: Description) -> dict[str, str]:
+    """As MLflow's params."""
+    whole = with_seed_and_options(result, sweep)
+    values = {name: getattr(whole, name) for name in rows.SEED_AND_OPTIONS}
+    return {name: str(value)[:MAX_TAG] for name, value in values.items() if value is not None}
 
 
 def run_status(status: Status) -> str:

@@ -13,9 +13,17 @@ from runner.analysis.pooling import Curve, Pooled, curves, pool, thinned
 from runner.palette import colour
 from runner.results import row as rows
 from runner.results.folder import Description
-from runner.results.naming import TUNED, series, varying
+from runner.results.naming import TUNED, series, tuned_axes, varying
 from runner.results.record import Status
-from runner.tracking.content import MAX_TAG, RunContent, clipped, origin_tags, run_status, sweep_tag
+from runner.tracking.content import (
+    MAX_TAG,
+    RunContent,
+    clipped,
+    origin_tags,
+    run_status,
+    seed_and_options,
+    sweep_tag,
+)
 
 MAX_STEPS = 1000  # of one curve: each step of each metric costs MLflow 0.1 ms
 MAX_REASONS = 5
@@ -72,7 +80,9 @@ def _series_content(
     note = [lead, *_remarks(diagnosed, also), key]
     names = ("kernel", "variant", "local_size", *(f"params.{name}" for name in first.params))
     params = {name: str(row[name]) for name in (*names, *rows.SETTING) if name != "round"}
-    params |= {name if name in params else f"params.{name}": TUNED for name in first.tuned}
+    for axis in tuned_axes(first):
+        params[axis if axis == "local_size" else f"params.{axis.removeprefix('params.')}"] = TUNED
+    params |= seed_and_options(first, sweep)
     ends = dict.fromkeys(units.extent(curve.points[index].first.shape) for index in (0, -1))
     status = Status.OK if measured else curve.points[0].status
     hosts = set(map(sweep.host_of, results))
@@ -87,7 +97,7 @@ def _series_content(
         "host": ",".join(sorted(hosts))[:MAX_TAG],
     }
     return RunContent(
-        key=repr((series(first), curve.shapes)),
+        key=_series_key(curve),
         name=curve.title(also),
         status=run_status(status),
         time_ms=round(max(result.finished_at for result in results) * 1000) + 1,  # after its points
@@ -95,6 +105,16 @@ def _series_content(
         metrics=[metric for point in steps for metric in _medians(point)],
         tags={name: value for name, value in tags.items() if value},
     )
+
+
+def _series_key(curve: Curve) -> str:
+    """Stable across releases, since `sync` finds a series' run by it.
+
+    The size is no axis of a series, so a param called `size` has always had its plain name here.
+    """
+    pairs = series(curve.first)
+    plain = tuple(("size" if axis == "params.size" else axis, value) for axis, value in pairs)
+    return repr((plain, curve.shapes))
 
 
 def _medians(point: Pooled) -> Iterator[tuple[str, float, int]]:

@@ -1,0 +1,30 @@
+"""The seed and the build options of a result whose journal line lacks them.
+
+The first release kept them only in the plan in `sweep.json`, so they are read from there.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from runner.results.folder import Description
+from runner.results.record import OPTIONS_VARIABLE, Result, options_text
+
+
+def with_seed_and_options(result: Result, sweep: Description) -> Result:
+    """A field stays None if the stored plan does not have it either."""
+    if result.seed is None:
+        result = replace(result, seed=sweep.plan.get("settings", {}).get("seed"))
+    if result.options is None:
+        result = replace(result, options=_planned_options(result, sweep))
+    return result
+
+
+def _planned_options(result: Result, sweep: Description) -> str | None:
+    manifest = sweep.plan.get("manifests", {}).get(result.kernel)
+    if manifest is None:
+        return None
+    data: dict[str, Any] = manifest["data"]
+    overrides = (data.get("variants") or {}).get(result.variant) or {}
+    declared = overrides.get("options", data.get("options")) or []
+    listed = declared if isinstance(declared, list) else [declared]
+    return options_text(map(str, listed), sweep.provenance_of(result).get(OPTIONS_VARIABLE, ""))
