@@ -22,6 +22,8 @@ def codes(*results):
 
 OWN = {
     "unverified": ({"verified": False}, {"verified": False, "status": Status.CRASHED}),
+    "weak_check": ({"verified": False, "weak_check": "Zeros pass."}, {"weak_check": None}),
+    "unused_param": ({"unused_param": "Nothing uses STEP."}, {"unused_param": None}),
     "transfer_bound": (
         {"timing": Timing.SYSTEM, "h2d_s": 0.006},
         {"timing": Timing.AMORTIZED, "h2d_s": 0.006},

@@ -1,10 +1,18 @@
 """From overrides and experiment files to points, with no device."""
 
+import tracemalloc
+from unittest import mock
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from kit import GPU, write_kernel
 
 from runner.errors import UserError
+from runner.plan import stored
+from runner.plan.axis import Axis
 from runner.plan.request import Request
+from runner.plan.values import distinct_values
 from runner.results.point import Point
 
 
@@ -222,3 +230,53 @@ def test_shapes_slot_in_among_cubes_by_volume():
 def test_a_field_on_the_command_line_beats_a_variants_own():
     manifest = plan("variant=tiled", "kernel.local_size=[4,4]").manifests["matmul"]
     assert manifest.variants["tiled"].spec.local_size == ("4", "4")
+
+
+def test_millions_of_values_are_counted_without_being_listed():
+    requests = [
+        Request(["kernel=matmul", "variant=tiled", override])
+        for override in (
+            "params.TILE=range(1,9000001),16,0",
+            "params.TILE=range(1,4000001),range(3000001,5000001)",
+            "params.TILE=range(0,900,0.0001)",
+            "iterations=range(1,9000001),auto",
+        )
+    ]
+    tracemalloc.start()
+    counts = [request.plan(lambda _: [GPU]).n_points for request in requests]
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert counts == [9_000_001, 5_000_000, 9_000_000, 9_000_001]
+    assert peak_bytes < 30e6
+
+
+def test_a_long_range_is_stored_and_read_back():
+    planned = plan("kernel=matmul", "variant=tiled", "params.TILE=7,range(1,10500)")
+    (grid,) = stored.read_stored(stored.store(planned)).grids
+    assert grid.params == {"TILE": (7, *range(1, 7), *range(8, 10500))}
+
+
+SPANS = st.builds(
+    range, st.integers(-30, 30), st.integers(-30, 30), st.integers(-7, 7).filter(bool)
+)
+
+
+@given(st.lists(SPANS | st.tuples(st.integers(-30, 30).map(str)), min_size=1, max_size=4))
+def test_ranges_that_overlap_count_each_value_once(parts):
+    axis = Axis(tuple(parts))
+    with mock.patch("runner.plan.values.LISTED_UP_TO", 1):
+        values = distinct_values(axis, lambda text: [int(text)])
+    expected = list(dict.fromkeys(map(int, axis)))
+    assert (len(values), list(values)) == (len(expected), expected)
+    assert [n for n in range(-31, 32) if n in values] == sorted(expected)
+
+
+def test_two_and_two_point_zero_are_two_points():
+    found = points("kernel=matmul", "variant=tiled", "params.TILE=2,2.0,2")
+    assert [repr(value) for point in found for _, value in point.params] == ["2", "2.0"]
+
+
+def test_hydras_grammar_works_with_assertions_off(cli):
+    words = ["plan", "kernel=saxpy", "size=range(1,9)", "kernel.let={half:2}"]
+    process = cli.start(*words, env={"PYTHONOPTIMIZE": "1"})
+    assert process.communicate()[0].startswith("8 points")

@@ -94,3 +94,45 @@ def test_only_variants_of_one_task_compete(cli):
     chosen = ["variant=copy,naive,tiled", "size=64", "params.TILE=16", "local_size=16x4"]
     done = cli("tune", *cli.quick(), "kernel=transpose", *chosen)
     assert ("1 of 1 valid" in done.text, "2 of 2 valid" in done.text) == (True, True), done.text
+
+
+WIDE = {"shape": ["n", "K"]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_searched"),
+    [
+        ({"args": {"x": WIDE}}, False),
+        ({"args": {"y": WIDE}}, False),
+        ({"let": {"rows": "n // K"}, "args": {"x": {"shape": ["rows"]}}}, False),
+        ({"reference": {"y": "x**K"}}, False),
+        ({"args": {"a": {"type": "int", "value": "K"}}, "reference": {"y": "a * x"}}, False),
+        ({"reference": "host.py:with_k"}, False),
+        ({"check": "host.py:with_k"}, False),
+        ({"args": {"x": {"init": "host.py:with_k"}}}, False),
+        ({"args": {"y": WIDE}, "check": "host.py:with_k"}, True),  # partial results
+        ({"args": {"spare": {"type": "int", "role": "scratch", **WIDE}}}, True),
+        ({"args": {"x": WIDE}, "tunables": "K"}, True),
+    ],
+)
+def test_the_inputs_and_the_answer_are_part_of_the_problem(tmp_path, fields, is_searched):
+    (tmp_path / "host.py").write_text("def with_k(x, K): pass")
+    path = write_kernel(tmp_path, params={"K": [4, 1]}, **fields)
+    (grid,) = Request([f"kernel={path}"], search=True).plan(lambda _: [GPU]).grids
+    assert ("K" in grid.params) == is_searched
+
+
+def test_a_work_group_that_sizes_the_input_is_not_searched(tmp_path):
+    path = write_kernel(tmp_path, args={"x": {"shape": ["n * local_x"]}})
+    (grid,) = Request([f"kernel={path}"], search=True).plan(lambda _: [GPU]).grids
+    assert grid.local_sizes == (None,)
+
+
+def test_variants_with_other_problem_sizes_do_not_compete(cli, tmp_path):
+    body = "for (int k = 0; k < K; k++) y[i * K + k] = variant * x[i * K + k] / variant * 2;"
+    variants = {"wide": None, "narrow": {"params": {"K": [1, 8]}}}
+    fields = {"params": {"K": [8, 1], "variant": [1, 2]}, "args": {"x": WIDE, "y": WIDE}}
+    write_kernel(tmp_path, body, variants=variants, **fields)
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "variant=all", "local_size=8")
+    assert (done.status, done.text.count("2 of 2 valid points")) == (0, 2), done.text
+    assert "would change: K." in done.text

@@ -19,7 +19,7 @@ variants:
     defines:
       WIDTH: min(64, max(16, vector_bytes)) // itemsize
     global_size: ["cdiv(m, ROWS) * local_x"]
-    local_size: [1 if vector_bytes >= 16 else 128] # a CPU's lanes are in its vectors
+    local_size: [1 if device_kind == 'cpu' else 128] # a CPU's lanes are in its vectors
 
   item_per_row:
     source: ../../kernels/matvec/item_per_row.cl

@@ -11,6 +11,6 @@ args:
   sums: {type: real, shape: [compute_units * PER_UNIT], role: out}
   partial: {type: real, shape: [local_x], role: local}
 global_size: [compute_units * PER_UNIT * local_x]
-local_size: [1 if vector_bytes >= 16 else 256] # a CPU's lanes are in its vectors
+local_size: [1 if device_kind == 'cpu' else 256] # a CPU's lanes are in its vectors
 flops: n - 1
 check: ../../kernels/reduce/check.py:sums_add_up

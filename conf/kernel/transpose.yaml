@@ -27,7 +27,10 @@ variants:
     entry: transpose
     params: {TILE: [64, 32, 16]}
     defines: {LANES: 16 // itemsize}
-    constraints: [TILE * itemsize % 16 == 0, TILE * TILE * itemsize % (16 * local_x * local_y) == 0]
+    constraints:
+      - TILE * itemsize % 16 == 0
+      - TILE * TILE * itemsize % (16 * local_x * local_y) == 0
+      - TILE * (TILE + 1) * itemsize <= local_bytes
     global_size: ["cdiv(rows, TILE) * local_x", "cdiv(columns, TILE) * local_y"]
     local_size: [TILE // 4, TILE // 4]
   padded: {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 ADVICE = {
     "weak_check": "Until the test can fail, the figures are marked `unverified`.",
     "unverified": "Add a `reference` or a `check` for every output.",
+    "unused_param": "Until that is mended, points that differ in it may run the same code.",
     "repeats_optimised_away": "Make each repeat depend on the last, or repeat with `iterations`.",
     "flops_mismatch": "Check the `flops` formula. If it is right, efficiency changes with size.",
     "transfer_bound": "Keep the data on the device for more launches, in pinned memory.",

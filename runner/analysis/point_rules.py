@@ -27,6 +27,10 @@ def weak_check(result: Result, rates: Rates, device: Device) -> str | None:
     return result.weak_check
 
 
+def unused_param(result: Result, rates: Rates, device: Device) -> str | None:
+    return result.unused_param
+
+
 def repeats_optimised_away(result: Result, rates: Rates, device: Device) -> str | None:
     if not result.repeats_removed:
         return None
@@ -138,6 +142,15 @@ def cold_start(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 RULES: tuple[Rule, ...] = (
-    *(weak_check, unverified, repeats_optimised_away, transfer_bound, launch_bound, underfilled),
-    *(cache_resident, noisy, drift, cold_start),
+    weak_check,
+    unverified,
+    unused_param,
+    repeats_optimised_away,
+    transfer_bound,
+    launch_bound,
+    underfilled,
+    cache_resident,
+    noisy,
+    drift,
+    cold_start,
 )

@@ -1,5 +1,6 @@
 """The `tune` verb."""
 
+import re
 import shlex
 from argparse import Namespace
 
@@ -16,13 +17,16 @@ from runner.manifest.consistency import problem_names
 from runner.manifest.model import DEFAULT_VARIANT, Manifest, Variant
 from runner.manifest.spelling import parse_count
 from runner.plan.request import Request
-from runner.results.naming import size_text
+from runner.plan.space import problem_params, tunables
+from runner.results.naming import axis_label, param_axis, size_text
 from runner.results.point import DRIVER, SETTINGS, Point
 from runner.results.rates import rates
 from runner.results.record import Result
 from runner.sweep import session
 from runner.sweep.tuning import Contender, Tuned, Tuning
 from runner.units import counted, figure, seconds
+
+MAX_WARNINGS = 5
 
 
 def tune(options: Namespace) -> int:
@@ -35,6 +39,9 @@ def tune(options: Namespace) -> int:
     with Display(terminal) as display:
         ending = session.start(request, command_line(), display, tuning)
     show_reasons(terminal, ending.results, ending.plan.swept_params)
+    warnings = dict.fromkeys(r.unused_param for r in ending.results if r.unused_param)
+    for evidence in list(warnings)[:MAX_WARNINGS]:
+        terminal.say(evidence, "bold yellow", "unused_param  ")
     for tuned in tuning.tuned:
         _show(terminal, tuned, ending.plan.manifests[tuned.problem.kernel], ending.interrupted)
     show_places(terminal, ending)
@@ -58,15 +65,17 @@ def _show(terminal: Terminal, tuned: Tuned, manifest: Manifest, interrupted: boo
     problem, plain = tuned.problem, Point("", None, ())
     own = {
         key: getattr(problem, key)
-        for key in (*SETTINGS, "device")
+        for key in ("local_size", *SETTINGS, "device")
         if getattr(problem, key) != getattr(plain, key)
     }
-    words = (f"{key}={value}" for key, value in [*problem.params, *own.items()])
+    params = {axis_label(param_axis(name)): value for name, value in problem.params}
+    words = (f"{key}={value}" for key, value in (params | own).items())
     name = " ".join([problem.kernel, f"n={size_text(problem.shape)}", *words])
     terminal.say()
     terminal.say(
         f": {len(tuned.trials)} of {counted(tuned.valid, 'valid point')} tried", "bold", name
     )
+    _show_unsearched(terminal, problem, manifest)
     if not tuned.ranking:
         cause = "Only a verified point can win, and an output has no `reference` or `check`."
         if interrupted or not any(trial.time_s for trial in tuned.trials):
@@ -92,10 +101,22 @@ def _show(terminal: Terminal, tuned: Tuned, manifest: Manifest, interrupted: boo
         terminal.say(_tuned_row(best.trial, problem, variant))
 
 
+def _show_unsearched(terminal: Terminal, problem: Point, manifest: Manifest) -> None:
+    variant = manifest.variants[str(problem.variant)]
+    chosen = {*tunables(variant.spec, variant.sources), *dict(problem.params)}
+    left = [n for n, values in variant.spec.params.items() if n not in chosen and len(values) > 1]
+    if left and variant.spec.tunables is None:
+        terminal.say(
+            f"Not searched, because the work, the inputs or the answer would change: "
+            f"{', '.join(left)}. To search a param anyway, list it in the manifest's `tunables`."
+        )
+
+
 def _tuned_row(result: Result, problem: Point, variant: Variant) -> str:
     terms = [f"{dim} == {side}" for dim, side in zip(variant.spec.dims, result.shape, strict=True)]
     terms += [f"itemsize == {cltype('real', problem.dtype).nbytes}"] * variant.follows_dtype
-    fixed = problem_names(variant.spec)
+    searched = set(tunables(variant.spec, variant.sources)) - problem_names(variant.spec)
+    fixed = problem_params(variant.spec, variant.sources) - searched
     params = {name: value for name, value in result.params.items() if name not in fixed}
     row = {"devices": result.device, "when": " and ".join(terms), "params": params}
     row["local_size"] = result.local_size
@@ -113,7 +134,7 @@ def _row(contender: Contender) -> list[str]:
     middle = min(contender.finals, key=lambda r: abs((r.time_s or 0) - contender.time_s))
     derived, times_s = rates(middle), contender.times_s
     return [
-        _settings(contender).replace("params.", ""),
+        re.sub(r"params\.(\w+)", lambda m: axis_label(param_axis(m[1])), _settings(contender)),
         *map(seconds, (contender.time_s, min(times_s), max(times_s))),
         *(figure(rate) if rate else "" for rate in (derived.gflops, derived.gbps)),
         f"{derived.pct_roofline or 0:.0f}%",

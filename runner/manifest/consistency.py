@@ -15,6 +15,8 @@ from runner.manifest.schema import Declaration
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capability", "itemsize")
+# This name came later, so a dim, a param or a `let` may have it, and then hides it.
+DEVICE_KIND = "device_kind"
 COUNT = "count"  # what a counting build tallied
 WORK_FIELDS = ("flops", "bytes", "items")
 
@@ -158,7 +160,7 @@ def _formula_mistakes(spec: Declaration) -> Iterator[str]:
 
 def _known_names(spec: Declaration, field: str) -> list[str]:
     """Each is settled before the field is: a tuned row, the params, the work-group, `let`."""
-    known = [*spec.dims, *DEVICE_NAMES]
+    known = [*spec.dims, *DEVICE_NAMES, DEVICE_KIND]
     if field == "tuned.when":
         return known
     known += spec.params

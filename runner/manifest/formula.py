@@ -87,7 +87,7 @@ def _parse(formula: str) -> ast.expr:
 def names_in(formula: str) -> frozenset[str]:
     """The variables that `formula` reads. Raises UserError if it is malformed."""
     found = (node.id for node in ast.walk(_parse(formula)) if isinstance(node, ast.Name))
-    return frozenset(found) - FUNCTIONS.keys()
+    return frozenset(found).difference(FUNCTIONS)  # `- FUNCTIONS.keys()` would give a mutable set
 
 
 def evaluate(formula: str, names: Names) -> Value:

@@ -1,5 +1,6 @@
 """A validated manifest: its variants, each with its declaration and its sources."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from runner.errors import UserError, unknown
-from runner.manifest import consistency, formula
+from runner.manifest import consistency, formula, macros
 from runner.manifest.schema import Declaration
-from runner.manifest.sources import Sources, gather
+from runner.manifest.sources import Sources, Start, gather
 
 DEFAULT_VARIANT = "default"  # the only variant of a manifest that names none
 # Where a variant's null removes one entry. In `defines` it means a macro with no value.
 _REMOVABLE = ("params", "let", "args", "structs", "reference")
+# Under this key, a manifest's `data` keeps its `Start`, so that `resume` finds the same files.
+_START = "(start)"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Variant:
     def formula_names(self) -> frozenset[str]:
         texts = (text for _, text in consistency.formulas(self.spec))
         return frozenset().union(*map(formula.names_in, texts))
+
+    @cached_property
+    def params_without_effect(self) -> frozenset[str]:
+        return macros.params_without_effect(self.spec, self.sources)
 
     @cached_property
     def follows_dtype(self) -> bool:
@@ -44,16 +51,30 @@ class Manifest:
 
     def variant(self, name: str | None, device_kind: str) -> Variant:
         """The variant called `name`; for None, the first that suits this kind of device."""
-        if name is not None:
-            return self.variants[name]
+        return self.defaults(device_kind)[0] if name is None else self.variants[name]
+
+    def defaults(self, device_kind: str) -> list[Variant]:
+        """The variants that can be the default on this kind of device, the preferred one first."""
         variants = list(self.variants.values())
         suited = [v for v in variants if not v.spec.devices or device_kind in v.spec.devices]
-        return (suited or variants)[0]
+        return suited or variants[:1]
+
+    @cached_property
+    def params_without_effect(self) -> frozenset[str]:
+        """Those that no variant makes use of."""
+        variants = self.variants.values()
+        used = {name for v in variants for name in v.spec.params.keys() - v.params_without_effect}
+        return frozenset(name for v in variants for name in v.spec.params if name not in used)
 
 
-def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
-    """Validate `data`, the content of the manifest at `path`."""
-    base = {key: value for key, value in data.items() if key != "variants"}
+def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None) -> Manifest:
+    """Validate `data`, the content of the manifest at `path`. A new sweep gives its `start`."""
+    if start:  # The path is relative, so that the project's folder can be moved.
+        relative = os.path.relpath(start.folder, path.parent)
+        data = data | {_START: {"folder": relative, "param_values": list(start.param_values)}}
+    elif kept := data.get(_START):
+        start = Start((path.parent / kept["folder"]).resolve(), tuple(kept["param_values"]))
+    base = {key: value for key, value in data.items() if key not in ("variants", _START)}
     named = data.get("variants") or {}
     if not isinstance(named, dict) or not all(isinstance(v, dict | None) for v in named.values()):
         raise UserError(f"{path}: variants: give each name the fields that it overrides.")
@@ -64,7 +85,8 @@ def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
     variants = {}
     for name, overrides in (named or {DEFAULT_VARIANT: None}).items():
         try:
-            variants[str(name)] = _variant(str(name), _merge(base, overrides or {}), path.parent)
+            fields = _merge(base, overrides or {})
+            variants[str(name)] = _variant(str(name), fields, path.parent, start)
         except UserError as error:
             where = f"{path}, variant {name}" if named else path
             stop = "" if str(error).endswith((".", "?")) else "."
@@ -72,7 +94,7 @@ def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
     return Manifest(str(data.get("name") or path.stem), path, data, variants)
 
 
-def _variant(name: str, fields: dict[str, Any], folder: Path) -> Variant:
+def _variant(name: str, fields: dict[str, Any], folder: Path, start: Start | None) -> Variant:
     try:
         spec = Declaration.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
@@ -80,7 +102,7 @@ def _variant(name: str, fields: dict[str, Any], folder: Path) -> Variant:
     if problem := next(consistency.mistakes(spec), None):
         raise UserError(problem)
     try:
-        return Variant(name, spec, gather(spec, folder))
+        return Variant(name, spec, gather(spec, folder, start))
     except ValueError as error:
         raise UserError(f"options: {error}") from None
 

@@ -90,7 +90,7 @@ class Declaration(Section):
     params: dict[Identifier, Choices] = Field(default_factory=dict)
     """Sweepable macros, each with its default first."""
     tunables: Several[Identifier] | None = None
-    """The params that `tune` searches; by default those that no work formula uses."""
+    """The params that `tune` searches; by default those that leave the problem the same."""
     tuned: tuple[Tuned, ...] = ()
     """The first row that suits a point replaces the defaults of `params` and `local_size`."""
     let: dict[Identifier, Formula] = Field(default_factory=dict)

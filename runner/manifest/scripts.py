@@ -3,7 +3,6 @@
 import functools
 import inspect
 import runpy
-import sys
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -14,6 +13,16 @@ import numpy as np
 
 from runner.errors import UserError, unknown
 from runner.manifest.fields import FUNCTION
+from runner.manifest.imports import is_installed
+from runner.manifest.modules import ModuleScope
+
+_LOADED: set[Path] = set()  # the scripts, for `explain`
+_STARTED_IN: dict[Path, Path | None] = {}  # by a manifest's folder
+
+
+def set_start_folder(folder: Path, started_in: Path | None) -> None:
+    """The scripts of the manifest in `folder` can import from where their sweep was started."""
+    _STARTED_IN[folder] = started_in
 
 
 def call(target: str, folder: Path, offered: Mapping[str, Any]) -> Any:
@@ -22,16 +31,16 @@ def call(target: str, folder: Path, offered: Mapping[str, Any]) -> Any:
 
 
 def bind(target: str, folder: Path, offered: Mapping[str, Any]) -> Callable[[], Any]:
-    function, parameters = _load(target, folder)
+    function, parameters, scope = _load(target, folder)
     for parameter in parameters:
         required = (
             parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
         )
         if required and parameter.name not in offered:
             raise UserError(f"{target}: {unknown('parameter', parameter.name, offered)}")
-    return functools.partial(
-        function, **{name: offered[name] for name in taken(target, folder, offered)}
-    )
+    arguments = {name: offered[name] for name in taken(target, folder, offered)}
+    # A function may import as it runs.
+    return functools.partial(scope.run, functools.partial(function, **arguments))
 
 
 def taken(target: str, folder: Path, names: Collection[str]) -> list[str]:
@@ -49,32 +58,45 @@ def bind_expression(expression: str, offered: Mapping[str, Any]) -> Callable[[],
 def explain(what: str, error: BaseException) -> UserError:
     """The error that a user's code raised, with the last line of theirs that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if Path(frame.filename) in _LOADED]
+    theirs = [frame for frame in frames if _is_theirs(Path(frame.filename))]
     where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
     return UserError(f"{what} raised {type(error).__name__}{where}: {error}")
 
 
-_LOADED: dict[Path, dict[str, Any]] = {}
+def _is_theirs(file: Path) -> bool:
+    beside = any(file.is_relative_to(script.parent) for script in _LOADED)
+    return file in _LOADED or (beside and not is_installed(file))
 
 
 @functools.cache
-def _load(target: str, folder: Path) -> tuple[Callable[..., Any], list[inspect.Parameter]]:
+def _scope(script_folder: Path, folder: Path) -> ModuleScope:
+    started_in = _STARTED_IN.get(folder)
+    return ModuleScope([script_folder, folder.resolve(), *([started_in] if started_in else [])])
+
+
+@functools.cache
+def _run_script(path: Path, scope: ModuleScope) -> dict[str, Any]:
+    _LOADED.add(path)
+    try:
+        return scope.run(lambda: runpy.run_path(str(path), run_name=path.stem))
+    except (Exception, SystemExit) as error:
+        raise explain(f"Loading {path}", error) from None
+
+
+@functools.cache
+def _load(
+    target: str, folder: Path
+) -> tuple[Callable[..., Any], list[inspect.Parameter], ModuleScope]:
     match = FUNCTION.fullmatch(target)
     if not match:
         raise UserError(f"'{target}' is not file.py:function.")
     path = (folder / match["file"]).resolve()
-    if not _LOADED.get(path):
-        _LOADED[path] = {}
-        sys.path.append(str(path.parent))  # for its imports of neighbouring files
-        try:
-            _LOADED[path] = runpy.run_path(str(path), run_name=path.stem)
-        except (Exception, SystemExit) as error:
-            raise explain(f"Loading {path}", error) from None
-    functions = {name: value for name, value in _LOADED[path].items() if callable(value)}
+    scope = _scope(path.parent, folder)
+    functions = {name: value for name, value in _run_script(path, scope).items() if callable(value)}
     if match["function"] not in functions:
         raise UserError(f"{path}: {unknown('function', match['function'], functions)}")
     function = functions[match["function"]]
-    return function, list(inspect.signature(function).parameters.values())
+    return function, list(inspect.signature(function).parameters.values()), scope
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from runner.manifest.arguments import value_formulas
 from runner.manifest.cltypes import ClType, cltype
 from runner.manifest.consistency import LOCAL_NAMES, names_type
 from runner.manifest.formula import Names
+from runner.manifest.macros import macro_text
 from runner.manifest.schema import Stage
 from runner.manifest.spelling import Shape
 from runner.measure.arguments import Array, Resolved, element_type, resolve, sides
@@ -73,17 +74,12 @@ def lay_out(choice: Choice, structs: Mapping[str, ClType] | None = None) -> Case
     launches = tuple(itertools.islice(layout.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
     if not 0 < len(launches) <= MAX_LAUNCHES:
         raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
-    sources = choice.variant.sources
-    real = {"REAL": choice.point.dtype} if sources.takes_real else {}
-    defines = {**real, **dict(sources.macros), **choice.params}
-    for name, text in spec.defines.items():
-        defines[name] = text if text and names_type(text) else formula.evaluate(text or "1", names)
     arguments = tuple(layout.arguments.values())
     return Case(
         choice=choice,
         arguments=arguments,
         arrays=tuple(a for a in arguments if isinstance(a, Array) and a.role != "local"),
-        defines=tuple((name, _literal(value)) for name, value in defines.items()),
+        defines=_defines(choice),
         launches=launches,
     )
 
@@ -157,5 +153,19 @@ def _require_applicable(choice: Choice) -> None:
         )
 
 
-def _literal(value: int | float | str) -> str:
-    return str(int(value)) if isinstance(value, bool) else str(value)
+def _defines(choice: Choice) -> tuple[tuple[str, str], ...]:
+    spec, sources = choice.variant.spec, choice.variant.sources
+    values = dict(choice.params)
+    for name, text in spec.defines.items():
+        if text and names_type(text):
+            values[name] = text
+        elif text in choice.params:  # as typed, so that 2.0f keeps its type
+            values[name] = choice.params[text]
+        else:
+            values[name] = formula.evaluate(text or "1", choice.names)
+    real = {"REAL": choice.point.dtype} if sources.takes_real else {}
+    own = {
+        name: macro_text(name, value, spec, sources.macro_uses) for name, value in values.items()
+    }
+    macros = {**real, **dict(sources.macros), **own}
+    return tuple((name, text) for name, text in macros.items() if text is not None)

@@ -1,14 +1,19 @@
 """A point with the manifest's defaults filled in for one device. No driver is needed."""
 
+import math
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from runner import units
-from runner.manifest import formula
+from runner.errors import UserError
+from runner.manifest import formula, macros
+from runner.manifest.arguments import IMAGE
 from runner.manifest.cltypes import cltype
-from runner.manifest.consistency import LOCAL_NAMES
+from runner.manifest.consistency import DEVICE_KIND, DEVICE_NAMES, LOCAL_NAMES
 from runner.manifest.formula import Names, Value
+from runner.manifest.literals import python_value
 from runner.manifest.model import Manifest, Variant
 from runner.manifest.schema import Declaration, Tuned
 from runner.manifest.spelling import Shape, parse_shape
@@ -25,10 +30,11 @@ class Choice:
     point: Point
     device: Device
     variant: Variant
-    params: dict[str, Value]
+    params: dict[str, Value]  # as typed; `given` has the numbers of text such as 0xFF
     local_size: Shape | None  # None leaves it to the driver
     tuned: tuple[str, ...]  # as in a result
     given: dict[str, Value]  # the dims, the params, the work-group and the device's names
+    unused: tuple[str, ...] = ()  # the params that have no effect, and should be reported
 
     @cached_property
     def names(self) -> dict[str, Value]:
@@ -63,13 +69,78 @@ class Choice:
             tuned=self.tuned,
             seed=seed,
             options=options_text(self.variant.spec.options, os.environ.get(OPTIONS_VARIABLE, "")),
+            unused_param=self._unused_param(),
         )
+
+    def _unused_param(self) -> str | None:
+        spec, sources = self.variant.spec, self.variant.sources
+        sentences = list(macros.misread_values(self.params, spec, sources))
+        if self.unused:
+            sentences.append(macros.describe_unused(self.unused, spec, sources.macro_uses))
+        return " ".join(sentences) or None
 
 
 def choose(point: Point, manifest: Manifest, device: Device) -> Choice:
-    variant = manifest.variant(point.variant, device.kind)
+    """If the device cannot run the default variant, the next one that it can run is taken."""
+    if point.variant is not None:
+        return _with_variant(point, manifest, manifest.variants[point.variant], device)
+    preferred, *others = manifest.defaults(device.kind)
+    choice = _with_variant(point, manifest, preferred, device)
+    if not others or _fits_device(choice):
+        return choice
+    plain = replace(point, local_size=None, params=())
+    if _fits_device(_with_variant(plain, manifest, preferred, device)):
+        return choice  # The values that were asked for are at fault, and the skip will say so.
+    stand_ins = (other for other in others if _can_stand_in(other.spec, preferred.spec, point))
+    choices = (_with_variant(point, manifest, other, device) for other in stand_ins)
+    return next(filter(_fits_device, choices), choice)
+
+
+def _can_stand_in(other: Declaration, preferred: Declaration, point: Point) -> bool:
+    """It must compute the same thing, and take the params and the work-group of the point."""
+    same_task = all(
+        getattr(other, field) == getattr(preferred, field)
+        for field in ("dims", "reference", "check")
+    )
+    takes_local_size = point.local_size is None or other.rank == preferred.rank
+    return same_task and takes_local_size and all(name in other.params for name, _ in point.params)
+
+
+def _fits_device(choice: Choice) -> bool:
+    """By what is known without a build: work-groups, types, and constraints on the device."""
+    spec, device = choice.variant.spec, choice.device
+    local_size = choice.local_size or ()
+    too_long = (side > most for side, most in zip(local_size, device.max_work_items, strict=False))
+    if math.prod(local_size) > device.max_work_group or any(too_long):
+        return False
+    for arg in spec.args.values():
+        if arg.type == IMAGE and device.max_image is None:
+            return False
+        if re.fullmatch(r"double\d*", arg.type) and not device.fp64:
+            return False
+    about_device = {*DEVICE_NAMES, DEVICE_KIND} - {"itemsize"}
+    constraints = (text for text in spec.constraints if spec.names_behind(text) & about_device)
+    try:
+        met = all(formula.evaluate(text, choice.names) for text in constraints)
+        return met and _local_bytes(choice) <= device.local_bytes
+    except UserError:  # Laying the point out reports it.
+        return True
+
+
+def _local_bytes(choice: Choice) -> int:
+    spec = choice.variant.spec
+    return sum(
+        cltype(arg.type, choice.point.dtype, spec.structs).nbytes
+        * math.prod(formula.integer(side, choice.names) for side in arg.shape or ())
+        for arg in spec.args.values()
+        if arg.role == "local"
+    )
+
+
+def _with_variant(point: Point, manifest: Manifest, variant: Variant, device: Device) -> Choice:
     spec = variant.spec
     names: dict[str, Value] = {
+        DEVICE_KIND: device.kind,
         **dict(zip(spec.dims, point.shape, strict=True)),
         "compute_units": device.compute_units,
         "vector_bytes": device.vector_bytes,
@@ -81,7 +152,7 @@ def choose(point: Point, manifest: Manifest, device: Device) -> Choice:
     row = next((r for r in rows if _holds(r.when, names)), _NO_ROW)
     defaults = {name: values[0] for name, values in spec.params.items()}
     params = defaults | row.params | dict(point.params)
-    names |= params
+    names |= {name: python_value(value) for name, value in params.items()}
     if point.local_size is None:
         formulas = row.local_size or spec.default_local_size or ()
         sides = tuple(formula.integer(side, names) for side in formulas)
@@ -89,7 +160,11 @@ def choose(point: Point, manifest: Manifest, device: Device) -> Choice:
         sides = () if point.local_size == DRIVER else parse_shape(point.local_size)
     if sides:
         names.update(zip(LOCAL_NAMES, (*sides, 1, 1), strict=False))
-    return Choice(point, device, variant, params, sides or None, _tuned(point, spec, rows), names)
+    # A variant may well ignore a param that it inherits, unless the command sets that param.
+    reported = manifest.params_without_effect | dict(point.params).keys()
+    unused = tuple(sorted(variant.params_without_effect & reported))
+    tuned = _tuned(point, spec, rows)
+    return Choice(point, device, variant, params, sides or None, tuned, names, unused)
 
 
 def _holds(when: str | None, names: Names) -> bool:

@@ -1,5 +1,6 @@
 """From a choice to a case with its kernels built, all within the device's limits."""
 
+from runner.manifest import scripts
 from runner.measure import limits
 from runner.measure.case import Case, lay_out
 from runner.measure.choice import Choice
@@ -8,6 +9,8 @@ from runner.measure.programs import Built, Programs
 
 def prepare(choice: Choice, programs: Programs, guard_overhead: int) -> tuple[Case, Built]:
     """Raises Stop. What the device rules out costs no build."""
+    sources = choice.variant.sources
+    scripts.set_start_folder(sources.folder, sources.started_in)
     case = lay_out(choice)
     limits.require_device(case, guard_overhead)
     built = programs.get(case)

@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections import Counter
+from contextlib import chdir, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -14,6 +15,7 @@ from runner.measure import signature
 from runner.measure.arguments import ImageSampler
 from runner.measure.case import Case, Launch
 from runner.measure.failure import Stop, skip
+from runner.measure.macro_check import replaced_macro
 from runner.measure.options import Failures
 from runner.measure.questions import Questions, StructMismatch
 from runner.opencl.program import BuildError, Kernel, Program, build_user
@@ -72,6 +74,9 @@ class Programs:
         except BuildError as error:
             raise self._failure(str(error), case) from None
         build_s = time.perf_counter() - started
+        uses = case.choice.variant.sources.macro_uses
+        if reason := replaced_macro(case.defines, uses, self._queue, partial(self._compile, case)):
+            raise Stop(Status.BUILD_FAILED, reason)
         entries = (stage.entry for stage in case.choice.variant.spec.all_stages if not stage.times)
         kernels = {
             e: program.kernel(_entry(e, program.kernel_names())) for e in dict.fromkeys(entries)
@@ -90,13 +95,14 @@ class Programs:
         return built
 
     def _compile(self, case: Case, appendix: str = "") -> Program:
-        variant = case.choice.variant
+        sources = case.choice.variant.sources
         # Drivers cache by source text and can miss an edited header, so its hash is in the text.
-        defines = [(f"RUNNER_SOURCES_{variant.sources.digest}", ""), *case.defines]
-        source = f"{variant.sources.text}\n{appendix}"
-        return build_user(
-            self._queue, source, defines, variant.sources.options, variant.sources.include_dirs
-        )
+        defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *case.defines]
+        text = f"{sources.text}\n{appendix}"
+        # Drivers look for a header in the current folder before any -I, so build in the source's.
+        # A resumed sweep of the first release goes on building as it began.
+        with chdir(sources.include_dirs[0]) if sources.started_in else nullcontext():
+            return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
 
     def _failure(self, log: str, case: Case) -> Stop:
         if len(log) > MAX_LOG_CHARACTERS:

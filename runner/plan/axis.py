@@ -5,9 +5,11 @@ a plain item may hold any character.
 """
 
 import inspect
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from hydra._internal.grammar.grammar_functions import Glob  # type: ignore[attr-defined]
 from hydra.core.override_parser import overrides_parser, overrides_visitor
@@ -19,6 +21,7 @@ from runner.errors import UserError, unknown
 from runner.manifest.spelling import parse_count
 
 MAX_POINTS = 10_000_000
+LISTED_UP_TO = 10_000  # values of one range
 
 _CALL = re.compile(
     r"(range|choice|glob|sort|shuffle|tag|interval|int|float|str)\s*\(", re.IGNORECASE
@@ -43,16 +46,38 @@ if not __debug__:
 
 
 @dataclass(frozen=True)
+class FloatRange:
+    """A range of floats. Python's own `range` has integers only."""
+
+    start: float
+    step: float
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> float:
+        return _rounded(float(Decimal(self.start) + range(self.count)[index] * Decimal(self.step)))
+
+    def __iter__(self) -> Iterator[float]:
+        return map(self.__getitem__, range(self.count))
+
+
+Part = range | FloatRange | tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Axis:
     """A range stays unexpanded, so that a huge one can be counted and refused."""
 
-    parts: tuple[range | tuple[str, ...], ...]
+    parts: tuple[Part, ...]
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
     def __iter__(self) -> Iterator[str]:
-        return (str(value) for part in self.parts for value in part)
+        values = (value for part in self.parts for value in part)
+        return (f"{value:.12g}" if isinstance(value, float) else str(value) for value in values)
 
 
 def parse_axis(key: str, text: str, options: Sequence[str] = ()) -> Axis:
@@ -95,7 +120,7 @@ def unquote(item: str) -> str:
     return item
 
 
-def _item(key: str, item: str, options: Sequence[str]) -> range | tuple[str, ...]:
+def _item(key: str, item: str, options: Sequence[str]) -> Part:
     if not item:
         raise UserError("a value is empty. Remove the extra comma")
     if item.lower().startswith("pow2:"):
@@ -118,7 +143,7 @@ def _powers_of_two(item: str) -> tuple[str, ...]:
     return powers
 
 
-def _function(item: str, options: Sequence[str]) -> range | tuple[str, ...]:
+def _function(item: str, options: Sequence[str]) -> Part:
     call = _CALL.sub(lambda match: f"{match[1].lower()}(", item)
     call = _SPELLED_COUNT.sub(lambda match: str(parse_count(match[0])), call)
     try:
@@ -142,7 +167,7 @@ def _function(item: str, options: Sequence[str]) -> range | tuple[str, ...]:
     return (override.get_value_element_as_str(),)
 
 
-def _range(sweep: RangeSweep) -> range | tuple[str, ...]:
+def _range(sweep: RangeSweep) -> Part:
     if not sweep.step:
         raise UserError("the step cannot be 0")
     count = ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step
@@ -151,4 +176,13 @@ def _range(sweep: RangeSweep) -> range | tuple[str, ...]:
     if count > MAX_POINTS:
         raise UserError(f"the range is over the limit of {MAX_POINTS:,} points. Give it a step")
     values = sweep.range()
-    return values if isinstance(values, range) else tuple(f"{value:.12g}" for value in values)
+    if isinstance(values, range):
+        return values
+    # Hydra adds up the steps, and its rounding decides whether a value next to STOP is included.
+    exact = sum(1 for _ in values) if count <= LISTED_UP_TO else math.ceil(_rounded(count))
+    return FloatRange(float(sweep.start or 0), sweep.step, exact)
+
+
+def _rounded(value: float) -> float:
+    """Without the rounding error of adding up steps, so that 3 × 0.1 is 0.3."""
+    return float(f"{value:.12g}")

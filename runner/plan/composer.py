@@ -139,6 +139,11 @@ def _existing(group: str, value: str) -> Path:
         raise UserError(
             f"{group}={value} is OpenCL source. Name the YAML manifest that declares it."
         )
+    if path.suffix == ".spv":
+        raise UserError(
+            f"{group}={value} is SPIR-V, which the runner cannot build. Name the YAML manifest "
+            "that declares its OpenCL C source."
+        )
     if not path.is_file():
         raise UserError(f"{group}={value}: there is no file {path.absolute()}.")
     return path.resolve()

@@ -1,20 +1,24 @@
 """Turn the axes of one composed configuration into grids."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from runner import units
 from runner.errors import UserError, unknown
 from runner.manifest.formula import Value
+from runner.manifest.literals import SWITCH_WORDS, c_number
 from runner.manifest.model import DEFAULT_VARIANT, Manifest, Variant
 from runner.manifest.spelling import parse_count, parse_shape
-from runner.plan.axis import MAX_POINTS, Axis, parse_axis, pick
+from runner.plan.axis import MAX_POINTS, parse_axis, pick
 from runner.plan.grid import Grid
 from runner.plan.schema import CHOICES
 from runner.plan.space import candidates, work_groups
+from runner.plan.values import LongAxis, distinct_values
 from runner.results.device import Device
 from runner.results.point import DRIVER, Count, Timing
 
@@ -73,19 +77,33 @@ class Expansion:
                 host_memories=self._named("host_memory"),
             )
 
-    def _params(self, variant: Variant) -> dict[str, tuple[Value, ...]]:
+    def _params(self, variant: Variant) -> dict[str, Sequence[Value]]:
         listed = variant.spec.params
-        searched = candidates(variant.spec) if self._search else {}
-        given = (name for name in self.params if name in listed)
-        return searched | {name: _values(self.params[name], listed[name], name) for name in given}
+        searched = candidates(variant) if self._search else {}
+        given = {
+            name: distinct_values(axis, partial(_param_values, name, listed[name]))
+            for name, axis in self.params.items()
+            if name in listed
+        }
+        return {**searched, **given}
 
-    def _work_groups(self, variant: Variant, device: str) -> tuple[str | None, ...]:
+    def _work_groups(self, variant: Variant, device: str) -> Sequence[str | None]:
         if self._search and "local_size" not in self._axes:
             return work_groups(variant.spec, self._find(device)[0])
         return self.local_sizes()
 
-    def local_sizes(self) -> tuple[str | None, ...]:
+    def local_sizes(self) -> Sequence[str | None]:
         return self._converted("local_size", _local_size) if "local_size" in self._axes else (None,)
+
+    def local_sizes_by_rank(self) -> Sequence[str | None]:
+        """The same, but with only the first value of each range: all of them are 1-D."""
+        if not isinstance(local_sizes := self.local_sizes(), LongAxis):
+            return local_sizes
+        parts = self._axes["local_size"].parts
+        items = (
+            item for part in parts for item in (part if isinstance(part, tuple) else [part[0]])
+        )
+        return [_local_size(str(item)) for item in items]
 
     def _devices(self) -> list[str]:
         selectors: list[str] = []
@@ -114,9 +132,9 @@ class Expansion:
     def _named(self, key: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(pick(key, value, CHOICES[key]) for value in self._axes[key]))
 
-    def _converted(self, key: str, convert: Callable[[str], T]) -> tuple[T, ...]:
+    def _converted(self, key: str, convert: Callable[[str], T]) -> Sequence[T]:
         try:
-            return tuple(dict.fromkeys(map(convert, self._axes[key])))
+            return distinct_values(self._axes[key], lambda text: [convert(text)])
         except UserError as error:
             raise UserError(f"{key}={self._config[key]}: {str(error).rstrip('.')}.") from None
 
@@ -129,7 +147,7 @@ def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) 
         for _, _, variant in expansion.targets:
             for name in expansion.params:
                 by_param[name].append(variant)
-            for text in expansion.local_sizes():
+            for text in expansion.local_sizes_by_rank():
                 by_local_size[text].append(variant)
     for name, variants in by_param.items():
         declared = dict.fromkeys(param for variant in variants for param in variant.spec.params)
@@ -166,21 +184,31 @@ def _local_size(text: str) -> str:
     return units.extent(parse_shape(text))
 
 
-def _values(axis: Axis, listed: tuple[Value, ...], name: str) -> tuple[Value, ...]:
-    values: list[Value] = []
-    for text in axis:
-        values += listed if text.lower() == "all" else [_param_value(text, listed, name)]
-    return tuple(dict.fromkeys(values))
+def _param_values(name: str, listed: tuple[Value, ...], text: str) -> Sequence[Value]:
+    return listed if text.lower() == "all" else [_param_value(name, listed, text)]
 
 
-def _param_value(text: str, listed: tuple[Value, ...], name: str) -> Value:
-    """Any value is allowed, of the kind that the manifest lists."""
-    with suppress(UserError):
-        if not all(isinstance(value, float) for value in listed):
+def _param_value(name: str, listed: tuple[Value, ...], text: str) -> Value:
+    """Any value is allowed, of the kind that the manifest lists.
+
+    `2.0` stays a float, and `2.0f` or `0xFF` stays text, so that the compiler gets what was typed.
+    A whole number becomes a float where the manifest lists floats only.
+    """
+    takes_text = any(isinstance(value, str) for value in listed)
+    takes_integers = not all(isinstance(value, float) for value in listed)
+    word = text.lower()
+    if re.fullmatch(r"[-+]?0[0-7]+", word) and c_number(text) is not None:  # octal
+        return text
+    if takes_integers and re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,38})", word):
+        return int(text)
+    if takes_integers and ("." not in word or word.endswith(("k", "m", "g"))):
+        with suppress(UserError):
             return parse_count(text)
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
             return number
-    if not any(isinstance(value, str) for value in listed):
+    if word in SWITCH_WORDS and not takes_text:
+        return SWITCH_WORDS[word]
+    if not takes_text and c_number(text) is None:
         raise UserError(f"params.{name}={text} must be a number like {listed[0]}, or all.")
     return text

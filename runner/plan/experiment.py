@@ -132,7 +132,7 @@ def _beside(kernels: str, folder: Path) -> str:
 
 
 def is_path(value: str) -> bool:
-    return "/" in value or value.lower().endswith((".yaml", ".yml", ".cl"))
+    return "/" in value or value.lower().endswith((".yaml", ".yml", ".cl", ".spv"))
 
 
 def _answer(target: str, folder: Path) -> str:

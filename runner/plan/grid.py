@@ -2,15 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, PlainSerializer
 
 from runner.manifest.formula import Value
 from runner.plan.sizes import Sizes, parse_sizes
+from runner.plan.values import has_value
 from runner.results.naming import param_axis
 from runner.results.point import Count, Point, Timing
+
+T = TypeVar("T")
+# A tuple, or a `LongAxis`. `sweep.json` lists either in full.
+Values = Annotated[Sequence[T], AfterValidator(tuple), PlainSerializer(list)]
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,11 @@ class Grid:
     device: str
     dims: tuple[str, ...]
     size: str
-    local_sizes: tuple[str | None, ...]
-    params: dict[str, tuple[Value, ...]]
+    local_sizes: Values[str | None]
+    params: dict[str, Values[Value]]
     dtypes: tuple[str, ...]
-    iterations: tuple[Count, ...]
-    warmups: tuple[Count, ...]
+    iterations: Values[Count]
+    warmups: Values[Count]
     caches: tuple[str, ...]
     host_memories: tuple[str, ...]
 
@@ -48,7 +55,7 @@ class Grid:
             *(point.cache, point.host_memory, *(value for _, value in point.params)),
         )
         pairs = zip(values, self._inner_axes(), strict=True)
-        return point.shape in self.sizes and all(value in axis for value, axis in pairs)
+        return point.shape in self.sizes and all(has_value(axis, value) for value, axis in pairs)
 
     def points(self, size_index: int) -> Iterator[Point]:
         shape, names = self.sizes[size_index], sorted(self.params)
@@ -70,7 +77,7 @@ class Grid:
                 device=self.device,
             )
 
-    def _inner_axes(self) -> list[tuple[Any, ...]]:
+    def _inner_axes(self) -> list[Sequence[Any]]:
         settings = self.dtypes, self.iterations, self.warmups, self.caches, self.host_memories
         return [self.local_sizes, *settings, *(self.params[name] for name in sorted(self.params))]
 

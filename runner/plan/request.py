@@ -6,6 +6,7 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.manifest.model import Manifest, parse_manifest
+from runner.manifest.sources import Start
 from runner.plan.axis import pick
 from runner.plan.composer import Composer
 from runner.plan.expand import Expansion, FindDevices, require_size, require_use
@@ -104,14 +105,19 @@ class Request:
 
     def _manifest(self, path: Path, config: dict[str, Any]) -> Manifest:
         known = [manifest for manifest in self._manifests.values() if manifest.path == path]
-        manifest = (
-            known[0] if known else parse_manifest(self._in_every_variant(config["kernel"]), path)
-        )
+        if known:
+            return known[0]
+        manifest = parse_manifest(self._in_every_variant(config["kernel"]), path, self._start())
         if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
             raise UserError(
                 f"{path} and {other.path} are both called {other.name}. Give one a `name`."
             )
         return manifest
+
+    def _start(self) -> Start:
+        pairs = (pair for block in self._blocks for pair in self._overrides(block).items())
+        values = (text for key, text in pairs if text and key.startswith("params."))
+        return Start(Path.cwd(), tuple(dict.fromkeys(values)))
 
     def _in_every_variant(self, data: dict[str, Any]) -> dict[str, Any]:
         """`kernel.FIELD=` must win, so the field is taken out of the variants that set it.

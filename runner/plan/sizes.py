@@ -48,7 +48,7 @@ class Sizes:
 def parse_sizes(text: str, dims: tuple[str, ...]) -> Sizes:
     parts = parse_axis("size", text).parts
     spans = [part for part in parts if isinstance(part, range)]
-    listed = (value for part in parts if not isinstance(part, range) for value in part)
+    listed = (str(value) for part in parts if not isinstance(part, range) for value in part)
     ends = (str(end) for span in spans for end in (span[0], span[-1]))
     try:
         shapes = {_filled(parse_shape(value), dims) for value in (*listed, *ends)}

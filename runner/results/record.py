@@ -91,6 +91,7 @@ class Result:
     # Neither is part of `point_id`. `analysis.recorded` fills them in for older journals.
     seed: int | None = None
     options: str | None = None  # the build options; empty if there are none
+    unused_param: str | None = None  # which params cannot have had their effect, and why
 
     @property
     def launches_per_sample(self) -> int:

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from runner import units
 from runner.manifest.consistency import LOCAL_NAMES
 from runner.manifest.formula import Undefined
+from runner.manifest.model import Variant
 from runner.measure.case import lay_out
 from runner.measure.choice import Choice, choose
 from runner.measure.failure import Stop
-from runner.plan.space import MAX_SPACE, tunables
+from runner.plan.space import MAX_SPACE, problem_params, tunables, work_group_changes_problem
+from runner.results.naming import param_axis
 from runner.results.point import Point
 from runner.results.record import Result, Status
 from runner.sweep.child import Overdue
@@ -81,17 +83,19 @@ class Tuning:
         plan, device = self._loop.plan, self._loop.devices[selector]
         spaces: dict[Point, dict[Point, Settings]] = defaultdict(dict)
         seen, defaults = set(), {}
-        namesakes: dict[str, str] = {}  # the first variant with each reference and check
+        namesakes: dict[str, str] = {}  # the first variant with each task
+        facts: dict[tuple[str, str], tuple[list[str], str]] = {}
         for point in plan.points(selector):
             choice = choose(point, plan.manifests[point.kernel], device)
-            spec = choice.variant.spec
-            searched = tunables(spec)
+            variant, key = choice.variant, (point.kernel, choice.variant.name)
+            if key not in facts:
+                facts[key] = tunables(variant.spec, variant.sources), _task(variant)
+            searched, task = facts[key]
             fixed = tuple(pair for pair in point.params if pair[0] not in searched)
             # Variants compete only if they compute the same thing.
-            namesake = namesakes.setdefault(
-                repr((point.kernel, spec.reference, spec.check)), choice.variant.name
-            )
-            problem = replace(point, variant=namesake, local_size=None, params=fixed)
+            namesake = namesakes.setdefault(repr((point.kernel, task)), variant.name)
+            local_size = point.local_size if work_group_changes_problem(variant.spec) else None
+            problem = replace(point, variant=namesake, local_size=local_size, params=fixed)
             settings, space = _settings(choice), spaces[problem]
             if problem not in defaults:
                 plain = replace(problem, variant=point.variant)
@@ -167,7 +171,19 @@ class Tuning:
 
 def _settings(choice: Choice) -> Settings:
     sides = dict(zip(LOCAL_NAMES, choice.local_size or (), strict=False))
-    return {"variant": choice.variant.name, **choice.params, **sides}
+    params = {param_axis(name): value for name, value in choice.params.items()}
+    return {"variant": choice.variant.name, **params, **sides}
+
+
+def _task(variant: Variant) -> str:
+    """Equal for variants that turn inputs of the same shapes into the same answer."""
+    spec = variant.spec
+    shapes = [arg.shape for arg in spec.args.values() if arg.role in ("in", "inout")]
+    # A param of the work formulas may belong to one variant alone, as a tile in `bytes` does.
+    without_work = spec.model_copy(update={"flops": None, "bytes": None, "items": None})
+    fixed = problem_params(without_work, variant.sources) - set(spec.tunables or ())
+    defaults = {name: spec.params[name][0] for name in sorted(fixed)}
+    return repr((spec.reference, spec.check, shapes, defaults))
 
 
 def _sampled_s(contenders: list[Contender]) -> float:
