@@ -53,6 +53,7 @@ class Job:
     id: str
     log: str  # the file that takes its standard error
     on_slurm: bool
+    cluster: str | None = None  # where `sbatch --clusters` sent it
 
 
 class _Held(Exception):

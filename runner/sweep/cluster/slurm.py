@@ -5,15 +5,33 @@ for ever. `squeue` is always there.
 """
 
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from runner.errors import UserError
 from runner.sweep.cluster.launch import Job
 
 COMMAND_S = 30.0
+
+
+@dataclass(frozen=True)
+class JobArray:
+    """A launch's job, as Slurm's commands address it. An id is unique only within its cluster."""
+
+    id: str
+    cluster: str | None = None  # None for the one that the commands use by default
+
+    @property
+    def options(self) -> list[str]:
+        return [f"--clusters={self.cluster}"] if self.cluster else []
+
+    def __str__(self) -> str:
+        """What a user would type after `scancel`."""
+        return " ".join([self.id, *self.options])
 
 
 def require_slurm() -> None:
@@ -25,16 +43,26 @@ def require_slurm() -> None:
             )
 
 
-def array_id(jobs: Iterable[Job]) -> str | None:
-    return next((job.id.partition("_")[0] for job in jobs if job.on_slurm), None)
+def cluster_of(printed: str) -> str | None:
+    """The cluster that sbatch says it chose. It names one only if it was given `--clusters`."""
+    found = re.search(r"job \d+ on cluster (\S+)", printed)
+    return found[1] if found else None
 
 
-def queued(array: str) -> str | None:
+def array_id(jobs: Iterable[Job]) -> JobArray | None:
+    arrays = (JobArray(job.id.partition("_")[0], job.cluster) for job in jobs if job.on_slurm)
+    return next(arrays, None)
+
+
+def queued(array: JobArray) -> str | None:
     """Its unfinished tasks, such as `2 running, 6 pending (Resources)`. None if Slurm is silent."""
-    done = _run("squeue", "--noheader", "--array", "--format=%T|%r", f"--jobs={array}")
+    done = _run(
+        "squeue", *array.options, "--noheader", "--array", "--format=%T|%r", f"--jobs={array.id}"
+    )
     if done is None or done.returncode:
         return "" if done and "Invalid job id" in done.stderr else None  # It has forgotten the job.
-    rows = (line.partition("|") for line in done.stdout.splitlines())
+    # With --clusters, squeue may print a line `CLUSTER: name` despite --noheader.
+    rows = (line.partition("|") for line in done.stdout.splitlines() if "|" in line)
     states = Counter(
         state.lower() + f" ({reason})" * (state == "PENDING" and reason != "None")
         for state, _, reason in rows
@@ -42,8 +70,8 @@ def queued(array: str) -> str | None:
     return ", ".join(f"{count} {state}" for state, count in sorted(states.items(), reverse=True))
 
 
-def cancel(array: str) -> bool:
-    done = _run("scancel", array)
+def cancel(array: JobArray) -> bool:
+    done = _run("scancel", *array.options, array.id)
     return done is not None and not done.returncode
 
 

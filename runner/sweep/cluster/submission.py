@@ -40,7 +40,7 @@ class Submission:
         self._listener = listener
         self._pending = True  # the answer to `submit`
         self._ended = False
-        self._array: str | None = None
+        self._array: slurm.JobArray | None = None
         self._state = ""
         self._failure = ""  # of joblib itself
         self._told: set[str] = set()

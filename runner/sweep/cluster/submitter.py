@@ -10,6 +10,7 @@ from runner.errors import UserError
 from runner.plan.composer import Composer
 from runner.plan.launcher import Backend, Launcher
 from runner.sweep import serve, sweeper
+from runner.sweep.cluster import slurm
 from runner.sweep.cluster.launch import Job, Launch
 from runner.sweep.cluster.task import run_task
 from runner.watchdog import Watchdog
@@ -45,16 +46,29 @@ class Submitter:
         import submitit
 
         map_array = submitit.AutoExecutor.map_array
+        read_job_id = submitit.SlurmExecutor._get_job_id_from_submission_command
+        cluster: str | None = None
+
+        def keep_cluster(printed: str) -> str:
+            """submitit keeps only the id from what sbatch prints."""
+            nonlocal cluster
+            cluster = slurm.cluster_of(printed)
+            return read_job_id(printed)
 
         def keep_jobs(executor: submitit.AutoExecutor, *arguments: Any) -> list[Any]:
             self._jobs = map_array(executor, *arguments)
-            launch.record([_job(job, launcher) for job in self._jobs])
+            launch.record([_job(job, launcher, cluster) for job in self._jobs])
             return []
 
         # Hydra's plugin hides its jobs, and gives up on all at the first that fails. So it is
         # left to configure and submit them, and is given none to wait for.
         try:
-            with mock.patch.object(submitit.AutoExecutor, "map_array", keep_jobs):
+            with (
+                mock.patch.object(submitit.AutoExecutor, "map_array", keep_jobs),
+                mock.patch.object(
+                    submitit.SlurmExecutor, read_job_id.__name__, staticmethod(keep_cluster)
+                ),
+            ):
                 sweeper.multirun(composer, launcher.arguments, launch.path, task)
         except (submitit.core.utils.FailedJobError, ValueError) as error:
             raise UserError(str(error).strip()) from None
@@ -64,5 +78,5 @@ class Submitter:
         return not all(job.done() for job in self._jobs)
 
 
-def _job(job: Any, launcher: Launcher) -> Job:
-    return Job(job.job_id, str(job.paths.stderr), launcher.backend is Backend.SLURM)
+def _job(job: Any, launcher: Launcher, cluster: str | None) -> Job:
+    return Job(job.job_id, str(job.paths.stderr), launcher.backend is Backend.SLURM, cluster)
