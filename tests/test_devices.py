@@ -49,6 +49,7 @@ def data(n):
         ([], {"platform": "Another runtime"}, [["a"], ["b"]]),
         ([], {"kind": "cpu"}, [["a"], ["b"]]),
         ([], {"kind": "other"}, [["a"], ["b"]]),
+        ([], {"integrated": True}, [["a"], ["b"]]),
     ],
 )
 def test_only_distinct_gpus_timed_by_events_share_a_turn(overrides, second, expected):

@@ -58,7 +58,7 @@ def test_host_memory(lab, monkeypatch):
 
 @pytest.mark.parametrize(
     ("lacking", "quoted"),
-    [({"fp64": False}, "no double precision"), ({"global_bytes": 2**20}, "has 1.00 MiB")],
+    [({"fp64": False}, "no double precision"), ({"global_bytes": 2**13}, "has 8.00 KiB")],
 )
 def test_a_smaller_device(lab, monkeypatch, lacking, quoted):
     fields = {"args": {"x": {"type": "real"}, "y": {"type": "real"}}, "at": {"dtype": "double"}}

@@ -52,10 +52,18 @@ def _ceilings(device: Device, ceilings: Ceilings) -> dict[str, str]:
             f"lanes × 2 × {device.clock_mhz} MHz = {figure(peak)}"
         )
     double, floor_s = ceilings.double_gflops, ceilings.launch_floor_s
-    return {
+    facts = {
         "float": f"{figure(ceilings.float_gflops)} GFLOPS measured, {theory}",
         "double": f"{figure(double)} GFLOPS measured" if double else "no fp64",
-        "bandwidth": f"{figure(ceilings.memory_gbps)} GB/s memory, {figure(ceilings.h2d_gbps)} "
-        f"upload, {figure(ceilings.d2h_gbps)} download",
+        "bandwidth": f"{_gbps(ceilings.memory_gbps)} GB/s memory, {_gbps(ceilings.h2d_gbps)} "
+        f"upload, {_gbps(ceilings.d2h_gbps)} download",
         "launch floor": seconds(floor_s) if floor_s else "unknown: the event clock is faulty",
     }
+    return facts | {
+        probe: f"unknown, because the probe failed: {reason}"
+        for probe, reason in ceilings.failures.items()
+    }
+
+
+def _gbps(rate: float) -> str:
+    return figure(rate) if rate else "unknown"

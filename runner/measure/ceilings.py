@@ -1,14 +1,17 @@
 """A device's ceilings: cached for each device and driver, and only ever raised."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
-from runner.measure.probes import Probes, launch_floor_s
-from runner.measure.rig import Rig
+from runner.measure.probes import NoRoom, Probes, launch_floor_s
+from runner.measure.rig import OWN_WORK_S, Rig
+from runner.opencl.program import BuildError
+from runner.opencl.queue import DriverError
 from runner.results.device import Ceilings
 from runner.results.outputs import write_whole
 from runner.results.point import Timing
@@ -17,9 +20,20 @@ PROBE_AGAIN_AFTER_S = 60.0
 TRUSTED_FOR_S = 3600.0  # Another program may have had the device during the last probe.
 _VERSION = 1  # of the probes: a change discards cached figures
 _CEILINGS = TypeAdapter(Ceilings)
+_UNKNOWN = Ceilings(0.0, None, 0.0, 0.0, 0.0, None)
+# Each probe's name, and the field of `Ceilings` that shows whether it has succeeded.
+_PROBES = {
+    "float": "float_gflops",
+    "double": "double_gflops",
+    "memory": "memory_gbps",
+    "transfer": "h2d_gbps",
+    "launch floor": "launch_floor_s",
+}
 
 
 class CeilingKeeper:
+    """A worker's view of its device's ceilings. A probe that fails leaves its ceiling unknown."""
+
     def __init__(self, rig: Rig) -> None:
         name = f"ceilings-{_VERSION}-{rig.device.allotted().model}.json"
         self._path = platformdirs.user_cache_path("opencl-runner") / name
@@ -34,31 +48,52 @@ class CeilingKeeper:
         else:
             if age_s > TRUSTED_FOR_S:
                 self._keep(_higher(self._probe_all(), self.ceilings))
+            else:
+                self._raise(name for name in _PROBES if name in self.ceilings.failures)
 
     def value(self, resource: str) -> float:
-        """The ceiling of `float` or `double` in GFLOPS, or of `memory` in GB/s."""
-        return float(getattr(self.ceilings, _field(resource)) or 0)
+        """The ceiling of `float` or `double` in GFLOPS, or of `memory` in GB/s. 0 if unknown."""
+        return float(getattr(self.ceilings, _PROBES[resource]) or 0)
 
     def probe_again(self, resource: str) -> None:
         """A probe on a busy machine reads low, so the better of the old and the new one is kept."""
         last = self._probed_again.get(resource)
         if last is not None and time.monotonic() - last < PROBE_AGAIN_AFTER_S:
             return
-        probed = (
-            self._probes.memory_gbps() if resource == "memory" else self._probes.gflops(resource)
-        )
+        self._raise([resource])
         self._probed_again[resource] = time.monotonic()
-        if probed > self.value(resource):
-            self._keep(replace(self.ceilings, **{_field(resource): probed}))
+
+    def _raise(self, names: Iterable[str]) -> None:
+        """Run these probes, and keep any figure that is better."""
+        if (raised := _higher(self._probe(names), self.ceilings)) != self.ceilings:
+            self._keep(raised)
 
     def _probe_all(self) -> Ceilings:
-        return Ceilings(
-            self._probes.gflops("float"),
-            self._probes.gflops("double") if self._rig.device.fp64 else None,
-            self._probes.memory_gbps(),
-            *self._probes.transfer_gbps(),
-            launch_floor_s(self._rig, Timing.KERNEL, cold=False),
-        )
+        return self._probe(name for name in _PROBES if name != "double" or self._rig.device.fp64)
+
+    def _probe(self, names: Iterable[str]) -> Ceilings:
+        found = _UNKNOWN
+        for name in names:
+            self._rig.watchdog.expect("probe", OWN_WORK_S)
+            try:
+                found = self._with_probe(found, name)
+            except (BuildError, DriverError, MemoryError, NoRoom) as error:
+                reason = " ".join(str(error).split())[:300] or type(error).__name__
+                found = replace(found, failures=found.failures | {name: reason})
+        return found
+
+    def _with_probe(self, found: Ceilings, name: str) -> Ceilings:
+        match name:
+            case "float":
+                return replace(found, float_gflops=self._probes.gflops(name))
+            case "double":
+                return replace(found, double_gflops=self._probes.gflops(name))
+            case "memory":
+                return replace(found, memory_gbps=self._probes.memory_gbps())
+            case "transfer":
+                h2d_gbps, d2h_gbps = self._probes.transfer_gbps()
+                return replace(found, h2d_gbps=h2d_gbps, d2h_gbps=d2h_gbps)
+        return replace(found, launch_floor_s=launch_floor_s(self._rig, Timing.KERNEL, cold=False))
 
     def _keep(self, ceilings: Ceilings) -> None:
         self.ceilings = ceilings
@@ -68,15 +103,15 @@ class CeilingKeeper:
 
 
 def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
-    return Ceilings(
+    """The better of each figure. A failure is kept only for a ceiling that neither knows."""
+    best = Ceilings(
         max(new.float_gflops, old.float_gflops),
         max(new.double_gflops or 0, old.double_gflops or 0) or None,
         max(new.memory_gbps, old.memory_gbps),
         max(new.h2d_gbps, old.h2d_gbps),
         max(new.d2h_gbps, old.d2h_gbps),
-        new.launch_floor_s,
+        new.launch_floor_s or old.launch_floor_s,
     )
-
-
-def _field(resource: str) -> str:
-    return "memory_gbps" if resource == "memory" else f"{resource}_gflops"
+    failures = old.failures | new.failures
+    unknown = [name for name, field in _PROBES.items() if not getattr(best, field)]
+    return replace(best, failures={name: failures[name] for name in unknown if name in failures})

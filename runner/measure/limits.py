@@ -1,12 +1,12 @@
 """Skip a point that is over a limit, before anything is allocated or launched."""
 
 import math
-from pathlib import Path
 
 import psutil
 
 from runner import units
 from runner.manifest.signature import Parameter
+from runner.measure import cgroups
 from runner.measure.arguments import Array, ImageSampler
 from runner.measure.case import Case, Launch
 from runner.measure.failure import skip
@@ -44,10 +44,13 @@ def require_device(case: Case, guard_overhead: int) -> None:
 
 
 def device_bytes(case: Case) -> int:
-    """The buffers, the copies of each `inout` and image, and what the flush reads."""
+    """The buffers, the copies of each `inout` and image, and the flush buffer if it is used."""
     device = case.choice.device
     copies = sum(array.nbytes for array in case.arrays if array.role == "inout" or array.image)
-    return case.footprint_bytes + copies + flush_bytes(device.cache_bytes, device.max_buffer_bytes)
+    needed = case.footprint_bytes + copies
+    if case.choice.point.cache == "cold":
+        needed += flush_bytes(device.cache_bytes, device.max_buffer_bytes)
+    return needed
 
 
 def host_bytes(case: Case) -> int:
@@ -56,7 +59,7 @@ def host_bytes(case: Case) -> int:
     needed = inputs + outputs
     if case.choice.variant.spec.reference and not case.choice.variant.spec.check:
         needed += 2 * outputs  # the expected values, and one temporary
-    if case.choice.device.kind == "cpu":
+    if case.choice.device.shares_host_memory:
         needed += device_bytes(case)
     return needed
 
@@ -100,6 +103,16 @@ def _require_kernel(
             f"The kernel has reqd_work_group_size{required}, and local_size is "
             f"{units.extent(local) if local else 'driver'}. Use local_size={wanted}."
         )
+    # NVIDIA's driver understates a kernel's largest work-group, so there the launch decides.
+    most = kernel.stated_max_work_group
+    if local and not required and not device.compute_capability and math.prod(local) > most:
+        remedy = f"Try {units.extent(_fitting(local, most, device))}"
+        if math.prod(local) <= device.max_required_work_group:
+            remedy += f", or give the kernel reqd_work_group_size{(*local, 1, 1)[:3]}"
+        raise skip(
+            f"local_size {units.extent(local)} is {math.prod(local)} work-items; {device.name} "
+            f"allows {most} for kernel {kernel.name} (KERNEL_WORK_GROUP_SIZE). {remedy}."
+        )
 
 
 def _require_image(array: Array, device: Device) -> None:
@@ -116,26 +129,32 @@ def _require_image(array: Array, device: Device) -> None:
 
 
 def _require_work_group(local: tuple[int, ...], device: Device) -> None:
-    fitting = [min(side, most) for side, most in zip(local, device.max_work_items, strict=False)]
-    while math.prod(fitting) > device.max_work_group:
-        fitting[fitting.index(max(fitting))] //= 2
-    if tuple(fitting) == local:
+    most = max(device.max_work_group, device.max_required_work_group)
+    if _fitting(local, most, device) == local:
         return
-    if math.prod(local) > device.max_work_group:
-        excess = f"is {math.prod(local)} work-items; {device.name} allows {device.max_work_group}"
+    if math.prod(local) > most:
+        excess = f"is {math.prod(local)} work-items; {device.name} allows {most}"
     else:
         excess = f"is too long: {device.name} allows sides of {units.extent(device.max_work_items)}"
+    fitting = _fitting(local, device.max_work_group, device)
     raise skip(f"local_size {units.extent(local)} {excess}. Try {units.extent(fitting)}.")
 
 
+def _fitting(local: tuple[int, ...], most: int, device: Device) -> tuple[int, ...]:
+    """`local`, cut down to sides that the device allows and to `most` work-items."""
+    sides = [min(side, limit) for side, limit in zip(local, device.max_work_items, strict=False)]
+    while math.prod(sides) > most:
+        sides[sides.index(max(sides))] //= 2
+    return tuple(sides)
+
+
 def free_host_bytes() -> int:
-    """What the system has free, within the limits of this process and of its container."""
+    """What the system has free, within the limits of this process and of its control groups."""
     process = psutil.Process()
     used = process.memory_info()
     free = [psutil.virtual_memory().available]
     if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         free.append(address_space - used.vms)
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.is_file() and (limit := container.read_text().strip()).isdigit():
-        free.append(int(limit) - used.rss)
+    if (in_groups := cgroups.free_bytes(used.rss)) is not None:
+        free.append(in_groups)
     return min(free)

@@ -13,7 +13,10 @@ IMPLAUSIBLE_ABOVE = 2.0
 def require_plausible(
     keeper: CeilingKeeper, case: Case, work: Work, kernel_s: float, verified: bool
 ) -> None:
-    """Only a declared formula can be at fault, and data that fits in cache may beat memory."""
+    """Only a declared formula can be at fault, and data that fits in cache may beat memory.
+
+    A rate is not judged against a ceiling that is unknown.
+    """
     spec, device = case.choice.variant.spec, case.choice.device
     claims = []
     if work.flops:
@@ -21,6 +24,8 @@ def require_plausible(
     if case.footprint_bytes > device.cache_bytes:
         claims.append(("bytes", "memory", work.bytes, 1.0, "GB/s"))
     for field, resource, amount, factor, unit in claims:
+        if not keeper.value(resource):
+            continue
         rate = amount / kernel_s / 1e9
         if rate > keeper.value(resource) * factor * (1 if verified else IMPLAUSIBLE_ABOVE):
             keeper.probe_again(resource)

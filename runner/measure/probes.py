@@ -7,7 +7,9 @@ from time import perf_counter
 
 import numpy as np
 
-from runner.measure.rig import OWN_WORK_S, Rig
+from runner import units
+from runner.measure import limits
+from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
 from runner.measure.stopping import Fixed
 from runner.opencl.program import Kernel, Program, build_own
@@ -20,6 +22,10 @@ FLOOR_SAMPLES = 15
 _FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
 _MEMORY_PASSES = {"memory_copy": 2, "memory_read": 1, "memory_update": 2, "memory_add": 3}
 _TRANSFER_BYTES = 64 * 2**20
+
+
+class NoRoom(Exception):
+    """The host has too little free memory for a probe's buffers."""
 
 
 class _Empty:
@@ -47,21 +53,23 @@ class Probes:
         self._rig = rig
         self._queue = rig.queue
         self._on_cpu = rig.device.kind == "cpu"
-        self._group = 64 if self._on_cpu else min(256, rig.device.max_work_group)
+        self._group = _power_of_two_within(
+            min(64 if self._on_cpu else 256, rig.device.max_work_group)
+        )
 
     @cached_property
     def _program(self) -> Program:
         return build_own(self._queue, "probes.cl")
 
     def gflops(self, scalar: str) -> float:
-        self._rig.watchdog.expect("probe", OWN_WORK_S)
         items = self._rig.device.compute_units * self._group * (8 if self._on_cpu else 64)
+        self._require_room(2 * items * 64)
         source, target = self._queue.allocate(items * 64), self._queue.allocate(items * 64)
         self._queue.fill(source, 0x3F3F, items * 64)  # ordinary numbers, as floats and as doubles
 
         def run(kernel: Kernel, turns: int) -> object:
             kernel.bind(source, target, np.float32(0.5), np.int32(turns))
-            return kernel.launch([items], [self._group])
+            return kernel.launch([items], self._local_size(kernel))
 
         prefix = f"multiply_add_{scalar}"
         return max(
@@ -72,27 +80,40 @@ class Probes:
         )
 
     def memory_gbps(self) -> float:
-        self._rig.watchdog.expect("probe", OWN_WORK_S)
         device = self._rig.device
         wanted = (4 if self._on_cpu else 8) * device.cache_bytes
         nbytes = min(wanted, device.max_buffer_bytes, device.global_bytes // 4) // 2**16 * 2**16
+        self._require_room(2 * nbytes)  # Smaller buffers would measure the cache.
         buffers = self._queue.allocate(nbytes), self._queue.allocate(nbytes)
         items = nbytes // (64 if self._on_cpu else 16)
         rates = []
         for name, passes in _MEMORY_PASSES.items():
             kernel = self._program.kernel(name).bind(*buffers)
-            launch = partial(kernel.launch, [items], None if self._on_cpu else [self._group])
+            local_size = None if self._on_cpu else self._local_size(kernel)
+            launch = partial(kernel.launch, [items], local_size)
             rates.append(self._repeated(launch) * passes * nbytes / 1e9)
         return max(rates)
 
     def transfer_gbps(self) -> tuple[float, float]:
         """To the device and back, with pinned memory."""
-        self._rig.watchdog.expect("probe", OWN_WORK_S)
         nbytes = min(_TRANSFER_BYTES, self._rig.device.max_buffer_bytes)
+        self._require_room(nbytes, host_bytes=nbytes)
         buffer, memory = self._queue.allocate(nbytes), self._queue.host_memory(nbytes, pinned=True)
         up = self._repeated(partial(self._queue.upload, buffer, memory))
         down = self._repeated(partial(self._queue.download, memory, buffer))
         return up * nbytes / 1e9, down * nbytes / 1e9
+
+    def _local_size(self, kernel: Kernel) -> list[int]:
+        """A kernel's own limit can be under the device's. A power of two divides every range."""
+        return [_power_of_two_within(min(self._group, kernel.stated_max_work_group))]
+
+    def _require_room(self, device_bytes: int, host_bytes: int = 0) -> None:
+        """Linux kills a process that passes its control group's limit, so no error would come."""
+        needed = host_bytes + (device_bytes if self._rig.device.shares_host_memory else 0)
+        if needed and needed > (free := limits.free_host_bytes()):
+            raise NoRoom(
+                f"it needs {units.memory(needed)} of host memory, and {units.memory(free)} is free"
+            )
 
     def _repeated(self, enqueue: Callable[[], object]) -> float:
         return self._rate(lambda count: [enqueue() for _ in range(count)])
@@ -108,7 +129,11 @@ class Probes:
             return perf_counter() - started
 
         count = 1
-        timed(count)  # holds the JIT
+        timed(count)  # That launch includes JIT compilation.
         while (span_s := timed(count)) < SPAN_S / 2:
             count *= min(8, round(SPAN_S / span_s))
         return count / min(span_s, *(timed(count) for _ in range(TRIES)))
+
+
+def _power_of_two_within(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)

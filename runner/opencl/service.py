@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.opencl.program import build_own
-from runner.opencl.queue import Buffer, Event, Queue
+from runner.opencl.queue import Buffer, DriverError, Event, Queue, is_out_of_memory
 
 GUARD_BYTES = 4096
 _FLUSH_STEP = 2**16
@@ -66,7 +66,16 @@ class Service:
         self._flush_data: Buffer | None = None
 
     def block(self, nbytes: int) -> Block:
-        whole = self._queue.allocate(nbytes + self.guard_overhead)
+        try:
+            whole = self._queue.allocate(nbytes + self.guard_overhead)
+        except DriverError as error:
+            if self._flush_data is None or not is_out_of_memory(error):
+                raise
+            # A point with cache=warm is not charged for the flush buffer of an earlier point.
+            self._queue.wait()
+            self._flush_data.release()
+            self._flush_data = None
+            whole = self._queue.allocate(nbytes + self.guard_overhead)
         return Block(whole, whole.get_sub_region(self._start, nbytes + GUARD_BYTES))
 
     def guard(self, block: Block, nbytes: int, salt: int) -> Guarded:

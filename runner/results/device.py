@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,20 @@ class Device:
     cache_bytes: int  # the most that its caches may hold
     max_image: tuple[int, int] | None = None  # width and height; None without images
     compute_capability: int = 0  # NVIDIA's, such as 90 for 9.0
+    integrated: bool = False  # a GPU or an accelerator with no memory of its own
+    # ROCm allows this many work-items to a kernel with reqd_work_group_size; 0 on other drivers.
+    max_required_work_group: int = 0
+    # What `model` takes for the cache's size, where `cache_bytes` is a later, corrected figure.
+    model_cache_bytes: int | None = None
 
     @property
     def label(self) -> str:
         return f"{self.name} ({self.platform})"
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether its buffers come out of the host's memory."""
+        return self.kind == "cpu" or self.integrated
 
     def allotted(self) -> "Device":
         """PoCL reports all of a node's cores, however few of them this process may use."""
@@ -53,7 +63,7 @@ class Device:
         It leaves out the clock and the memory, which vary a little among like CPU nodes.
         """
         facts = [self.name, self.kind, self.platform, self.driver, self.opencl]
-        sizes = [self.compute_units, self.vector_bytes, self.cache_bytes]
+        sizes = [self.compute_units, self.vector_bytes, self.model_cache_bytes or self.cache_bytes]
         return hashlib.sha256(json.dumps([*facts, *sizes]).encode()).hexdigest()[:8]
 
     @property
@@ -65,9 +75,12 @@ class Device:
 
 @dataclass(frozen=True)
 class Ceilings:
+    """The best rates that the probes reached on a device. A rate is 0 if its probe failed."""
+
     float_gflops: float
     double_gflops: float | None
     memory_gbps: float
     h2d_gbps: float
     d2h_gbps: float
     launch_floor_s: float | None  # None where the event clock is faulty
+    failures: dict[str, str] = field(default_factory=dict)  # the reason, by the probe's name

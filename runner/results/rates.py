@@ -26,8 +26,11 @@ def rates(result: Result) -> Rates:
         return Rates()
     kernel_s = result.launch_s
     compute_s, memory_s = least_times_s(result)
+    least_s = max(compute_s, memory_s) if _has_roofline(result) else None
     if kernel_s and kernel_s <= LAUNCH_BOUND_FLOORS * (result.launch_floor_s or 0):
         bound = "launch"
+    elif least_s is None:
+        bound = None
     else:
         bound = "compute" if compute_s > memory_s else "memory"
     counted = ratio(result.counting_s, kernel_s)
@@ -37,7 +40,7 @@ def rates(result: Result) -> Rates:
         items_per_s=ratio(result.items, result.time_s),
         kernel_gflops=ratio(result.flops, result.kernel_s, 1e-9),
         system_gflops=ratio(result.flops, result.total_s, 1e-9),
-        pct_roofline=ratio(max(compute_s, memory_s), kernel_s, 100),
+        pct_roofline=ratio(least_s, kernel_s, 100),
         bound=bound,
         speedup=ratio(result.baseline_s, result.time_s),
         system_speedup=ratio(result.baseline_s, result.total_s),
@@ -47,10 +50,19 @@ def rates(result: Result) -> Rates:
 
 def least_times_s(result: Result) -> tuple[float, float]:
     """What its FLOPs and its bytes would take at their ceilings; 0 where that is unknown."""
+    if not _has_roofline(result):
+        return 0.0, 0.0
     return (
         ratio(result.flops, result.peak_gflops, 1e-9) or 0.0,
         ratio(result.bytes, result.peak_gbps, 1e-9) or 0.0,
     )
+
+
+def _has_roofline(result: Result) -> bool:
+    """Whether each ceiling that its work counts against is known. Either may be the limit."""
+    lacks_arithmetic = result.flops and not result.peak_gflops
+    lacks_memory = result.bytes and not result.peak_gbps
+    return not (lacks_arithmetic or lacks_memory)
 
 
 def ratio(amount: float | None, per: float | None, scale: float = 1.0) -> float | None:

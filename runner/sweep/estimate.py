@@ -19,6 +19,7 @@ from runner.plan.plan import Plan
 from runner.results.device import Ceilings, Device
 from runner.results.point import Point, Timing
 from runner.results.record import Result
+from runner.sweep.cluster import stand_in
 
 SAMPLED_SIZES = 64  # of each grid, for its total weight
 
@@ -107,9 +108,14 @@ def weigh(point: Point, plan: Plan, device: Device, ceilings: Ceilings) -> float
         return 0.0
     if any(array.nbytes > device.max_buffer_bytes for array in case.arrays):
         return 0.0
-    launch_s = max((work.flops or 0) / ceilings.float_gflops, work.bytes / ceilings.memory_gbps)
+    typical = stand_in.RATES["cpu" if device.kind == "cpu" else "gpu"]  # where a probe failed
+    launch_s = max(
+        (work.flops or 0) / (ceilings.float_gflops or typical.float_gflops),
+        work.bytes / (ceilings.memory_gbps or typical.memory_gbps),
+    )
+    upload_s = case.footprint_bytes / (ceilings.h2d_gbps or typical.h2d_gbps)
     launches = 1 + _samples(point) * point.launches_per_sample
-    return (launches * launch_s + case.footprint_bytes / ceilings.h2d_gbps) / 1e9
+    return (launches * launch_s + upload_s) / 1e9
 
 
 def _samples(point: Point) -> int:

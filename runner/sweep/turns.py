@@ -6,9 +6,9 @@ from runner.results.point import Timing
 
 
 def needs_quiet_host(plan: Plan, selector: str, device: Device) -> bool:
-    """Whether its timed spans use the host's cores or its clock."""
+    """Whether its timed spans use the host's cores, its memory or its clock."""
     host_clock = any(g.timing is not Timing.KERNEL for g in plan.grids if g.device == selector)
-    return device.kind == "cpu" or host_clock or plan.settings.baseline
+    return device.shares_host_memory or host_clock or plan.settings.baseline
 
 
 def turns(plan: Plan, devices: dict[str, Device]) -> list[list[str]]:
