@@ -5,9 +5,11 @@ import json
 import jsonschema
 import pytest
 import yaml
-from kit import ROOT, load_manifest
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import ROOT, Lab, load_manifest
 
-from runner.manifest import guess
+from runner.manifest import guess, struct_text
 from runner.manifest.json_schema import manifest_schema
 from runner.manifest.signature import Parameter
 
@@ -79,6 +81,160 @@ def test_a_source_that_does_not_build_leaves_no_manifest(cli, tmp_path):
     done = cli("init", "bad.cl")
     assert (done.status, "bad.cl:2" in done.text) == (2, True)
     assert not (tmp_path / "bad.yaml").exists()
+
+
+def drafted(cli, name, *words):
+    """The manifest that `init` writes. Its own trial launch of each kernel must have gone well."""
+    done = cli("init", *words)
+    assert (done.status, "Note" in done.text) == (0, False), done.text
+    return yaml.safe_load((cli.cwd / name).read_text())
+
+
+def test_opencl_c_2_gets_its_standard_and_no_macro_in_place_of_its_types(cli, tmp_path):
+    (tmp_path / "count.cl").write_text("""
+        kernel void count(global const int *x, global atomic_int *total) {
+            atomic_fetch_add_explicit(total, x[get_global_id(0)] * STEP, memory_order_relaxed);
+        }""")
+    manifest = drafted(cli, "count.yaml", "count.cl")
+    assert (manifest["options"], manifest["params"]) == ("-cl-std=CL2.0", {"STEP": [16]})
+    assert manifest["args"]["total"]["type"] == "int"
+
+
+CXX = """
+namespace shapes {
+using length = float;
+enum Kind { ROUND, SQUARE };
+template <class T> struct Pair { T low, high; T span() const { return high - low; } };
+struct Box { Pair<length> sides[2]; Kind kind; static constexpr int corners = 4; };
+}
+kernel void area(global const shapes::Box *boxes, global shapes::length *areas) {
+    auto box = boxes[get_global_id(0)];
+    areas[get_global_id(0)] = box.sides[0].span() * box.sides[1].span();
+}"""
+
+
+def test_cxx_for_opencl_is_read_where_the_driver_compiles_it(cli, tmp_path):
+    Lab.open("cpu", "Intel")
+    (tmp_path / "area.clcpp").write_text(CXX)
+    manifest = drafted(cli, "area.yaml", "area.clcpp", "device=intel")
+    assert (manifest["options"], manifest["args"]["areas"]["type"]) == ("-cl-std=CLC++", "float")
+    assert manifest["structs"] == {
+        "Pair_length": {"low": "float", "high": "float"},
+        "shapes_Box": {"sides": "Pair_length[2]", "kind": "uint"},
+    }
+
+
+def test_a_driver_without_cxx_is_named(cli, tmp_path):
+    Lab.open("cpu", "Portable")
+    (tmp_path / "area.clcpp").write_text(CXX)
+    done = cli("init", "area.clcpp", "device=portable")
+    assert (done.status, "looks like C++ for OpenCL" in done.text) == (2, True), done.text
+
+
+def test_several_files_with_options_and_nested_structs(cli, tmp_path):
+    for folder in ("src", "lib", "my headers"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "my headers/types.h").write_text("""
+        typedef ushort id_type;
+        struct Vec { float x, y; };
+        typedef struct Vec vec;
+        typedef struct __attribute__((aligned(16))) {
+            vec path[STEPS + 1];
+            struct { id_type id; unsigned char flags[2][3]; } tag;
+        } Body;""")
+    (tmp_path / "lib/norm.cl").write_text(
+        '#include "types.h"\nfloat norm(vec v) { return v.x * v.x + v.y * v.y; }'
+    )
+    (tmp_path / "src/walk.cl").write_text("""
+        kernel void walk(global const Body *bodies, Body origin, global float *out) {
+            out[get_global_id(0)] = norm(bodies[get_global_id(0)].path[1]) + origin.tag.id;
+        }""")
+    options = "kernel.options=-I 'my headers' -D STEPS=2 -cl-mad-enable"
+    manifest = drafted(cli, "src/walk.yaml", "lib/norm.cl", "src/walk.cl", options)
+    assert manifest["source"] == ["../lib/norm.cl", "walk.cl"]
+    assert manifest["include_dirs"] == "../my headers"
+    assert (manifest["options"], "params" in manifest) == ("-D STEPS=2 -cl-mad-enable", False)
+    assert manifest["structs"] == {
+        "vec": {"x": "float", "y": "float"},
+        "bodies_tag": {"id": "ushort", "flags": "uchar[2][3]"},
+        "Body": {"path": "vec[3]", "tag": "bodies_tag"},
+    }
+    jsonschema.validate(manifest, manifest_schema())
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "message"),
+    [
+        (b"\x03\x02\x23\x07\x00\x00\x01\x00", [], "k.cl is SPIR-V"),
+        (b"float twice(float x) { return 2 * x; }", [], "no kernel function"),
+        (PLAIN.encode(), ["options=-w"], "kernel.options="),
+        (PLAIN.encode(), ["kernel.options=-Inowhere"], "no folder"),
+    ],
+)
+def test_what_init_cannot_take_is_refused_by_name(cli, tmp_path, content, words, message):
+    (tmp_path / "k.cl").write_bytes(content)
+    done = cli("init", "k.cl", *words)
+    assert (done.status, message in done.text) == (2, True), done.text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int a; global float *p;",
+        "int a : 3;",
+        "int a : WIDTH;",
+        "union { int a; float b; } u;",
+        "int a; struct { int b; };",
+        "int a;\n#if B\nint b;\n#endif\n",
+    ],
+)
+def test_a_struct_that_no_manifest_can_describe_is_not_half_read(body):
+    assert struct_text.fields(body) is None
+
+
+@given(
+    st.dictionaries(
+        st.from_regex(r"f[a-z_0-9]{0,3}_", fullmatch=True),
+        st.tuples(
+            st.sampled_from(["int", "unsigned char", "float4", "struct Other", "a::B<int, 2>"]),
+            st.lists(st.sampled_from(["3", "N + 1", "(2 * N)"]), max_size=2).map(tuple),
+        ),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from([" ", "\n", " /* ; } */ ", " int get() const { return 1; } "]),
+)
+def test_a_structs_fields_are_read_back(declared, between):
+    body = between.join(
+        f"{kind} {name}{''.join(f'[{length}]' for length in lengths)};"
+        for name, (kind, lengths) in declared.items()
+    )
+    source = f"struct Other {{ int x; }}; typedef struct {{ {body} }} S; typedef S Alias;"
+    found = struct_text.fields(struct_text.find_body(source, "Alias"))
+    assert {field.name: (field.type, field.lengths) for field in found} == declared
+
+
+@given(st.lists(st.sampled_from([*"{};,[]()=*<: ", "struct ", "typedef ", "S ", "int "])))
+def test_any_text_gives_named_fields_or_none(tokens):
+    body = struct_text.find_body("struct S {" + "".join(tokens), "S")
+    assert all(field.name and field.type for field in struct_text.fields(body) or ())
+
+
+@pytest.mark.parametrize(
+    ("declaration", "fields", "reason"),
+    [
+        ("typedef uint2 T;", {}, "has type T (that is, uint2) in the kernel and float in the"),
+        ("typedef struct { int a; } T;", {}, "has type T in the kernel and float in the"),
+        (
+            "typedef short S; typedef struct { S a[2]; } T;",
+            {"structs": {"T": {"a": "int[2]"}}, "args": {"x": {"type": "T"}}},
+            "field a is no int[2] in the source, but short[2]",
+        ),
+    ],
+)
+def test_a_mismatch_gives_the_type_behind_a_typedef(lab, declaration, fields, reason):
+    code = f"{declaration} kernel void k(int n, global T *x, global float *y) {{}}"
+    assert reason in lab.measure(code=code, reference=None, **fields).reason
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from runner import locations
-from runner.errors import UserError
 from runner.manifest import guess
-from runner.manifest.arguments import IMAGE, SAMPLER
-from runner.manifest.cltypes import cltype, is_builtin
-from runner.manifest.formula import Value
-from runner.manifest.signature import Parameter, Signature
+from runner.manifest.cltypes import cltype
+from runner.manifest.signature import Interface, Parameter, Signature
 
 SCHEMA = locations.CONF / "manifest.schema.json"
 SIZES = {1: "64k", 2: "256", 3: "32"}  # by the rank of the range
@@ -20,10 +16,11 @@ LOCAL_SIZES = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
 
 @dataclass(frozen=True)
 class Draft:
-    path: Path  # of the source
-    source: str
-    signatures: list[Signature]
-    macros: dict[str, Value]
+    """A manifest's text, from what the compiler said and what the source's text suggests."""
+
+    build: dict[str, list[str]]  # the fields `source`, `include_dirs` and `options`
+    code: str  # of the sources and their headers
+    interface: Interface
     whole_outputs: bool = True  # whether a buffer that is only assigned to gets role `out`
 
     def text(self) -> str:
@@ -32,29 +29,37 @@ class Draft:
     def _lines(self) -> Iterator[str]:
         yield f"# yaml-language-server: $schema={SCHEMA.as_uri()}"
         yield "# Types and their order come from the compiler. Check each line marked GUESS."
-        yield f"source: {json.dumps(self.path.name, ensure_ascii=False)}"
+        yield from self._build_fields()
         yield "dims: [n] # GUESS: one size for everything. size=640x480 would fill [w, h]"
-        if self.macros:
+        if self.interface.macros:
             yield "params: # macros that the source needs; list more values to sweep or tune them"
             yield from (
-                f"  {name}: [{json.dumps(value)}] # GUESS" for name, value in self.macros.items()
+                f"  {name}: [{json.dumps(value)}] # GUESS"
+                for name, value in self.interface.macros.items()
             )
-        if structs := self._structs():
+        if structs := self.interface.structs:
             yield "structs:"
-            yield from (
-                f"  {_name(name)}: {json.dumps(fields)}" for name, fields in structs.items()
-            )
-        if len(self.signatures) == 1:
-            yield from self._kernel(self.signatures[0])
+            yield from (f"  {name}: {json.dumps(fields)}" for name, fields in structs.items())
+        if len(self.interface.signatures) == 1:
+            yield from self._kernel(self.interface.signatures[0])
             return
         yield "variants: # one for each kernel. If they run in turn, make them `stages`"
-        for signature in self.signatures:
+        for signature in self.interface.signatures:
             yield f"  {signature.entry}:"
             yield f"    entry: {signature.entry}"
             yield from (f"    {line}" for line in self._kernel(signature))
 
+    def _build_fields(self) -> Iterator[str]:
+        fields = dict(self.build)
+        if standard := self.interface.standard:
+            fields["options"] = [f"-cl-std={standard}", *fields["options"]]
+        for name, values in fields.items():
+            if values:
+                value = values[0] if len(values) == 1 else values
+                yield f"{name}: {json.dumps(value, ensure_ascii=False)}"
+
     def _kernel(self, signature: Signature) -> Iterator[str]:
-        text = guess.body(self.source, signature.entry)
+        text = guess.body(self.code, signature.entry)
         required = signature.required_local_size or (1,)
         rank = max(guess.rank(text), *(dim + 1 for dim, side in enumerate(required) if side > 1), 1)
         # A 1-D kernel that computes `row * n + column` reads a matrix.
@@ -73,7 +78,8 @@ class Draft:
             yield f"local_size: {list(required[:rank])} # the kernel requires it"
         else:
             tile = next(
-                (name for name, value in self.macros.items() if isinstance(value, int)), None
+                (name for name, value in self.interface.macros.items() if isinstance(value, int)),
+                None,
             )
             local = [tile] * rank if tile and rank < 3 and "local" in text else LOCAL_SIZES[rank]
             yield f"local_size: [{', '.join(map(str, local))}] # GUESS"
@@ -86,7 +92,7 @@ class Draft:
         yield from (f"#   {name}: ..." for name in outputs)
 
     def _argument(self, parameter: Parameter, role: str, rank: int) -> str:
-        kind = "uchar" if parameter.type == "void" else _name(parameter.type)
+        kind = "uchar" if parameter.type == "void" else parameter.type
         if parameter.space == "sampler":
             return "{type: sampler_t, addressing: clamp_to_edge, filter: nearest} # GUESS"
         if parameter.space == "private":
@@ -101,27 +107,10 @@ class Draft:
         return f"{{type: {kind}, shape: [{shape}], role: {role}}} # GUESS: shape and role"
 
     def _value(self, kind: str) -> str:
-        if fields := self._structs().get(kind):
+        if fields := self.interface.structs.get(kind):
             values = (
                 f"{name}: {self._value(text.partition('[')[0])}" for name, text in fields.items()
             )
             return f"{{{', '.join(values)}}}"
         number = cltype(kind, "float").dtype
         return "1.5" if number.kind == "f" else "n" if number.itemsize >= 4 else "1"
-
-    def _structs(self) -> dict[str, dict[str, str]]:
-        structs = {}
-        for parameter in (one for signature in self.signatures for one in signature.parameters):
-            if is_builtin(parameter.type) or parameter.type in ("void", IMAGE, SAMPLER):
-                continue
-            if not (fields := guess.struct_fields(self.source, parameter.type)):
-                raise UserError(
-                    f"{self.path}: init cannot read the type {parameter.type} of {parameter.name}. "
-                    f"Write this manifest yourself; {locations.DOCS}/manifest.md shows how."
-                )
-            structs[parameter.type] = fields
-        return structs
-
-
-def _name(kind: str) -> str:
-    return kind.removeprefix("struct ")

@@ -2,7 +2,6 @@
 
 import re
 
-from runner.manifest.cltypes import canonical, is_builtin
 from runner.manifest.signature import Parameter, Signature
 from runner.manifest.sources import without_comments
 
@@ -41,24 +40,6 @@ def role(parameter: Parameter, text: str) -> str:
     if indexed < uses:  # It is updated, or its address goes elsewhere.
         return "inout"
     return "in" if not assigned else "out" if assigned == uses else "inout"
-
-
-def struct_fields(source: str, name: str) -> dict[str, str] | None:
-    """The fields of a struct of built-in types. None if it is anything more."""
-    text, tag = without_comments(source), name.removeprefix("struct ")
-    found = re.search(
-        rf"struct\s+{tag}\s*\{{([^{{}}]*)\}}|\{{([^{{}}]*)\}}[^;{{}}]*\b{tag}\s*;", text
-    )
-    fields = {}
-    for declaration in ((found[1] or found[2]).split(";") if found else [])[:-1]:
-        parts = re.fullmatch(r"\s*((?:unsigned\s+)?\w+)\s+([^*]+)", declaration)
-        if not parts or not is_builtin(kind := canonical(parts[1])):
-            return None
-        for field in parts[2].split(","):
-            if not (named := re.fullmatch(r"\s*(\w+)\s*(\[\d+\])?\s*", field)):
-                return None
-            fields[named[1]] = kind + (named[2] or "")
-    return fields or None
 
 
 def has_bounds_test(text: str, signature: Signature) -> bool:

@@ -1,6 +1,8 @@
-"""A kernel's signature, as the driver reports it."""
+"""A source's kernels and their signatures, as the driver reports them."""
 
 from dataclasses import dataclass
+
+from runner.manifest.formula import Value
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,13 @@ class Signature:
     entry: str
     parameters: tuple[Parameter, ...]
     required_local_size: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that `init` learns from building a source."""
+
+    signatures: list[Signature]  # with each type under the name that a manifest gives it
+    structs: dict[str, dict[str, str]]  # as in a manifest, each after the structs that it holds
+    macros: dict[str, Value]  # that the source needs: those given, and guessed ones
+    standard: str | None  # the value of -cl-std that it needs, unless the options have one

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from runner.manifest.cltypes import is_builtin, stored_as
+from runner.manifest.cltypes import SCALARS, WIDTHS, is_builtin, stored_as
 from runner.manifest.signature import Parameter
 from runner.measure.arguments import Array, ImageSampler, Resolved
 
@@ -74,5 +74,8 @@ def _difference(
         and (argument.type.members or same_type(written, wanted))
     ):
         return None
-    hint = " (an enum is a uint)" if written.startswith("enum ") else ""
-    return f"has type {written} in the kernel and {wanted} in the manifest{hint}"
+    if space != "image" and not is_builtin(written):
+        builtins = (scalar + width for scalar in SCALARS for width in WIDTHS)
+        if actual := next((name for name in builtins if same_type(written, name)), None):
+            written += f" (that is, {actual})"
+    return f"has type {written} in the kernel and {wanted} in the manifest"
