@@ -3,7 +3,10 @@
 import re
 
 import pytest
-from kit import RIGHT, ROOT, require, write_kernel
+from kit import GPU, RIGHT, ROOT, load_manifest, point, require, write_kernel
+
+from runner.analysis.oclgrind_log import fatal_error, hazards
+from runner.sweep.small_sizes import small_shapes
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
 # Fewer images and steps, and the same code.
@@ -83,12 +86,60 @@ def test_a_race_that_gives_the_right_answer(cli, tmp_path, lab):
     assert lab.measure(body).verified
     done = cli("check", "kernel=twice.yaml")
     assert (done.status, "data race in global memory" in done.text) == (1, True)
+    assert ("write equal values" in done.text, "Harmful" in done.text) == (True, False)
+
+
+def test_each_race_says_whether_it_is_harmful(cli, tmp_path):
+    write_kernel(tmp_path, "y[0] = n;\n y[1] = i;\n x[i] = x[0] + 1;")
+    done = cli("check", "kernel=twice.yaml", "size=16")
+    reports = dict(re.findall(r"twice.cl:(\d)\n.*\n.*\n +(.*)", done.text))
+    assert reports["3"].startswith("The work-items write equal values")
+    assert reports["4"].startswith("Harmful: the work-items write different values")
+    assert reports["5"].startswith("Harmful: one work-item reads what another writes")
+
+
+def test_a_kernel_that_oclgrind_cannot_run_gets_its_reason(cli, tmp_path):
+    write_kernel(tmp_path, "y[i] = work_group_reduce_max(x[i]);", options="-cl-std=CL2.0")
+    done = cli("check", "kernel=twice.yaml", "size=8")
+    assert (done.status, "Nothing was checked" in done.text) == (1, True)
+    assert "Undefined external function: work_group_reduce_max" in done.text
+
+
+def test_giving_up_during_a_launch_is_no_hazard_of_the_kernel():
+    log = "\nOCLGRIND FATAL ERROR (WorkItem.cpp:1)\nUnsupported instruction: freeze\n\tKernel: k\n"
+    assert (fatal_error(log), list(hazards(log))) == ("Unsupported instruction: freeze", [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "shapes"),
+    [
+        ({}, [(1,), (11,), (256,), (275,)]),
+        ({"constraints": "n % 100 == 0"}, [(100,), (200,), (300,), (400,)]),
+        ({"constraints": "n > 5000 and n % 2"}, [(5001,), (6143,), (6145,), (8191,)]),
+        ({"constraints": "n == 3 * T", "params": {"T": [700]}}, [(2100,)]),
+        ({"constraints": "n % 2**20 == 0"}, [(2**20,)]),
+        ({"constraints": "n * n == 1234**2", "size": 1234}, [(1234,)]),
+        ({"round_up": False}, [(8,), (16,), (256,), (272,)]),
+        ({"let": {"part": "8 // (n - 1)"}}, [(2,), (11,), (256,), (275,)]),
+        (
+            {"dims": ["n", "m", "k"], "constraints": "n % 48 == 0 and m == 2 * n and k % 5 == 0"},
+            [(48, 96, 5), (48, 96, 15), (48, 96, 25)],
+        ),
+    ],
+)
+def test_the_small_sizes_meet_the_constraints(tmp_path, fields, shapes):
+    manifest = load_manifest(write_kernel(tmp_path, **fields))
+    assert small_shapes(point(manifest, 1), manifest, GPU) == shapes
 
 
 def test_what_was_not_checked_does_not_pass(cli, tmp_path):
     write_kernel(tmp_path, RIGHT, constraints="n == 5000")
-    assert cli("check", "kernel=twice.yaml").status == 1
-    assert cli("check", "kernel=twice.yaml", "size=5000").status == 0
+    assert cli("check", "kernel=twice.yaml", "size=64").status == 1
+    done = cli("check", "kernel=twice.yaml")
+    assert (done.status, "n=5000" in done.text, "skipped" in done.text) == (0, True, False)
+    write_kernel(tmp_path, RIGHT, constraints="n < 0")
+    done = cli("check", "kernel=twice.yaml")
+    assert (done.status, "The constraint 'n < 0' is false" in done.text) == (1, True)
 
 
 def test_a_formula_with_no_value_skips_that_size_of_each_kernel(cli, tmp_path):

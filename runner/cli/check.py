@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from runner.analysis.oclgrind_log import Hazard, Place
+from runner.analysis.oclgrind_log import Hazard, Place, Race
 from runner.cli.main import REFUSED
 from runner.cli.terminal import Terminal
 from runner.manifest.model import Variant
@@ -16,6 +16,16 @@ from runner.results.naming import title
 from runner.results.record import Status
 from runner.sweep.checking import Checker
 from runner.units import counted
+
+_RACES = {
+    Race.READ_AND_WRITE: "Harmful: one work-item reads what another writes, so what it reads "
+    "depends on their order.",
+    Race.UNEQUAL_WRITES: "Harmful: the work-items write different values, so what stays depends "
+    "on their order.",
+    Race.EQUAL_WRITES: "The work-items write equal values, so with these inputs their order does "
+    "not change the result. OpenCL still counts that as a race.",
+    Race.TWO_WRITES: "Both work-items write. Oclgrind could not say whether the values are equal.",
+}
 
 
 def check(options: Namespace) -> int:
@@ -42,8 +52,11 @@ def check(options: Namespace) -> int:
                 terminal.say(name, "green", "clean  ")
             for hazard in checked.hazards:
                 if (line := (result.kernel, _family(hazard), hazard.places)) not in shown:
-                    shown.add(line)
                     problems += 1
+                    shown.add(line)
+                # A line can write equal values at one size, and different ones at the next.
+                if (line, hazard.race) not in shown:
+                    shown.add((line, hazard.race))
                     _show(terminal, hazard, name, variant)
     failed = sum(count for status, count in statuses.items() if status.failed)
     verdict = (
@@ -56,10 +69,8 @@ def check(options: Namespace) -> int:
     if statuses[Status.OK] or problems:
         terminal.say(f"\n{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}.", "bold")
     else:
-        terminal.say(
-            "\nNothing was checked." + " Pass a size= that the manifest allows." * (not failed),
-            "bold",
-        )
+        advice = "" if failed else " Pass a size= that the manifest allows."
+        terminal.say(f"\nNothing was checked.{advice}", "bold")
     return REFUSED if refused else int(bool(problems or failed or not statuses[Status.OK]))
 
 
@@ -74,6 +85,8 @@ def _show(terminal: Terminal, hazard: Hazard, point: str, variant: Variant) -> N
     for place in hazard.places:
         terminal.say(f"  {place.line:>5} | {_source_line(place, variant)}")
     terminal.say(f"  First in {point}{', ' if hazard.detail else ''}{hazard.detail}.", "dim")
+    if hazard.race:
+        terminal.say(f"  {_RACES[hazard.race]}")
 
 
 def _source_line(place: Place, variant: Variant) -> str:

@@ -1,22 +1,21 @@
 """Run a plan's points under Oclgrind, at small sizes."""
 
-import math
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.analysis.oclgrind_log import Hazard, hazards
+from runner.analysis.oclgrind_log import Hazard, Race, fatal_error, hazards, with_values_compared
 from runner.errors import UserError
 from runner.manifest.model import Manifest
 from runner.measure.choice import choose
 from runner.plan.plan import Plan
-from runner.plan.sizes import parse_sizes
 from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.record import Result, Status
 from runner.sweep.child import Child, ChildFailed, ChildLost
+from runner.sweep.small_sizes import small_shapes
 
 SIMULATOR = "runner.sweep.simulator:Simulator"
 MAX_REPORTS = 200_000  # for one launch; each work-item can repeat the same fault
@@ -28,12 +27,47 @@ _LIMITS = (
 
 @dataclass(frozen=True)
 class Checked:
+    """What one point did under Oclgrind."""
+
     result: Result
     hazards: list[Hazard]
     refused: bool
 
 
+class _Oclgrind:
+    """A simulator process and its log. The process starts when it is first needed."""
+
+    def __init__(self, program: str, *options: str) -> None:
+        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
+        self._wrapper = [
+            *(program, "--data-races", *options, *_LIMITS),
+            *("--max-errors", str(MAX_REPORTS), "--log", self._log.name),
+        ]
+        self._child: Child | None = None
+
+    def process(self) -> Child:
+        if self._child is None:
+            Path(self._log.name).write_bytes(b"")
+            self._log.seek(0)
+            self._child = Child(SIMULATOR, self._wrapper)
+        return self._child
+
+    def new_log(self) -> str:
+        return self._log.read()
+
+    def stop(self) -> str:
+        """End the process, and return what it printed."""
+        child, self._child = self._child, None
+        return child.close().decode(errors="replace") if child else ""
+
+    def close(self) -> None:
+        self.stop()
+        self._log.close()
+
+
 class Checker:
+    """Launches points under Oclgrind for the `check` verb, which closes it."""
+
     def __init__(self) -> None:
         program = shutil.which("oclgrind")
         if program is None:
@@ -41,17 +75,14 @@ class Checker:
                 "check needs Oclgrind. Install it with `apt install oclgrind` (Debian, Ubuntu), "
                 "`brew install oclgrind` or `conda install -c conda-forge oclgrind`."
             )
-        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
-        # Equal values written by two work-items are a race too, if a lucky one.
-        self._wrapper = [
-            *(program, "--data-races", "--uniform-writes", *_LIMITS),
-            *("--max-errors", str(MAX_REPORTS), "--log", self._log.name),
-        ]
-        self._child: Child | None = None
+        # Equal values written by two work-items are a race too. Oclgrind's reports do not give
+        # the values, so a second launch that overlooks equal ones tells the two kinds apart.
+        self._strict = _Oclgrind(program, "--uniform-writes")
+        self._lenient = _Oclgrind(program)
 
     def device(self) -> Device:
         try:
-            found: Device = self._simulator().call("device")
+            found: Device = self._strict.process().call("device")
         except (ChildLost, ChildFailed) as error:
             raise UserError(f"Oclgrind did not start: {error}") from None
         return found
@@ -70,39 +101,42 @@ class Checker:
                         yield self._launch(plan, manifest, point, device)
 
     def close(self) -> None:
-        self._stop()
-        self._log.close()
+        self._strict.close()
+        self._lenient.close()
 
     def _launch(self, plan: Plan, manifest: Manifest, point: Point, device: Device) -> Checked:
-        timeout_s, refused = plan.settings.timeout_s, False
-        try:
-            result, refused = self._simulator().call(
-                "launch", manifest, point, plan.settings.seed, timeout_s
-            )
-        except (ChildLost, ChildFailed) as error:
-            slow = isinstance(error, ChildLost) and error.timed_out
-            advice = ". Simulation is slow: pass a smaller size= or a longer timeout=." * slow
-            result = replace(
-                choose(point, manifest, device).blank_result(0),
-                status=Status.TIMED_OUT if slow else Status.CRASHED,
-                reason=f"Oclgrind: {error}{advice}",
-            )
-        found = list(hazards(self._log.read()))
-        if found or result.status.failed:  # Oclgrind counts its reports for a whole process.
-            self._stop()
-        return Checked(result, found, refused)
+        checked, _ = _simulate(self._strict, plan, manifest, point, device)
+        if any(hazard.race is Race.TWO_WRITES for hazard in checked.hazards):
+            again, log = _simulate(self._lenient, plan, manifest, point, device)
+            if again.result.status is Status.OK:
+                return replace(checked, hazards=with_values_compared(checked.hazards, log))
+        return checked
 
-    def _simulator(self) -> Child:
-        if self._child is None:
-            Path(self._log.name).write_bytes(b"")
-            self._log.seek(0)
-            self._child = Child(SIMULATOR, self._wrapper)
-        return self._child
 
-    def _stop(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            child.close()
+def _simulate(
+    oclgrind: _Oclgrind, plan: Plan, manifest: Manifest, point: Point, device: Device
+) -> tuple[Checked, str]:
+    """One launch of the point, and Oclgrind's log of it."""
+    timeout_s, refused = plan.settings.timeout_s, False
+    try:
+        result, refused = oclgrind.process().call(
+            "launch", manifest, point, plan.settings.seed, timeout_s
+        )
+    except (ChildLost, ChildFailed) as error:
+        status, reason = Status.CRASHED, f"Oclgrind: {error}"
+        if isinstance(error, ChildLost) and error.timed_out:
+            status = Status.TIMED_OUT
+            reason += ". Simulation is slow: pass a smaller size= or a longer timeout=."
+        blank = choose(point, manifest, device).blank_result(0)
+        result = replace(blank, status=status, reason=reason)
+    log = oclgrind.new_log()
+    # Oclgrind counts its reports for a whole process, so the next point gets a new one.
+    printed = oclgrind.stop() if log.strip() or result.status.failed else ""
+    # It logs why it gives up during a launch, and prints why it cannot create a kernel.
+    if cause := fatal_error(log) or fatal_error(printed):
+        reason = f"Oclgrind cannot run this kernel: {cause}. It may still run on a real device."
+        result = replace(result, status=Status.LAUNCH_FAILED, reason=reason)
+    return Checked(result, list(hazards(log)), refused), log
 
 
 def _with_each_row(manifest: Manifest, point: Point, device: Device) -> Iterator[Manifest]:
@@ -112,21 +146,3 @@ def _with_each_row(manifest: Manifest, point: Point, device: Device) -> Iterator
     for tuned in ((), *((row,) for row in rows)):
         own = replace(variant, spec=variant.spec.model_copy(update={"tuned": tuned}))
         yield replace(manifest, variants=manifest.variants | {variant.name: own})
-
-
-def small_shapes(point: Point, manifest: Manifest, device: Device) -> list[tuple[int, ...]]:
-    """1, a multiple of the work-group, and sides that are off it and unequal.
-
-    Bad bounds show only off the tile, and the simulator is thousands of times slower than a device.
-    """
-    choice, dims = choose(point, manifest, device), len(point.shape)
-    spec, local = choice.variant.spec, choice.local_size or (16,)
-    if spec.size and any(str(arg.init).endswith(".npy") for arg in spec.args.values()):
-        return [parse_sizes(spec.size, spec.dims)[0]]  # A data file fits one size.
-    tile = math.lcm(*local)
-    if max(dims, spec.rank) == 1:  # Several groups, even if each item takes many elements.
-        return [(1,), (tile + 3,), (16 * tile * math.ceil(16 / tile),), (17 * max(tile, 16) + 3,)]
-    side = (2 if dims == 2 else 1) * min(max(tile, 16), 32)
-    if not spec.round_up:
-        return [(tile * math.ceil(side / tile),) * dims]
-    return [(1,) * dims, (side,) * dims, tuple(side + 3 + 2 * dim for dim in range(dims))]
