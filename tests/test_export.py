@@ -66,7 +66,8 @@ def test_t4_fits_kernel_tuners_schema(cli, frame):
     assert right["times"] == {"compilation_time": 500, "runtimes": pytest.approx([1 / 3] * 6)}
     assert (right["correctness"], unverified["correctness"]) == (1, 0)
     assert [entry["invalidity"] for entry in others] == [
-        *("constraints", "compile", "runtime", "correctness", "correctness", "timeout", "runtime")
+        *("constraints", "compile", "runtime", "correctness", "correctness", "timeout", "runtime"),
+        "runtime",
     ]
     assert not {"time", "gflops"} & {m["name"] for entry in others for m in entry["measurements"]}
 
@@ -84,3 +85,28 @@ def test_bad_commands_get_one_message(cli, frame, words, message):
     refused = cli(*words.split())
     assert (refused.status, refused.text.count("\n")) == (2, 1)
     assert message in refused.text
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("export sweep --output x.svg", "x.svg is written as csv"),
+        ("export sweep --format json --output x.csv", "x.csv is written as json"),
+        ("compare sweep sweep --format markdown --output x.svg", "x.svg is written as markdown"),
+        ("export sweep --output x.CSV", None),
+        ("export sweep --output rows", None),
+        ("export sweep --format t4 --output x.json", None),
+    ],
+)
+def test_an_ending_that_misleads_gets_a_warning(cli, words, warning):
+    write_sweep(cli.cwd / "sweep", [measured()])
+    done = cli(*words.split())
+    assert (done.status, (cli.cwd / words.split()[-1]).exists()) == (0, True), done.text
+    assert f"Warning: {warning}" in done.text if warning else "Warning" not in done.text
+
+
+def test_compare_does_not_guess_a_format_for_an_unknown_ending(cli):
+    write_sweep(cli.cwd / "sweep", [measured()])
+    refused = cli("compare", "sweep", "sweep", "--output", "x.svg")
+    assert (refused.status, "--format markdown or json" in refused.text) == (2, True)
+    assert not (cli.cwd / "x.svg").exists()

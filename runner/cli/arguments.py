@@ -1,5 +1,6 @@
 """The words and the flags after a verb."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,6 +10,14 @@ from runner.plan.overrides import Overrides, parse_overrides
 from runner.results.folder import SweepFolder
 
 _RECORDS = ("sweep.json", "journal.jsonl", "config.yaml")
+# Endings that do not choose a format, and do not mislead about it either.
+_ALSO_FITTING = {
+    "csv": (".txt",),
+    "json": (".txt",),
+    "markdown": (".markdown", ".txt"),
+    "parquet": (".pq",),
+    "t4": (".json", ".txt"),
+}
 
 
 def folder_and_overrides(verb: str, words: list[str]) -> tuple[SweepFolder, Overrides]:
@@ -25,12 +34,24 @@ def folders(words: list[str]) -> list[SweepFolder]:
 
 def chosen_format(options: Namespace, endings: dict[str, str]) -> str:
     """--format, or else the one that --output ends in, or else the first."""
+    ending = Path(options.output or "").suffix.lower()
+    implied = next((name for name in endings if endings[name] == ending), None)
     if options.format is None:
-        ending = Path(options.output or "").suffix.lower()
-        return next((name for name in endings if endings[name] == ending), next(iter(endings)))
+        return implied or next(iter(endings))
     if options.format.lower() not in endings:
         raise UserError(unknown("format", options.format, endings))
-    return str(options.format.lower())
+    form = str(options.format.lower())
+    if ending and ending != endings[form] and ending not in _ALSO_FITTING.get(form, ()):
+        warn_of_ending(options.output, form, f"Name it with {endings[form]}.")
+    return form
+
+
+def warn_of_ending(output: str, form: str, remedy: str) -> None:
+    """The warning goes to standard error, since the output may be a script's input."""
+    print(
+        f"Warning: {output} is written as {form}, which its ending does not say. {remedy}",
+        file=sys.stderr,
+    )
 
 
 def output_path(options: Namespace, sweeps: list[SweepFolder]) -> Path | None:

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from runner.cli.arguments import chosen_format, folders, output_path
+from runner.cli.arguments import chosen_format, folders, output_path, warn_of_ending
 from runner.cli.terminal import Terminal
 from runner.errors import UserError
 from runner.export.formats import write_csv, write_json, write_parquet
@@ -21,6 +21,9 @@ def export(options: Namespace) -> int:
     if len(sweeps) != 1:
         raise UserError(f"export takes one sweep's folder: {command()} export results/NAME")
     output, table, terminal = output_path(options, sweeps), Table(sweeps[0]), Terminal()
+    if output and not options.format and output.suffix.lower() not in ("", FORMATS[form]):
+        remedy = f"export writes {', '.join(FORMATS.values())}. For charts, see report.html."
+        warn_of_ending(options.output, form, remedy)
     if form == "parquet":
         if options.output == "-":
             raise UserError("Parquet is not text. Name a file with --output.")
