@@ -23,12 +23,14 @@ def timer() -> None:
     true_s = results["size"] / 1e9
     error_s = (results.kernel_s - results.launch_floor_s - true_s).abs()
     used = error_s / (0.005 * true_s).clip(lower=0.3e-6)
-    worst = int(used.argmax())
+    largest, tightest = int(error_s.argmax()), int(used.argmax())
     text = (
-        f"at worst {error_s[worst] * 1e6:.2f} µs off, at {true_s[worst] * 1e6:g} µs; "
-        f"the floor is {results.launch_floor_s[worst] * 1e6:.1f} µs"
+        f"at worst {error_s[largest] * 1e6:.2f} µs off, at {true_s[largest] * 1e6:g} µs; "
+        f"at most {used[tightest]:.0%} of the allowance, at {true_s[tightest] * 1e6:g} µs; "
+        f"the floor is {results.launch_floor_s[largest] * 1e6:.1f} µs"
     )
-    report("Timer, against spins of 2 µs to 1 ms", text, "0.3 µs or 0.5%", used.max() <= 1)
+    met = len(results) == len(SPINS_NS) and bool((used <= 1).all())  # A missing time is a miss.
+    report("Timer, against spins of 2 µs to 1 ms", text, "0.3 µs or 0.5%", met)
 
 
 def repeatability() -> None:

@@ -1,6 +1,8 @@
 """The headline sweep with its defaults: its time, its first result, and where the time goes.
 
 python benchmarks/headline.py [KEY=VALUE...]      on a CPU, add budget=60s
+
+A sweep that leaves points out, as under a budget, misses its targets.
 """
 
 import json
@@ -41,8 +43,9 @@ def main(overrides: Sequence[str] = ()) -> None:
     good = int(((results.status == "ok") & results.verified).sum())
     text = f"{elapsed_s:.0f} s for {len(results)} points, {good} ok and verified, {runs} in MLflow"
     met = elapsed_s <= 480 and good == runs == POINTS
-    whole = len(results) == POINTS
-    report("Headline sweep", text, "480 s", met if whole else None)
+    report("Headline sweep", text, f"{POINTS} points in 480 s", met)
+    if not good:
+        return
     first_s = finished[0] - started
     report("Its first result", f"{first_s:.1f} s", "10 s", first_s <= 10)
     sampled_s = results.samples_s.map(sum).sum()
@@ -52,8 +55,8 @@ def main(overrides: Sequence[str] = ()) -> None:
         f"{elapsed_s / busy_s:.2f}: {sampled_s:.0f} s of samples, {results.n_samples.mean():.1f} a "
         f"point; {results.kernel_s.sum():.0f} s of verified launches; {copies_s:.0f} s of copies"
     )
-    met = elapsed_s <= 1.25 * busy_s
-    report("Its time over the device's busy time", text, "1.25", met if whole else None)
+    met = elapsed_s <= 1.25 * busy_s and good == POINTS
+    report("Its time over the device's busy time", text, "1.25", met)
     report("After its last point", f"{started + elapsed_s - finished[-1]:.1f} s")
 
 

@@ -54,15 +54,17 @@ def double() -> None:
     gpu = f"device={device('gpu').id}"
     (plain,) = sweep(gpu, "size=4096", "dtype=double", "params.PTX=0").to_dict("records")
     (best,) = sweep(gpu, "size=4096", "dtype=double").to_dict("records")
+    # A row's own peak includes its `ceiling_factor`, so on the matrix units it is their roof.
     for what, row in (("", best), (", without PTX", plain)):
-        share = row["gflops"] / plain["peak_gflops"]
-        text = f"{row['gflops'] / 1e3:.1f} TFLOPS, ceiling {plain['peak_gflops'] / 1e3:.1f}"
+        share = row["gflops"] / row["peak_gflops"]
+        text = f"{row['gflops'] / 1e3:.1f} TFLOPS, its roof {row['peak_gflops'] / 1e3:.1f}"
         target = () if what else ("0.80", share >= 0.8)
         report(f"matmul 4096 in double{what}", f"{text}: {share:.2f}", *target)
-    with if_available("cuBLAS 4096 in double"):
+    with if_available("matmul 4096 in double, of cuBLAS"):
         peer_s = cublas.matmul_s(4096, "double")
-        text = f"{_tflops(4096, peer_s)} TFLOPS; ours is {peer_s / best['time_s']:.2f} of it"
-        report("cuBLAS 4096 in double", text)
+        share = peer_s / best["time_s"]
+        text = f"{best['gflops'] / 1e3:.1f} TFLOPS, cuBLAS {_tflops(4096, peer_s)}: {share:.2f}"
+        report("matmul 4096 in double, of cuBLAS", text, "0.97", share >= 0.97)
 
 
 def bandwidth(size: int = 8192) -> None:
