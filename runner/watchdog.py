@@ -9,14 +9,16 @@ import struct
 import time
 from dataclasses import dataclass
 
-_LAYOUT = struct.Struct("dd32p80p")
+_LAYOUT = struct.Struct("dd32p200p")
 SIZE = _LAYOUT.size
 
 
 @dataclass(frozen=True)
 class Activity:
-    deadline: float  # on time.monotonic(), which all processes of a machine share
-    allowed_s: float
+    """What a child process last announced."""
+
+    began: float  # on time.monotonic(), which all processes of a machine share
+    allowed_s: float  # infinite for code on the host, such as a manifest's reference
     what: str
     subject: str
 
@@ -28,9 +30,9 @@ class Watchdog:
 
     def expect(self, what: str, within_s: float = math.inf, subject: str = "") -> None:
         """Announce the next activity, which replaces the last."""
-        deadline = time.monotonic() + within_s
-        self._memory[:] = _LAYOUT.pack(deadline, within_s, what.encode(), subject.encode())
+        self._memory[:] = _LAYOUT.pack(time.monotonic(), within_s, what.encode(), subject.encode())
 
     def activity(self) -> Activity:
-        deadline, allowed_s, what, subject = _LAYOUT.unpack(self._memory[:])
-        return Activity(deadline, allowed_s, what.decode(), subject.decode())
+        began, allowed_s, what, subject = _LAYOUT.unpack(self._memory[:])
+        # A long subject is cut short, possibly in the middle of a character.
+        return Activity(began, allowed_s, what.decode(), subject.decode(errors="ignore"))

@@ -12,7 +12,6 @@ from runner.plan.stored import read_stored
 from runner.results.folder import SweepFolder
 
 SAVED_CHECK = "sources/matmul/kernels/matmul/check.py"
-HERE = "hydra/launcher=basic"
 
 
 @pytest.fixture
@@ -43,16 +42,15 @@ def restore(folder):
 
 
 def test_a_released_matmul_sweep_resumes_with_the_code_that_it_began_with(cli, released):
-    done = cli("resume", "sweep", "budget=none", HERE)
+    done = cli("resume", "sweep", "budget=none", "hydra/launcher=basic")
     assert (done.status, sorted(done.results["size"])) == (0, [16, 32, 48]), done.text
     assert done.results.verified.all()
     assert {result.source_hash for result in SweepFolder(released).reader()} == {"01fe09b8c5195654"}
 
 
-@pytest.mark.parametrize("where", [[HERE], []], ids=["here", "in a task"])
-def test_a_changed_built_in_runs_from_the_saved_sources(cli, released, where):
+def test_a_launchers_task_runs_a_changed_built_in_from_the_saved_sources(cli, released):
     begin_with_another_check(released)
-    done = cli("resume", "sweep", "budget=none", *where)
+    done = cli("resume", "sweep", "budget=none")
     assert done.text.count("The built-in kernel matmul has changed") == 1, done.text
     results = done.results.set_index("size")
     assert results.status.to_dict() == {16: "ok", 32: "ok", 48: "wrong_output"}

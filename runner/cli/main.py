@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import os
 import pkgutil
 import signal
 import sys
@@ -11,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
+from runner.cli import streams
 from runner.cli.usage import VERBS, usage
 from runner.errors import UserError, unknown
 from runner.invocation import command
@@ -69,6 +69,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def main() -> int:
+    streams.open_missing()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
@@ -77,11 +78,13 @@ def main() -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        streams.complain("Interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # as in `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.discard(sys.stdout)
         return INTERRUPTED
     except (UserError, OSError) as error:
-        print(scrub(f"Error: {error}"), file=sys.stderr)
+        streams.complain(scrub(f"Error: {error}"))
         return REFUSED
+    finally:
+        streams.Expendable(sys.stderr).flush()  # A warning may be left in its buffer.

@@ -11,6 +11,7 @@ from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.overrides import parse_overrides
 from runner.sweep import session
+from runner.tracking import sqlite_file
 from runner.tracking import uri as uris
 from runner.tracking.passwords import redact
 from runner.tracking.server import LOOPBACK, Server
@@ -21,8 +22,10 @@ DEFAULT_PORT = 5000
 
 
 def sync(options: Namespace) -> int:
-    logged = session.sync(*folder_and_overrides("sync", options.words))
     terminal = Terminal()
+    logged = session.sync(*folder_and_overrides("sync", options.words), terminal.notice)
+    if logged.unattached:
+        terminal.notice(logged.unattached)
     terminal.say(f"Logged {counted(logged.added, 'new run')}.")
     show_link(terminal, logged)
     return 0
@@ -31,8 +34,6 @@ def sync(options: Namespace) -> int:
 def show_link(terminal: Terminal, logged: Logged) -> None:
     runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
     terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
-    if logged.unattached:
-        terminal.say(f"        The files are not attached; `sync` tries again. {logged.unattached}")
     if uris.is_server(logged.uri):
         terminal.say(f"        {uris.for_browser(logged.uri)}{logged.page}")
         return
@@ -51,6 +52,8 @@ def ui(options: Namespace) -> NoReturn:
     uris.require_password(uri)
     if (path := uris.sqlite_path(uri)) and not path.is_file():
         raise UserError(f"There is no MLflow store at {path}. Run a sweep, or pass tracking.uri=.")
+    if path:
+        sqlite_file.prepare(path)
     if uris.is_database_server(uri):
         from runner.tracking.database import require_reachable  # SQLAlchemy is slow to import.
 

@@ -29,6 +29,7 @@ ESTIMATE_TRUSTED_AFTER_S = 20.0
 class Display(Listener):
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
+        terminal.outlive_output()
         # No refresh thread: it would run during timed launches.
         self._bar = Bar(
             *(BarColumn(24), TaskProgressColumn(), TextColumn("{task.description}", markup=False)),
@@ -111,6 +112,9 @@ class Display(Listener):
             )
             self._printed = time.monotonic()
         self._warn_if_long(progress)
+
+    def printed(self, text: str) -> None:
+        self._terminal.say(text)
 
     def logging(self) -> None:
         self._draw("logging to MLflow", force=True)

@@ -2,14 +2,16 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 from runner.cli.arguments import folder_and_overrides
 from runner.cli.progress import Display
-from runner.cli.summary import conclude
+from runner.cli.summary import conclude, show_ending
 from runner.cli.terminal import Terminal
 from runner.invocation import command
 from runner.plan.request import Request
 from runner.sweep import session
+from runner.sweep.conduct import Ending, SweepStopped
 from runner.tracking.passwords import redact
 
 
@@ -18,17 +20,21 @@ def command_line() -> str:
 
 
 def run(options: Namespace) -> int:
-    terminal = Terminal()
     request = Request(options.words, options.config_dir)
-    with Display(terminal) as display:
-        ending = session.start(request, command_line(), display)
-    return conclude(terminal, ending)
+    return _show(lambda display: session.start(request, command_line(), display))
 
 
 def resume(options: Namespace) -> int:
+    folder, overrides = folder_and_overrides("resume", options.words)
+    return _show(lambda display: session.resume(folder, overrides, display, options.config_dir))
+
+
+def _show(sweep: Callable[[Display], Ending]) -> int:
     terminal = Terminal()
-    with Display(terminal) as display:
-        ending = session.resume(
-            *folder_and_overrides("resume", options.words), display, options.config_dir
-        )
+    try:
+        with Display(terminal) as display:
+            ending = sweep(display)
+    except SweepStopped as stopped:
+        show_ending(terminal, stopped.ending)
+        raise
     return conclude(terminal, ending)

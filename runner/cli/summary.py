@@ -17,10 +17,10 @@ from runner.units import counted
 MAX_REASONS = 10
 
 
-def conclude(terminal: Terminal, ending: Ending) -> int:
+def show_ending(terminal: Terminal, ending: Ending) -> None:
+    """The table, the failures, the findings, the answer, and where it all is."""
     folder, plan, results = ending.folder, ending.plan, ending.results
-    statuses = Counter(result.status for result in results)
-    if statuses[Status.OK]:
+    if any(result.status is Status.OK for result in results):
         terminal.say()
         show_results(terminal, results)
     also = plan.swept_params + ["device"] * (len({result.device_id for result in results}) > 1)
@@ -32,13 +32,20 @@ def conclude(terminal: Terminal, ending: Ending) -> int:
         terminal.say(f"\n{answer}", "bold", "Answer")
 
     show_places(terminal, ending)
+
+
+def conclude(terminal: Terminal, ending: Ending) -> int:
+    show_ending(terminal, ending)
+    folder, plan, results = ending.folder, ending.plan, ending.results
+    statuses = Counter(result.status for result in results)
     rounds = plan.settings.rounds
     missing = plan.n_points * rounds - sum(result.round < rounds for result in results)
     if missing or ending.interrupted:
         cause = "Interrupted" if ending.interrupted else "The budget is spent"
         if ending.lost_tasks:
             cause = f"{counted(ending.lost_tasks, 'task')} ended early"
-        fill = " and fill MLflow" if ending.interrupted and plan.settings.tracking_uri else ""
+        behind = ending.interrupted and plan.settings.tracking_uri and not ending.logged
+        fill = " and fill MLflow" if behind else ""
         left = f", with {counted(missing, 'point')} to go" if missing else ""
         terminal.say(f"{cause}{left}. To continue{fill}: {command('resume', folder.path)}")
     if ending.interrupted:

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from runner.cli.streams import Expendable
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 1000
 
@@ -20,6 +22,10 @@ class Terminal:
         self.interactive = self.console.is_terminal and not self.console.is_dumb_terminal
         if not self.console.is_terminal:
             self.console.width = _PIPE_WIDTH
+
+    def outlive_output(self) -> None:
+        """From now on, output that cannot be written is dropped, and ends nothing."""
+        self.console.file = Expendable(sys.stdout)  # type: ignore[assignment]
 
     def say(self, text: str = "", style: str = "", label: str = "") -> None:
         """`style` colours the label, if any. Long lines are not cut, so paths stay whole."""

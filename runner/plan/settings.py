@@ -1,6 +1,7 @@
 """What holds for a whole sweep, as opposed to its axes."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,11 @@ def parse_budget(text: str | None) -> float | None:
     return None if text is None or text.lower() == "none" else parse_duration("budget", text)
 
 
+def default_experiment(name: str) -> str:
+    """The MLflow experiment of the sweep called `name`, unless `tracking.experiment` is given."""
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or name
+
+
 def read_settings(config: dict[str, Any], name: str, launcher: Launcher | None) -> Settings:
     for key, least in (("rounds", 1), ("seed", 0)):
         if config[key] < least:
@@ -55,7 +61,7 @@ def read_settings(config: dict[str, Any], name: str, launcher: Launcher | None) 
         timeout_s=parse_duration("timeout", config["timeout"]),
         budget_s=parse_budget(config["budget"]),
         tracking_uri=(tracking["uri"] or DEFAULT_URI) if tracking["enabled"] else None,
-        tracking_experiment=tracking["experiment"] or name,
+        tracking_experiment=tracking["experiment"] or default_experiment(name),
         launcher=launcher,
     )
 

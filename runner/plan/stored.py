@@ -1,8 +1,10 @@
 """A plan as it is kept in `sweep.json`, and the proof that it still describes the same kernels."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from runner.errors import UserError
 from runner.manifest.model import Manifest, parse_manifest
 from runner.manifest.yaml_file import read_mapping
 from runner.plan.grid import Grid
+from runner.plan.moved import relocated, relocated_fields, relocated_text
 from runner.plan.plan import Plan
 from runner.plan.settings import Settings
 from runner.results.folder import SOURCES, file_name
@@ -40,6 +43,7 @@ class StoredPlan:
     answers: tuple[str, ...]
     searched: bool = False
     device_kinds: dict[str, str] = field(default_factory=dict)
+    folder: str | None = None  # where the sweep's folder was made; release 0.1.0 did not say
 
     def restored(self, folder: Path, notify: Callable[[str], None]) -> Plan:
         """Read the kernels again, for the sweep in `folder`. Refuses a user's changed kernel."""
@@ -51,12 +55,16 @@ class StoredPlan:
             name: _restore_manifest(name, stored, folder, notify)
             for name, stored in self.manifests.items()
         }
-        answers = tuple(map(_located, self.answers))
+        answers = tuple(relocated_text(_located(target), folder) for target in self.answers)
+        settings = self.settings
+        if settings.launcher and settings.launcher.config_dir:
+            config_dir = relocated_text(settings.launcher.config_dir, folder)
+            settings = replace(settings, launcher=replace(settings.launcher, config_dir=config_dir))
         return Plan(
             self.name,
             self.grids,
             manifests,
-            self.settings,
+            settings,
             self.sampling,
             answers,
             device_kinds=self.device_kinds,
@@ -66,7 +74,7 @@ class StoredPlan:
 _STORED = TypeAdapter(StoredPlan)
 
 
-def store(plan: Plan) -> dict[str, Any]:
+def store(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
     manifests = {
         name: StoredManifest(
             _portable(str(manifest.path)),
@@ -86,6 +94,7 @@ def store(plan: Plan) -> dict[str, Any]:
         answers,
         plan.searched,
         plan.device_kinds,
+        str(folder.resolve()) if folder else None,
     )
     return dict(_STORED.dump_python(stored, mode="json"))
 
@@ -108,11 +117,16 @@ def _restore_manifest(
 ) -> Manifest:
     """A built-in kernel changes with an upgrade, which its user cannot undo: use the saved copy."""
     path = Path(_located(stored.path))
-    try:
+    stored = replace(stored, data=relocated_fields(stored.data, folder))
+    if not stored.path.startswith(_BUILT_IN):
+        if not os.access(found := relocated(path, folder), os.F_OK):
+            raise UserError(
+                f"The manifest {path} is gone. If it has moved, run `resume` in the folder that "
+                f"holds it now. The sweep's {SOURCES}/ folder has a copy."
+            )
+        return _unchanged(stored, found.resolve() if found != path else path)
+    with suppress(UserError):
         return _unchanged(stored, path)
-    except UserError:
-        if not stored.path.startswith(_BUILT_IN):
-            raise
     # An override such as `kernel.source=` can add the user's own files to a built-in kernel.
     for file, fingerprint in stored.fingerprints.items():
         own = (path.parent / file).resolve()

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from typing import Any
@@ -18,6 +19,7 @@ from runner.watchdog import Activity, Watchdog
 
 START_S = 120.0
 _LOG_TAIL_BYTES = 1500
+_OVERSLEPT_S = 2.0  # A wait that returns this much too late shows that we were suspended.
 
 
 class ChildLost(Exception):
@@ -37,13 +39,34 @@ class Overdue(Exception):
     """The caller's own deadline passed first. The call is still running."""
 
 
+@dataclass(frozen=True)
+class Patience:
+    """How long to wait for an activity that has no deadline, such as a user's Python function."""
+
+    quiet_s: float  # After this long, `report` is called once. Nothing is cut off sooner.
+    report: Callable[[Activity], None]
+    cut_off_at: float = math.inf  # on time.monotonic()
+
+
 class Child:
+    """The parent's handle on the process. Whoever makes one closes it.
+
+    An activity is charged only for the time in which this process watched the child run. So a
+    scheduler that suspends either of them, or both, does not cause a missed deadline.
+    """
+
     def __init__(self, target: str, wrapper: Sequence[str] = ()) -> None:
         """`target` is `module:Class`, which the child makes with its Watchdog.
 
         `wrapper` is a command that runs the interpreter, such as Oclgrind.
         """
         self.poll_s = 1.0  # how late a missed deadline may be noticed
+        self.patience: Patience | None = None
+        self.on_stopped: Callable[[int], None] | None = None  # is given the process's id
+        self.was_suspended = False  # since the last `send`
+        self._stopped = False
+        self._looked_at = time.monotonic()
+        self._spent_s = 0.0  # on `_activity`
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (open until close)
         self._connection, theirs = Pipe()
         lifeline, self._lifeline = os.pipe()
@@ -51,6 +74,7 @@ class Child:
             shared.write(bytes(watchdog.SIZE))
             self._watchdog = Watchdog(shared.fileno())
             self._watchdog.expect("start", START_S)
+            self._activity = self._watchdog.activity()
             descriptors = (theirs.fileno(), shared.fileno(), lifeline)
             # A fresh interpreter, since drivers do not survive a fork, and not multiprocessing's
             # spawn, which runs the caller's script again. Its own session keeps Ctrl-C from it.
@@ -82,6 +106,8 @@ class Child:
         return self.receive(until)
 
     def send(self, method: str, *arguments: object) -> None:
+        self._has_been_stopped()  # A pause between two calls concerns neither.
+        self.was_suspended, self._spent_s, self._looked_at = False, 0.0, time.monotonic()
         with suppress(ConnectionError):  # `receive` reports how it died.
             self._connection.send((method, arguments))
 
@@ -94,22 +120,21 @@ class Child:
 
     def is_lost(self) -> bool:
         """Whether it has ended or missed its deadline. `receive` says which."""
-        late = time.monotonic() >= self._watchdog.activity().deadline
-        return late or self._process.poll() is not None
+        self._look()
+        return self._is_late() or self._process.poll() is not None
 
     def receive(self, until: float = math.inf) -> Any:
         """The answer to the last `send`. `until` is on time.monotonic()."""
         while True:
-            activity, now = self._watchdog.activity(), time.monotonic()
-            if self._connection.poll(
-                max(0, min(activity.deadline - now, until - now, self.poll_s))
-            ):
+            answered = _wait([self], until)
+            self._look()
+            if answered:
                 break
             if self._process.poll() is not None:
                 raise self._lost()
-            if time.monotonic() >= activity.deadline and activity == self._watchdog.activity():
+            if self._is_late():
                 self._kill()
-                raise ChildLost(activity, None)
+                raise ChildLost(self._activity, None)
             if time.monotonic() >= until:
                 raise Overdue
         try:
@@ -144,6 +169,41 @@ class Child:
             self._log.seek(0)
             return self._log.read(2**20)
 
+    def _look(self) -> None:
+        """Charge the child's activity for the time since the last look."""
+        stopped = self._has_been_stopped()
+        activity, now = self._watchdog.activity(), time.monotonic()
+        if activity != self._activity:
+            self._activity, self._spent_s = activity, 0.0
+        before_s = self._spent_s
+        if stopped:
+            self.was_suspended = True
+        else:
+            # A cgroup's freezer sends no signal. It shows only as a long gap between two looks.
+            self._spent_s += min(now - max(self._looked_at, activity.began), 2 * self.poll_s)
+        self._looked_at = now
+        patience = self.patience if activity.allowed_s == math.inf else None
+        if patience and before_s < patience.quiet_s <= self._spent_s and not self.has_answer():
+            patience.report(activity)
+
+    def _has_been_stopped(self) -> bool:
+        """Whether a signal such as SIGSTOP has held the child at any time since the last look."""
+        if self._process.returncode is None and hasattr(os, "waitid"):
+            with suppress(ChildProcessError):  # It has ended.
+                changes = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
+                if change := os.waitid(os.P_PID, self._process.pid, changes):
+                    self._stopped = change.si_code != os.CLD_CONTINUED
+                    if self._stopped and self.on_stopped:
+                        self.on_stopped(self._process.pid)
+                    return True
+        return self._stopped
+
+    def _is_late(self) -> bool:
+        if self.patience and self._activity.allowed_s == math.inf:
+            overdue = time.monotonic() >= self.patience.cut_off_at
+            return overdue and self._spent_s >= self.patience.quiet_s
+        return self._spent_s >= self._activity.allowed_s
+
     def _kill(self) -> None:
         """An endless kernel yields only to SIGKILL. The group holds a compiler's processes too."""
         if self._process.returncode is None:
@@ -166,8 +226,19 @@ class Child:
 def first_due(children: Sequence[Child], until: Sequence[float]) -> int:
     """Wait for one whose `receive`, with its own `until`, need not wait. Returns its position."""
     while True:
-        poll_s = min(min(until) - time.monotonic(), *(child.poll_s for child in children))
-        answered = wait([child.fileno() for child in children], max(poll_s, 0))
+        answered = _wait(children, min(until))
+        lost = [child.is_lost() for child in children]  # Each one's clock needs the look.
         for index, child in enumerate(children):
-            if child.fileno() in answered or child.is_lost() or time.monotonic() >= until[index]:
+            if child in answered or lost[index] or time.monotonic() >= until[index]:
                 return index
+
+
+def _wait(children: Sequence[Child], until: float) -> list[Child]:
+    """Wait for an answer, for one polling interval at most. Returns those that have answered."""
+    began = time.monotonic()
+    wait_s = max(0, min(until - began, *(child.poll_s for child in children)))
+    readable = wait([child.fileno() for child in children], wait_s)
+    if time.monotonic() - began > wait_s + _OVERSLEPT_S:
+        for child in children:
+            child.was_suspended = True
+    return [child for child in children if child.fileno() in readable]

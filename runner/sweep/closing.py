@@ -10,21 +10,48 @@ from runner.report.study import Study
 from runner.results import outputs
 from runner.results.folder import SweepFolder
 from runner.results.record import Status
-from runner.sweep.answer import answer
+from runner.sweep.child import Child, ChildFailed, ChildLost, Patience
 from runner.sweep.listener import Listener
 
+ANSWERER = "runner.sweep.answer:Answerer"
 
-def save_answer(plan: Plan, folder: SweepFolder, listener: Listener) -> None:
+
+def save_answer(plan: Plan, folder: SweepFolder, listener: Listener, budget_ends: float) -> None:
+    """`budget_ends` is on time.monotonic(). Whatever goes wrong here costs a notice."""
     if not plan.answers or all(result.status is not Status.OK for result in folder.reader()):
         return
     texts = []
-    for target in plan.answers:
-        try:
-            texts.append(answer(target, folder))
-        except UserError as error:
-            listener.notice(f"The results are saved, but there is no answer. {error}")
-    if texts:
-        outputs.write_whole(folder.path / outputs.ANSWER, "\n\n".join(texts) + "\n")
+    try:
+        for target in plan.answers:
+            try:
+                texts.append(
+                    _answer(target, folder, listener, plan.settings.timeout_s, budget_ends)
+                )
+            except UserError as error:
+                listener.notice(f"The results are saved, but there is no answer. {error}")
+        if texts:
+            outputs.write_whole(folder.path / outputs.ANSWER, "\n\n".join(texts) + "\n")
+    except OSError as error:
+        listener.notice(f"The results are saved, but there is no answer: {error}.")
+
+
+def _answer(
+    target: str, folder: SweepFolder, listener: Listener, timeout_s: float, budget_ends: float
+) -> str:
+    name, child = Path(target).name, Child(ANSWERER)
+    waiting = f"Still waiting for the answer ({name}), after {timeout_s:g} s. Ctrl-C skips it."
+    child.patience = Patience(timeout_s, lambda _: listener.notice(waiting), budget_ends)
+    try:
+        return str(child.call("answer", target, folder))
+    except (ChildLost, ChildFailed) as error:
+        if isinstance(error, ChildLost) and error.timed_out:
+            raise UserError(
+                f"The budget was spent, and {name} had not ended within {timeout_s:g} s."
+            ) from None
+        raise UserError(f"The process that ran {name} failed: {error}") from None
+    finally:
+        if printed := child.close():
+            listener.printed(printed.decode(errors="replace").rstrip())
 
 
 def discard_answer(plan: Plan, folder: SweepFolder) -> None:

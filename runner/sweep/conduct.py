@@ -1,5 +1,7 @@
 """See a sweep through, wherever it is measured: MLflow, its answer, its report, an interruption."""
 
+import math
+import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +36,14 @@ class Ending:
         return [result for result, _ in self.diagnosed]
 
 
+class SweepStopped(UserError):
+    """An error ended a sweep that has results. Its report and its MLflow runs are written."""
+
+    def __init__(self, message: str, ending: Ending) -> None:
+        super().__init__(message)
+        self.ending = ending
+
+
 class Measuring(Protocol):
     refused: bool
     lost_tasks: int
@@ -42,33 +52,38 @@ class Measuring(Protocol):
 
 
 def conduct(plan: Plan, folder: SweepFolder, listener: Listener, measuring: Measuring) -> Ending:
-    """The caller holds the folder's lock."""
+    """The caller holds the folder's lock. However `measuring` ends, its results are written up."""
     mirror, study, report, interrupted = None, None, None, False
+    budget_ends = time.monotonic() + (plan.settings.budget_s or math.inf)
+    error: Exception | None = None
     with ExitStack() as stack:
         if uri := plan.settings.tracking_uri:
             target = Target(uri, plan.settings.tracking_experiment)
             mirror = stack.enter_context(closing(MirrorLink(folder, target, listener)))
         try:
-            discard_answer(plan, folder)
-            measuring(mirror)
-            save_answer(plan, folder, listener)
+            try:
+                discard_answer(plan, folder)
+                measuring(mirror)
+            except Exception as caught:
+                error = caught
+                if not any(folder.reader()):
+                    raise _explained(error, folder) from error.__cause__
+            else:
+                save_answer(plan, folder, listener, budget_ends)
             study = Study(folder)
             report = save_report(study, listener)
             if mirror:
                 mirror.finish()
         except KeyboardInterrupt:
             interrupted = True
-            if mirror:
-                mirror.hurry()
             study = study or Study(folder)
             report = report or save_report(study, listener)
-        except OSError as error:
-            raise UserError(
-                f"The sweep stopped: {error}. Every finished point is kept. "
-                f"Mend that, then continue with `{command('resume', folder.path)}`."
-            ) from None
-    logged = mirror.logged if mirror and not (mirror.failure or interrupted) else None
-    return Ending(
+            if mirror and study.results:
+                mirror.hurry()
+    logged = mirror.logged if mirror and mirror.is_complete else None
+    if logged and logged.unattached:
+        listener.notice(logged.unattached)
+    ending = Ending(
         plan=plan,
         folder=folder,
         diagnosed=study.diagnosed,
@@ -77,4 +92,18 @@ def conduct(plan: Plan, folder: SweepFolder, listener: Listener, measuring: Meas
         refused=measuring.refused,
         report=report,
         lost_tasks=measuring.lost_tasks,
+    )
+    if isinstance(error, UserError | OSError):
+        raise SweepStopped(str(_explained(error, folder)), ending)
+    if error:  # A fault of ours, which keeps its traceback.
+        raise error
+    return ending
+
+
+def _explained(error: Exception, folder: SweepFolder) -> Exception:
+    if not isinstance(error, OSError):
+        return error
+    return UserError(
+        f"The sweep stopped: {error}. Every finished point is kept. "
+        f"Mend that, then continue with `{command('resume', folder.path)}`."
     )

@@ -39,7 +39,7 @@ def create_folder(
         command=command,
         devices=devices,
         provenance=describe_host(next(iter(plan.manifests.values())).path.parent),
-        plan=stored.store(public),
+        plan=stored.store(public, folder.path),
     )
     folder.create(description, OmegaConf.to_yaml(config), _sources(plan))
     return folder

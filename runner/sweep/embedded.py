@@ -7,6 +7,7 @@ from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.request import Request
 from runner.sweep import session
+from runner.sweep.conduct import SweepStopped
 from runner.sweep.listener import Listener
 from runner.tracking.passwords import redact
 from runner.watchdog import Watchdog
@@ -25,6 +26,9 @@ class Embedded(Listener):
         typed = command(*map(redact, words), *flags)
         try:
             ending = session.start(Request(words, config_dir), typed, self)
+        except SweepStopped as error:
+            place = f"What was measured is in {error.ending.folder.path.absolute()}."
+            raise UserError("\n".join([*self._notices, str(error), place])) from None
         except OSError as error:
             raise UserError(str(error)) from None
         return ending.folder.path.absolute(), self._notices

@@ -39,6 +39,9 @@ class Listener:
     def measured(self, result: Result, progress: Progress) -> None:
         pass
 
+    def printed(self, text: str) -> None:
+        """What an experiment's `answer` function has printed."""
+
     def logging(self) -> None:
         """The sweep waits for MLflow."""
 

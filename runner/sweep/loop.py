@@ -99,7 +99,7 @@ class Loop:
         """Measure a point into the journal. Raises Overdue if the budget ends first."""
         self._listener.measuring(point)
         until = self._limit(point.device, self.deadline)
-        outcome = station.supervisor.measure(point, round_, until)
+        outcome = station.supervisor.measure(point, round_, until, self._cut_off_at(point))
         self._keep(point, outcome)
         self._announce(station, outcome.result, progress(outcome.result))
         return outcome.result
@@ -149,7 +149,7 @@ class Loop:
 
     def _begin(self, lane: _Lane, round_: int) -> None:
         self._listener.measuring(lane.point)
-        lane.station.supervisor.begin(lane.point, round_)
+        lane.station.supervisor.begin(lane.point, round_, self._cut_off_at(lane.point))
 
     def _first_due(self, lanes: list[_Lane], until: float) -> int:
         workers = [lane.station.supervisor.worker() for lane in lanes]
@@ -172,6 +172,10 @@ class Loop:
     def _limit(self, selector: str, until: float) -> float:
         """However small the budget, one point is measured on each device."""
         return until if selector in self._served else math.inf
+
+    def _cut_off_at(self, point: Point) -> float:
+        """A device's first point has no `_limit`, but the budget still ends a script that hangs."""
+        return math.inf if point.device in self._served else self.deadline
 
     def _new_estimator(self, station: Station) -> Estimator:
         abreast = len(self.devices) / len(self._turns)

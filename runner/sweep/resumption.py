@@ -1,18 +1,24 @@
 """What `resume` and `sync` may change in a sweep, and what must have stayed the same."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from runner.errors import UserError
 from runner.plan.composer import Composer
 from runner.plan.launcher import GROUP, PREFIX, Launcher, hydra_arguments, read_launcher
+from runner.plan.moved import candidates
 from runner.plan.overrides import Overrides
 from runner.plan.settings import Settings, parse_budget, parse_duration
+from runner.plan.stored import read_stored
 from runner.results.device import Device
-from runner.results.folder import Description
+from runner.results.folder import Description, SweepFolder
+from runner.sweep.create import RESULTS
 from runner.sweep.devices import DeviceFinder
 from runner.tracking import uri as uris
+from runner.tracking.content import sweep_tag
+from runner.tracking.sqlite_file import holds_sweep
 
 TRACKING_KEYS = ("tracking.uri", "tracking.experiment")
 
@@ -42,6 +48,25 @@ def changed(settings: Settings, overrides: Overrides) -> Settings:
     return replace(
         settings, tracking_uri=settings.tracking_uri and uris.restore(settings.tracking_uri)
     )
+
+
+def with_moved_store(
+    settings: Settings, overrides: Overrides, folder: SweepFolder, notify: Callable[[str], None]
+) -> Settings:
+    """Follow a SQLite store that has moved with the project, rather than start a second one."""
+    uri = settings.tracking_uri or ""
+    old = uris.sqlite_path(uri)
+    if old is None or os.access(old, os.F_OK) or overrides.get("tracking.uri"):
+        return settings
+    sweep, here = folder.describe(), folder.path.resolve()
+    found = (path for path in candidates(old, here) if holds_sweep(path, sweep_tag(sweep)))
+    if (new := next(found, None)) is None:
+        if os.access(old.parent, os.F_OK) or read_stored(sweep.plan).folder == str(here):
+            return settings  # Nothing has moved: the store was deleted, or never made.
+        project = here.parent.parent if here.parent.name == RESULTS.name else Path.cwd()
+        new = project / old.name
+    notify(f"The sweep's MLflow store is no longer at {old}. Using {new}.")
+    return replace(settings, tracking_uri=uris.with_path(uri, new))
 
 
 def changed_launcher(

@@ -1,7 +1,8 @@
 """Start, resume or sync a sweep, from its folder's lock to its last MLflow run."""
 
-from collections.abc import Callable
-from contextlib import closing
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from runner.plan.launcher import Backend, Launcher
 from runner.plan.overrides import Overrides
 from runner.plan.plan import Plan
 from runner.plan.request import Request
+from runner.plan.settings import default_experiment
 from runner.plan.stored import read_stored
 from runner.results.device import Device
 from runner.results.folder import SweepFolder
@@ -59,7 +61,7 @@ def start(
             sweeper.multirun(request.composer, arguments, folder.path, task)
 
         here = _Here(plan, folder, folder.writer, finder, devices, listener, drive or through_hydra)
-        with folder.locked():
+        with folder.locked(), _hang_up_interrupts():
             return conduct(plan, folder, listener, here)
 
 
@@ -71,7 +73,9 @@ def resume(
     with folder.locked(), DeviceFinder(listener.notice, str(folder.path.absolute())) as finder:
         plan = read_stored(sweep.plan).restored(folder.path, listener.notice)
         launcher = resumption.changed_launcher(plan.settings.launcher, overrides, config_dir)
-        plan = replace(plan, settings=resumption.changed(plan.settings, overrides))
+        settings = resumption.changed(plan.settings, overrides)
+        settings = resumption.with_moved_store(settings, overrides, folder, listener.notice)
+        plan = replace(plan, settings=settings)
         require_build_options(sweep.provenance)
         require_no_tasks(folder)
         if launcher:
@@ -93,19 +97,28 @@ def resume(
                 loop.run(round_)
 
         here = _Here(plan, folder, writer, finder, devices, listener, every_round)
-        return conduct(plan, folder, listener, here)
+        with _hang_up_interrupts():
+            return conduct(plan, folder, listener, here)
 
 
-def sync(folder: SweepFolder, overrides: Overrides) -> Logged:
+def sync(folder: SweepFolder, overrides: Overrides, notify: Callable[[str], None]) -> Logged:
     resumption.require_keys("sync", overrides, resumption.TRACKING_KEYS)
-    settings = resumption.changed(read_stored(folder.describe().plan).settings, overrides)
-    uri = settings.tracking_uri or uris.default()
-    target = Target(uri, settings.tracking_experiment)
+    stored = read_stored(folder.describe().plan)
+    settings = stored.settings
+    # A sweep that ran without MLflow takes its store from the environment, and so its experiment.
+    if not settings.tracking_uri and settings.tracking_experiment == stored.name:
+        settings = replace(settings, tracking_experiment=default_experiment(stored.name))
+    settings = resumption.changed(settings, overrides)
+    settings = resumption.with_moved_store(settings, overrides, folder, notify)
+    target = Target(settings.tracking_uri or uris.default(), settings.tracking_experiment)
     with folder.locked(), closing(MirrorLink(folder, target, Listener())) as mirror:
         refresh_report(folder)
         mirror.finish()
     if mirror.failure or not mirror.logged:
-        raise UserError(f"{mirror.failure}\nName another store with tracking.uri=, or try later.")
+        raise UserError(
+            f"{mirror.failure}\nName another store with tracking.uri=, or try "
+            f"`{mirror.sync_command()}` later."
+        )
     return mirror.logged
 
 
@@ -127,6 +140,23 @@ def _require_backend(launcher: Launcher) -> None:
 def _anchored(plan: Plan) -> Plan:
     uri = plan.settings.tracking_uri
     return replace(plan, settings=replace(plan.settings, tracking_uri=uri and uris.absolute(uri)))
+
+
+@contextmanager
+def _hang_up_interrupts() -> Iterator[None]:
+    """A terminal that closes ends a sweep as Ctrl-C does. Under `nohup`, the sweep goes on."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The shell and the kernel each send one.
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, interrupt)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGHUP) is interrupt:
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Measure points through a worker, so that a crash or a hang costs one point and a restart."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,13 +12,27 @@ from runner.manifest.model import Manifest
 from runner.measure.choice import choose
 from runner.measure.options import WRONG_RESULTS, Failures, Options, Outcome
 from runner.results.device import Ceilings, Device
+from runner.results.naming import size_text
 from runner.results.point import Point
 from runner.results.record import Status
-from runner.sweep.child import Child, ChildFailed, ChildLost
+from runner.sweep.child import Child, ChildFailed, ChildLost, Patience
+from runner.watchdog import Activity
 
 # A scheduler ends a job by signalling each of its processes. Should the worker's signal come first,
 # ours must arrive before the point is recorded as crashed, since that is never measured again.
 SIGNAL_GRACE_S = 0.1
+# A scheduler that shares a node in time slices can suspend every attempt at a long point.
+MOST_ATTEMPTS = 3
+
+# What the worker does on the host, with no deadline, by the name that it announces.
+_HOST_WORK = {
+    "set-up": "the preparation of the inputs",
+    "init": "the `init` function",
+    "reference": "the `reference`",
+    "check": "the check of the output",
+    "baseline": "the baseline",
+}
+_USER_CODE = ("init", "reference", "check", "baseline")
 
 
 class Supervisor:
@@ -44,6 +59,9 @@ class Supervisor:
         self._worker = worker = self._start_worker(self._device)
         self._fresh = True
         worker.poll_s = min(1.0, self._options.timeout_s / 4)
+        worker.on_stopped = lambda pid: self._notify(
+            f"The worker, process {pid}, is suspended. The sweep waits until it continues."
+        )
         try:
             return worker, worker.call("prepare", self._manifests, self._options, self._fatal)
         except (ChildLost, ChildFailed) as error:
@@ -52,18 +70,46 @@ class Supervisor:
     def worker(self) -> Child:
         return self._worker or self.start()[0]
 
-    def measure(self, point: Point, round_: int, until: float) -> Outcome:
+    def measure(
+        self, point: Point, round_: int, until: float, cut_off_at: float = math.inf
+    ) -> Outcome:
         """Raises Overdue if the point is not done by `until`."""
-        self.begin(point, round_)
+        self.begin(point, round_, cut_off_at)
         return self.collect(until)
 
-    def begin(self, point: Point, round_: int) -> None:
-        """The first half of `measure`, for a caller with several devices to keep busy."""
-        self.worker().send("measure", point, round_)
-        self._begun = point, round_
+    def begin(self, point: Point, round_: int, cut_off_at: float = math.inf) -> None:
+        """The first half of `measure`, for a caller with several devices to keep busy.
+
+        From `cut_off_at` on, work on the host that has taken `timeout` fails the point.
+        """
+        self._point, self._round = point, round_
+        self._patience = Patience(self._options.timeout_s, self._say_waiting, cut_off_at)
+        self._send()
 
     def collect(self, until: float) -> Outcome:
-        point, round_ = self._begun
+        outcome, attempts = self._receive(until), 1
+        # The samples of a suspended point can include the pause.
+        while self._worker and self._worker.was_suspended and outcome.result.status is Status.OK:
+            if attempts == MOST_ATTEMPTS:
+                self._notify(
+                    f"The sweep was suspended in each of {attempts} attempts at {self._where()}. "
+                    "The last one is kept, and its slowest samples may include a pause."
+                )
+                break
+            self._notify(
+                f"The sweep was suspended during {self._where()}, so that is measured again."
+            )
+            self._send()
+            outcome, attempts = self._receive(until), attempts + 1
+        return outcome
+
+    def _send(self) -> None:
+        worker = self.worker()
+        worker.send("measure", self._point, self._round)
+        worker.patience = self._patience
+
+    def _receive(self, until: float) -> Outcome:
+        point, round_ = self._point, self._round
         fresh, self._fresh = self._fresh, False
         try:
             outcome: Outcome = self.worker().receive(until)
@@ -74,7 +120,8 @@ class Supervisor:
             if fresh or lost.timed_out:
                 return self._failed(point, round_, *self._explain(lost))
             # A wild write can kill the process later, during a point that did no wrong.
-            outcome = self.measure(point, round_, until)
+            self._send()
+            outcome = self._receive(until)
             if outcome.result.status is not Status.CRASHED:
                 self._notify(
                     f"The worker crashed ({lost}), and the same point then ran in a new one. "
@@ -95,8 +142,26 @@ class Supervisor:
             with suppress(OSError), self._log.open("ab") as log:
                 log.write(printed)
 
+    def _where(self) -> str:
+        point = self._point
+        return " ".join(filter(None, (point.kernel, point.variant, f"n={size_text(point.shape)}")))
+
+    def _say_waiting(self, activity: Activity) -> None:
+        self._notify(
+            f"Still waiting for {_host_work(activity)} at {self._where()}, after "
+            f"{self._options.timeout_s:g} s. Code on the host is cut off only when a `budget` has "
+            "passed too. Ctrl-C keeps what is measured."
+        )
+
     def _explain(self, lost: ChildLost) -> tuple[Status, str]:
         what = lost.activity.what
+        if lost.timed_out and lost.activity.allowed_s == math.inf:
+            return Status.TIMED_OUT, (
+                f"The budget was spent, and {_host_work(lost.activity)} had not ended within "
+                f"{self._options.timeout_s:g} s. Look for an endless loop, or raise `budget`."
+            )
+        if what in _USER_CODE:
+            return Status.CRASHED, f"The worker died in {_host_work(lost.activity)}. Cause: {lost}"
         if lost.timed_out:
             status = Status.TIMED_OUT
             reason = (
@@ -114,3 +179,8 @@ class Supervisor:
     def _failed(self, point: Point, round_: int, status: Status, reason: str) -> Outcome:
         blank = choose(point, self._manifests[point.kernel], self._device).blank_result(round_)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
+
+
+def _host_work(activity: Activity) -> str:
+    work = _HOST_WORK.get(activity.what, "the worker")
+    return f"{work} ({activity.subject})" if activity.subject else work

@@ -25,6 +25,7 @@ from runner.tracking.overview import Overview  # noqa: E402
 from runner.tracking.runs import CALL_S, Runs, Shelf  # noqa: E402
 
 CREATE_S = 180.0  # for a database, whose tables may have to be created first
+CONNECT_S = 12.0  # for a server, so that one that never answers is not waited for on each retry
 
 
 class Mirror:
@@ -51,7 +52,8 @@ class Mirror:
                 findings = own_findings(result, self._sweep.device(result.device_id))
                 runs.log(run_content(result, findings, self._sweep, self._also))
         page = pages.table(self._points.experiment_id, self._points.sweep)
-        return Logged(redact(target.uri), self._name, len(runs), runs.added, page)
+        logged = Logged(redact(target.uri), self._name, len(runs), runs.added, page)
+        return replace(logged, stopped_early=self._stopping)
 
     def finish(self, folder: SweepFolder, target: Target) -> Logged:
         """Catch up, then add what needs all the points: some findings, the series, the files."""
@@ -64,7 +66,10 @@ class Mirror:
         for result, findings in table.diagnosed:
             if not self._stopping and runs.has(result.key):  # Tasks may still be adding some.
                 runs.update_findings(result.key, finding_tags(result, findings))
-        return logged if self._stopping else self._sum_up(table, target, logged)
+        if not self._stopping:
+            self._points.discard_unfinished()
+            logged = self._sum_up(table, target, logged)
+        return replace(logged, stopped_early=self._stopping)
 
     def _sum_up(self, table: Table, target: Target, logged: Logged) -> Logged:
         """In an experiment of its own, where thousands of point runs cannot bury a series."""
@@ -84,6 +89,7 @@ class Mirror:
         if self._stopping:
             return logged
         overview.withdraw_others()
+        shelf.discard_unfinished()
         try:
             overview.attach(run_id, table)
         except Exception as error:  # Artifacts have stores of their own, each with its own errors.
@@ -92,7 +98,7 @@ class Mirror:
 
     def _connect(self, folder: SweepFolder, target: Target) -> Runs:
         if self._runs is None:
-            self._watchdog.expect("connection", CALL_S if is_server(target.uri) else CREATE_S)
+            self._watchdog.expect("connection", CONNECT_S if is_server(target.uri) else CREATE_S)
             self._sweep, self._reader = folder.describe(), folder.reader()
             self._also = swept_params(read_stored(self._sweep.plan).grids)
             several = len(self._sweep.all_devices) > 1 or self._sweep.shards  # which may bring more

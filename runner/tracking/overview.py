@@ -15,8 +15,10 @@ from mlflow.entities import Run
 from runner.export.formats import write_csv
 from runner.export.table import Table
 from runner.results import outputs
+from runner.results.folder import SOURCES
 from runner.tracking.content import RunContent
-from runner.tracking.runs import CALL_S, Shelf
+from runner.tracking.descriptions import keeping_edits, signed
+from runner.tracking.runs import Shelf
 
 UPLOAD_S = 300.0
 
@@ -28,18 +30,20 @@ _ATTACHED = (outputs.REPORT, outputs.ANSWER, "config.yaml", "sweep.json")
 class Overview:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._runs = {key: run for run in shelf if (key := run.data.tags.get(_KEY))}
+        # Of two runs with one key, the complete one comes last, and counts.
+        runs = sorted(shelf, key=lambda run: run.info.status != "RUNNING")
+        self._runs = {key: run for run in runs if (key := run.data.tags.get(_KEY))}
         self._attached: str | None = None  # the seal of the sweep's files
 
     def log_sweep(self, content: RunContent) -> str:
         """Its run has no metrics, so it stays the same run, and links to it hold."""
         key = _hashed(content.key)
         if not (run := self._runs.pop(key, None)):
-            run_id = self._shelf.create(content, content.tags | {_KEY: key})
+            run_id = self._shelf.create(content, signed(content.tags) | {_KEY: key})
         else:
             run_id = run.info.run_id
             self._attached = run.data.tags.get(_SEAL)
-            self._shelf.retag(run_id, content.tags)
+            self._shelf.retag(run_id, keeping_edits(content.tags, run.data.tags))
         self._shelf.complete(run_id, content)
         return str(run_id)
 
@@ -53,7 +57,8 @@ class Overview:
                 if old.data.tags.get(_SEAL) == seal:
                     continue
                 self._withdraw(old)
-            run_id = self._shelf.create(content, content.tags | {_KEY: key})
+            tags = keeping_edits(content.tags, old.data.tags if old else {})
+            run_id = self._shelf.create(content, tags | {_KEY: key})
             self._shelf.complete(run_id, content)
             self._shelf.retag(run_id, {_SEAL: seal})
         return count
@@ -65,7 +70,8 @@ class Overview:
 
     def attach(self, run_id: str, table: Table) -> None:
         root = table.folder.path.resolve()
-        named = [*(root / name for name in _ATTACHED), *sorted((root / "sources").rglob("*"))]
+        named = [*(root / name for name in _ATTACHED), *sorted((root / SOURCES).rglob("*"))]
+        named = [path for path in named if path.parent.name != "__pycache__"]
         # A link in a folder from elsewhere could name any file of this machine.
         files = [path for path in named if path.is_file() and path.resolve() == path]
         seal = _hashed([len(table.diagnosed), *(_hashed(path.read_bytes()) for path in files)])
@@ -83,12 +89,8 @@ class Overview:
         self._shelf.retag(run_id, {_SEAL: seal})
 
     def _withdraw(self, run: Run) -> None:
-        client, run_id = self._shelf.client, run.info.run_id
-        self._shelf.retag(run_id, {"kind": "superseded", _SEAL: "none"})
-        self._shelf.watchdog.expect("run", CALL_S)
-        if run.info.status == "RUNNING":
-            client.set_terminated(run_id, "KILLED")
-        client.delete_run(run_id)
+        self._shelf.retag(run.info.run_id, {_SEAL: "none"})
+        self._shelf.withdraw(run)
 
 
 def _hashed(value: object) -> str:

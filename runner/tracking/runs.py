@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from runner.tracking.content import RESULT_TAG, RunContent
+from runner.tracking.descriptions import keeping_edits, signed
 from runner.watchdog import Watchdog
 
 CALL_S = 20.0  # for one run, or one page of them
@@ -24,10 +25,23 @@ class Shelf:
     watchdog: Watchdog
 
     def __iter__(self) -> Iterator[Run]:
+        return self._search(f"tags.sweep = '{self.sweep}'")
+
+    def discard_unfinished(self) -> None:
+        """Call when every run is complete. A `create` that was retried can have made two."""
+        for run in list(self._search(f"tags.sweep = '{self.sweep}' and status = 'RUNNING'")):
+            self.withdraw(run)
+
+    def withdraw(self, run: Run) -> None:
+        self.retag(run.info.run_id, {"kind": "superseded"})
+        if run.info.status == "RUNNING":
+            self.client.set_terminated(run.info.run_id, "KILLED")
+        self.client.delete_run(run.info.run_id)
+
+    def _search(self, query: str) -> Iterator[Run]:
         token = None
         while True:
             self.watchdog.expect("search", CALL_S)
-            query = f"tags.sweep = '{self.sweep}'"
             page = self.client.search_runs(
                 [self.experiment_id], query, max_results=_PAGE, page_token=token
             )
@@ -66,13 +80,13 @@ class _Run:
 class Runs:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._known = {
-            key: _Run(
-                run.info.run_id, run.info.status != "RUNNING", run.data.tags.get("findings", "")
-            )
-            for run in shelf
-            if (key := run.data.tags.get(RESULT_TAG))
-        }
+        self._known: dict[str, _Run] = {}
+        for run in shelf:
+            key, complete = run.data.tags.get(RESULT_TAG), run.info.status != "RUNNING"
+            if key and not self.has(key):  # Of two runs for one result, the complete one counts.
+                self._known[key] = _Run(
+                    run.info.run_id, complete, run.data.tags.get("findings", "")
+                )
         self.added = 0
 
     def __len__(self) -> int:
@@ -84,7 +98,7 @@ class Runs:
     def log(self, content: RunContent) -> None:
         """A run that a killed process left RUNNING is completed, not repeated."""
         known = self._known.get(content.key)
-        run_id = known.id if known else self._shelf.create(content, content.tags)
+        run_id = known.id if known else self._shelf.create(content, signed(content.tags))
         self._shelf.complete(run_id, content)
         self._known[content.key] = _Run(run_id, True, content.tags.get("findings", ""))
         self.added += 1
@@ -92,4 +106,6 @@ class Runs:
     def update_findings(self, key: str, tags: dict[str, str]) -> None:
         run = self._known[key]
         if run.findings != tags["findings"]:
-            self._shelf.retag(run.id, tags)
+            self._shelf.watchdog.expect("run", CALL_S)
+            stored = self._shelf.client.get_run(run.id).data.tags
+            self._shelf.retag(run.id, keeping_edits(tags, stored))

@@ -14,9 +14,19 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy import Engine, event
 
 from runner import locks
+from runner.errors import UserError
+from runner.plan.settings import DEFAULT_URI
+from runner.tracking import sqlite_file
 from runner.tracking.database import require_reachable
-from runner.tracking.uri import is_database_server, require_password, sqlite_path, sqlite_uri
+from runner.tracking.uri import (
+    is_database_server,
+    is_file_store,
+    require_password,
+    sqlite_path,
+    sqlite_uri,
+)
 
+_ALLOW_FILE_STORE = "MLFLOW_ALLOW_FILE_STORE"
 _NOT_GENAI = {"mlflow.experimentKind": "custom_model_development"}
 
 
@@ -24,10 +34,19 @@ def open_store(uri: str) -> MlflowClient:
     require_password(uri)
     if path := sqlite_path(uri):
         create_database(path)
+        sqlite_file.prepare(path)
         event.listen(Engine, "connect", _commit_without_fsync)
     elif is_database_server(uri):
         require_reachable(uri)
-    return MlflowClient(uri)
+    try:
+        return MlflowClient(uri)
+    except MlflowException as error:
+        if not (is_file_store(uri) and _ALLOW_FILE_STORE in str(error)):
+            raise
+        raise UserError(
+            "This MLflow no longer keeps runs in a folder. Use a database: give the sweep, or "
+            f"`sync`, tracking.uri={DEFAULT_URI}. To keep the folder, set {_ALLOW_FILE_STORE}=true."
+        ) from None
 
 
 def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
@@ -42,7 +61,7 @@ def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
 def _create(client: MlflowClient, uri: str, name: str) -> Experiment:
     """A local database's artifacts lie beside it, and not in whichever folder a sweep began."""
     database = sqlite_path(uri)
-    artifacts = (database.parent / "mlartifacts").as_uri() if database else None
+    artifacts = (database.parent / sqlite_file.ARTIFACTS).as_uri() if database else None
     try:
         return client.get_experiment(client.create_experiment(name, artifacts, _NOT_GENAI))
     except MlflowException:
@@ -66,7 +85,8 @@ def create_database(path: Path) -> None:
             MlflowClient(sqlite_uri(migrated)).search_experiments()
             with closing(sqlite3.connect(migrated)) as old, closing(sqlite3.connect(draft)) as new:
                 old.backup(new)
-                new.execute("PRAGMA journal_mode=WAL")  # The UI can read while a sweep writes.
+                if sqlite_file.is_on_local_disk(path):  # Then the UI can read while a sweep writes.
+                    new.execute("PRAGMA journal_mode=WAL")
         draft.replace(path)
 
 

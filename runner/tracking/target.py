@@ -18,3 +18,4 @@ class Logged:
     page: str  # within MLflow's UI
     series: int = 0
     unattached: str = ""  # why the files are not among the artifacts
+    stopped_early: bool = False  # by SIGTERM, so runs may be missing

@@ -42,6 +42,11 @@ def is_database_server(uri: str) -> bool:
     return bool(re.match(r"(postgresql|mysql|mssql)(\+\w+)?://", uri))
 
 
+def is_file_store(uri: str) -> bool:
+    """A folder, such as ./mlruns."""
+    return uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks"))
+
+
 def for_browser(uri: str) -> str:
     """A server's address without its user and password, for which a browser asks."""
     return re.sub(r"://[^/]*@", "://", uri).rstrip("/")
@@ -69,4 +74,9 @@ def absolute(uri: str) -> str:
     if path is None:
         require_encoded(uri)
         return uri
-    return sqlite_uri(path.expanduser().absolute()) + "".join(uri.partition("?")[1:])
+    return with_path(uri, path.expanduser().absolute())
+
+
+def with_path(uri: str, path: Path) -> str:
+    """A SQLite URI with the same options, for another file."""
+    return sqlite_uri(path) + "".join(uri.partition("?")[1:])
