@@ -6,7 +6,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 # The tests start hundreds of interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu test-packages test-slurm bench lint ui
+.PHONY: run test test-gpu test-lowest test-packages test-slurm bench lint ui
 
 run: .venv/installed
 	$(BIN)/python -m runner experiment=quickstart
@@ -20,6 +20,19 @@ test: .venv/installed-dev
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu
+
+# Each dependency at the lowest version that pyproject.toml admits, in an environment of its own.
+# Between them, these files use every dependency. LOWEST_TESTS=tests runs them all.
+LOWEST_TESTS ?= $(addprefix tests/test_,api.py export.py mlflow_stores.py plan.py report.py \
+	statistics.py tracking.py tune.py)
+test-lowest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml \
+		> .venv-lowest/lowest.txt
+	$(BIN)/uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[cpu,dev]'
+	@# The tests read only a schema from Kernel Tuner, whose current release wants a newer SciPy.
+	$(BIN)/uv pip install --quiet --python .venv-lowest -c constraints.txt --no-deps kernel-tuner
+	.venv-lowest/bin/python -m pytest $(LOWEST_TESTS)
 
 test-packages: .venv/installed-dev
 	PYTHON=$(PYTHON) $(BIN)/python -m pytest -m packages --verbose --capture=no
