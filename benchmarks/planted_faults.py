@@ -7,7 +7,7 @@ kernels are the built-in ones and those of tests/awkward/. They run on the CPU o
 fault may write anywhere or never end.
 
 A fault counts if it changes the output. One that gets no verified figure has done so. One that is
-verified is launched beside its original, without the runner's judgement, and the bytes are compared.
+verified is launched beside its original, with no judgement, and their bytes are compared.
 """
 
 import argparse
@@ -134,7 +134,7 @@ class Lab:
             f"        np.savez({json.dumps(str(self._saved))}, **arrays)\n"
             "    return 'saved'\n"
         )
-        manifests = {}
+        manifests: dict[str, Manifest] = {}
         for index, text in enumerate([subject.source.read_text(), *(one.text for one in faults)]):
             manifests |= self._manifests(index, text)
         options = Options(0, TIMEOUT_S, False, dict.fromkeys(Timing, Sampling(0.01, 0.01)), True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.floating[Any]]
 
 ROUNDING = 3  # the residual allowed, in units of epsilon * sqrt(n * k) * the row's typical element
-SAMPLE = 32  # rows or columns from which the typical element of a column or a row is estimated
+SAMPLE = 16  # rows or columns from which the typical element of a column or a row is estimated
 FIRST_ROWS = 4  # suspect rows to compute before any others, since they mostly settle the matter
 ROWS_AT_A_TIME = 256
 MAX_EXACT_WORK = 2**28  # multiply-adds to spend on counting, once an element is known to be wrong
@@ -64,14 +64,21 @@ def _suspect_rows(a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int) 
     column_scales = _rms(b[:: k // SAMPLE + 1], axis=0)
     known = column_scales[column_scales > 0]
     column_scales[column_scales == 0] = known.min() if known.size else 1
-    some = slice(None, None, n // SAMPLE + 1)
-    row_scales = _rms(c[:, some] / column_scales[some], axis=1)
     rng = np.random.default_rng([seed, n])
     # Unequal magnitudes, so that two errors in a row do not cancel.
     x = (rng.choice([-1, 1], n) * rng.uniform(1, 1.5, n) / column_scales).astype(c.dtype)
-    allowed = row_scales * max(tolerance, ROUNDING * np.finfo(c.dtype).eps * np.sqrt(n * k))
+    allowed = max(tolerance, ROUNDING * np.finfo(c.dtype).eps * np.sqrt(n * k))
     residuals = np.abs(c @ x - a @ (b @ x))
-    return np.flatnonzero(~(residuals <= allowed) | ~np.isfinite(allowed))
+    # The start of a row mostly shows that it is large enough, and saves reading all of it again.
+    suspects = np.flatnonzero(_too_far(residuals, allowed, c[:, :SAMPLE] / column_scales[:SAMPLE]))
+    if suspects.size > ROWS_AT_A_TIME:
+        return suspects
+    return suspects[_too_far(residuals[suspects], allowed, c[suspects] / column_scales)]
+
+
+def _too_far(residuals: Matrix, allowed: float, scaled_rows: Matrix) -> NDArray[np.bool_]:
+    limits = allowed * _rms(scaled_rows, axis=1)
+    return np.asarray(~(residuals <= limits) | ~np.isfinite(limits))
 
 
 def _exact_rows(a_rows: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:

@@ -30,7 +30,7 @@ VERBS = {
     "export": Verb(
         "runner.cli.export:export", "DIR", "write the rows for other programs", ("format", "output")
     ),
-    "init": Verb("runner.cli.init:init", "FILE.cl", "write a manifest for a kernel"),
+    "init": Verb("runner.cli.init:init", "FILE.cl...", "write a manifest for a kernel"),
     "check": Verb("runner.cli.check:check", "KEY=VALUE...", "look for races and bad accesses"),
     "audit": Verb(
         "runner.cli.audit:audit", "KEY=VALUE...", "try inputs chosen to break a kernel", ("input",)

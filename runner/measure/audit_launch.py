@@ -17,11 +17,14 @@ from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import ON_EXTREME_DATA
 from runner.measure.verify.verifier import Verifier
+from runner.measure.verify.weakness import ALL_VERSIONS
 from runner.measure.workspace import Workspace
 from runner.opencl.queue import Bytes
 from runner.results.record import Status
 
-_AS_IN_A_SWEEP = Scrutiny(as_written_first=True, test_the_reference=True, test_the_check=True)
+_AS_IN_A_SWEEP = Scrutiny(
+    as_written_first=True, test_the_reference=True, spoiled_outputs=ALL_VERSIONS
+)
 _ON_CHOSEN_INPUT = Scrutiny(ON_EXTREME_DATA, chosen_data=True)
 
 

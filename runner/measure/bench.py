@@ -35,6 +35,7 @@ from runner.measure.verify.fresh_data import FreshData, FreshLaunch
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.verifier import Verifier
+from runner.measure.verify.weakness import TestedChecks
 from runner.measure.work import declared_work
 from runner.measure.workspace import Workspace
 from runner.opencl.queue import DriverError, is_out_of_memory
@@ -59,7 +60,7 @@ class Bench:
             rig, self._storage, manifests.values(), options.seed, options.failed_kernels
         )
         self._announce = announcer(rig.watchdog)
-        self._tested_checks: set[object] = set()
+        self._tested_checks = TestedChecks()
         self._floor_s = cache(partial(launch_floor_s, rig))
         self.keeper = CeilingKeeper(rig)
         rig.timeout_s = options.timeout_s
@@ -107,7 +108,7 @@ class Bench:
             in_double=self._storage.has_room(DOUBLE_FOOTPRINTS * case.footprint_bytes),
             as_written_first=is_fresh_due,
             test_the_reference=True,
-            test_the_check=_check_key(case) not in self._tested_checks,
+            spoiled_outputs=self._tested_checks.versions_due(case),
         )
         checker = OutputChecker(workspace, reference, scrutiny)
         floor_launches = min(point.launches_per_sample, MAX_FLOOR_LAUNCHES)
@@ -116,8 +117,7 @@ class Bench:
         trial = Trial(rig, built, workspace, verifier, checker)
         result = _timed(blank, trial.run(self._rule(point), overlap=not self._options.quiet_host))
         weakness = checker.weakness
-        if not weakness:
-            self._tested_checks.add(_check_key(case))
+        self._tested_checks.note(case, is_weak=bool(weakness))
         baseline_s = self._baseline_s(case, reference, workspace)
 
         spec, amended = case.choice.variant.spec, {}
@@ -154,8 +154,8 @@ class Bench:
             footprint_bytes=case.footprint_bytes,
             work_items=largest.work_items,
             work_groups=largest.work_items // math.prod(local) if local else None,
-            peak_gflops=self.keeper.value(case.precision) * case.ceiling_factor,
-            peak_gbps=self.keeper.value("memory"),
+            peak_gflops=self.keeper.value(case.precision) * case.ceiling_factor or None,
+            peak_gbps=self.keeper.value("memory") or None,
             baseline_s=baseline_s,
             counting_s=counted.kernel_s if counted else None,
             repeats_removed=removed,
@@ -227,16 +227,6 @@ class Bench:
             call = reference.bound(workspace.inputs())
             self._rig.watchdog.expect("baseline")
             return time_reference(call, self._rule(case.choice.point))
-
-
-def _check_key(case: Case) -> object:
-    """Points with the same key share one test of the manifest's check, which can be costly.
-
-    A check can be too lenient at some sizes only, so each doubling of the data has its own key.
-    """
-    point = case.choice.point
-    doublings = case.footprint_bytes.bit_length()
-    return point.kernel, case.choice.variant.name, point.params, point.dtype, doublings
 
 
 def _timed(blank: Result, timings: Timings) -> Result:

@@ -1,6 +1,7 @@
 """Seeded random data, drawn once and shared by every point of a worker."""
 
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from runner.opencl.queue import Bytes, Queue
 BLOCK = 2**16
 # Each argument starts this many elements after the last, or swapped operands would verify.
 STRIDE = 64 * 67
+MAX_THREADS = 8
 
 
 class Pool:
@@ -61,7 +63,12 @@ class Pool:
         stream = self._queue.host_memory(size * old.itemsize, pinned).view(old.dtype)
         stream[: old.size] = old
         kind = zlib.crc32(f"{old.dtype.str}{distribution.model_dump_json()}".encode())
-        for start in range(old.size, size, BLOCK):
+
+        def fill(start: int) -> None:
             generator = np.random.default_rng([self.seed, kind, start // BLOCK])
             stream[start : start + BLOCK] = draw(generator, distribution, old.dtype, BLOCK)
+
+        # NumPy draws without the interpreter's lock, so a large pool fills on all cores.
+        with ThreadPoolExecutor(min(MAX_THREADS, 1 + (size - old.size) // (16 * BLOCK))) as threads:
+            list(threads.map(fill, range(old.size, size, BLOCK)))
         return stream

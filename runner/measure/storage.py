@@ -54,7 +54,7 @@ class Storage:
     def _kept_on_host(self) -> int:
         kept = self.pool.nbytes + self._fresh_pool.nbytes
         kept += sum(memory.nbytes for memory in self._host.values())
-        return kept + (self._kept_on_device() if self._queue.device.kind == "cpu" else 0)
+        return kept + (self._kept_on_device() if self._queue.device.shares_host_memory else 0)
 
     def clear(self) -> None:
         self._fresh_pool.clear()

@@ -344,6 +344,12 @@ def typical_magnitude(values: Values, dtype: np.dtype[Any]) -> float:
     return float(distinct[(distinct.size - 1) * 3 // 4]) if distinct.size else 0.0
 
 
+def differ(first: Values, second: Values) -> bool:
+    """Arrays mostly differ at their very start, which saves reading the rest."""
+    same_start = np.array_equal(first.flat[:SAMPLE], second.flat[:SAMPLE])
+    return not (same_start and np.array_equal(first, second))
+
+
 def _finite_or_zero(values: Doubles | float) -> Doubles:
     return np.where(np.isfinite(values), values, 0.0)
 

@@ -29,6 +29,7 @@ from runner.measure.programs import Built, Programs
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
 from runner.measure.storage import Storage
+from runner.measure.verify.bound import differ
 from runner.measure.verify.expectation import is_rounded
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
@@ -117,7 +118,7 @@ class FreshData:
         inputs = make_inputs(
             case, self._storage, seed, announcer(self._rig.watchdog), window, "fresh input"
         )
-        if any(_differ(inputs[name], old) for name, old in workspace.own_inputs.items()):
+        if any(differ(inputs[name], old) for name, old in workspace.own_inputs.items()):
             return Data(inputs, seed)
         for array in (array for array in case.arrays if array.is_input):
             for values in leaves(array.name, array.view(inputs[array.name])).values():
@@ -283,8 +284,3 @@ def has_program_variables(sources: Sources) -> bool:
     statements = re.sub(r"[^;@]*\)\s*@", "", code).split(";")[:-1]  # with the functions cut out
     no_variable = r"\b(typedef|(__)?constant|const|using|sampler_t)\b|^([^=]*[@)])?\s*$"
     return any(not re.search(no_variable, one) for one in (*statements, *statics))
-
-
-def _differ(first: Bytes, second: Bytes) -> bool:
-    """Random data differs at its very start, which saves reading the rest."""
-    return not (np.array_equal(first[:256], second[:256]) and np.array_equal(first, second))

@@ -40,7 +40,7 @@ class Scrutiny:
     # Evaluate the reference on the kernel's own types first, so that its errors are about those.
     as_written_first: bool = False
     test_the_reference: bool = False  # for `weak_check`
-    test_the_check: bool = False  # likewise, with spoiled outputs
+    spoiled_outputs: int = 0  # how many to show the check, for `weak_check`
 
 
 class OutputChecker:
@@ -113,7 +113,7 @@ class OutputChecker:
                 if self._values[label].itemsize > 1 and untouched.any():
                     return self._describe_unwritten(label, untouched)
             raise
-        if not complaint and self._scrutiny.test_the_check and not self._later:
+        if not complaint and self._scrutiny.spoiled_outputs and not self._later:
             self._test_the_check(time.perf_counter() - started)
         if complaint and self._scrutiny.chosen_data:
             self._require_accepted_inputs(complaint, tolerance)
@@ -156,6 +156,7 @@ class OutputChecker:
                     self._before(label),
                     partial(passes, label),
                     check_s,
+                    self._scrutiny.spoiled_outputs,
                 )
             )
         # A struct may have fields that the kernel only carries along, so one tested field will do.

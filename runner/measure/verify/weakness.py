@@ -3,19 +3,22 @@
 Each function returns the evidence and the remedy for the finding `weak_check`, or None.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from runner.manifest.cltypes import element_name
+from runner.measure.case import Case
 from runner.measure.failure import Stop, TimeIsUp, time_limit
-from runner.measure.verify.bound import ROUNDINGS, Comparison, Values
+from runner.measure.verify.bound import ROUNDINGS, Comparison, Values, differ
 from runner.measure.verify.expectation import Expectation, Output, fits
 from runner.measure.verify.tolerance import resolve_tolerance
 
 # An answer counts as zero if even this multiple of it is within rounding.
 NEGLIGIBLE = 32
+ALL_VERSIONS = 4  # of a spoiled output
 # A spoiled output can send a check into an endless loop. It gets this long, and then counts as
 # rejected.
 PATIENCE = 20  # times what the check took on the real output
@@ -106,6 +109,38 @@ def _passes(label: str, output: Output, expectation: Expectation) -> bool:
     return not expectation.compare({label: output})[label].suspects.size
 
 
+class TestedChecks:
+    """Remembers which checks have rejected spoiled outputs, since that test is costly.
+
+    A check gets every spoiled version at its first point. It can also be too lenient at some sizes
+    only, so it gets the first version again for each fourfold range of the data's size.
+    """
+
+    def __init__(self) -> None:
+        self._ranges: dict[object, set[int]] = {}
+
+    def versions_due(self, case: Case) -> int:
+        ranges = self._ranges.get(self._key(case))
+        if ranges is None:
+            return ALL_VERSIONS
+        return 0 if self._range(case) in ranges else 1
+
+    def note(self, case: Case, is_weak: bool) -> None:
+        if is_weak:
+            self._ranges.pop(self._key(case), None)
+        else:
+            self._ranges.setdefault(self._key(case), set()).add(self._range(case))
+
+    @staticmethod
+    def _key(case: Case) -> object:
+        point = case.choice.point
+        return point.kernel, case.choice.variant.name, point.params, point.dtype
+
+    @staticmethod
+    def _range(case: Case) -> int:
+        return case.footprint_bytes.bit_length() // 2
+
+
 def weak_check(
     check: str,
     label: str,
@@ -113,14 +148,15 @@ def weak_check(
     before: Values | None,
     passes: Callable[[Values], bool],
     check_s: float,
+    most_versions: int,
 ) -> str | None:
     """Show the user's check spoiled versions of an output that it has passed in `check_s`.
 
     `before` is an `inout` before the launch, and `passes` runs the check on one version.
     """
-    for description, spoiled in _spoiled_versions(actual, before):
-        if np.array_equal(spoiled, actual):
-            continue
+    versions = _spoiled_versions(actual, before)
+    different = (version for version in versions if differ(version[1], actual))
+    for description, spoiled in itertools.islice(different, most_versions):
         try:
             with time_limit(PATIENCE * check_s + PATIENCE_S):
                 passed = passes(spoiled)
