@@ -91,6 +91,18 @@ def test_a_param_may_act_through_the_manifest(tmp_path, fields, is_used):
     assert (choice.blank_result(0).unused_param is None) == is_used
 
 
+def test_a_default_alone_is_no_use(tmp_path):
+    choice = chosen(
+        tmp_path, source("#ifndef GAIN\n#define GAIN 2\n#endif", RIGHT), params={"GAIN": [1]}
+    )
+    assert "uses the param GAIN" in choice.blank_result(0).unused_param
+
+
+def test_dtype_is_skipped_where_the_manifest_fixes_real(lab):
+    fields = {"code": source("", "y[i] = (REAL)2 * x[i];"), "options": "-DREAL=float"}
+    assert "changes nothing" in lab.measure(at={"dtype": "double"}, **fields).reason
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("kernel/*.yaml")))
 def test_no_built_in_kernel_has_an_unused_param(name):
     manifest = built_in(name)

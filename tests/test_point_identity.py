@@ -71,7 +71,7 @@ def test_options_and_the_seed_are_recorded_and_compared(tmp_path, monkeypatch):
 
     old = sweep_with("old")
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-w")
-    new = sweep_with("new", "kernel.options=-cl-opt-disable", "seed=7")
+    new = sweep_with("new", "kernel.options=-cl-opt-disable", "seed=7", "kernel.defines.X=2")
     before, after = (runner.load(folder.path).iloc[0] for folder in (old, new))
     assert (before.options, before.seed, after.point_id) == ("", 0, before.point_id)
     assert (after.options, after.seed) == ("-cl-opt-disable -w", 7)
@@ -81,6 +81,7 @@ def test_options_and_the_seed_are_recorded_and_compared(tmp_path, monkeypatch):
     assert len(pairing.pairs) == 1
     assert "options differ at 1 point: none before, -cl-opt-disable -w now" in pairing.notes[0]
     assert "seeds differ at 1 point: 0 before, 7 now" in pairing.notes[1]
+    assert "`defines` of saxpy differ" in pairing.notes[2]
 
 
 def test_older_journals_take_both_from_the_stored_plan(tmp_path):

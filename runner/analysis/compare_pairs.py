@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from runner.analysis.pooling import Pooled, pool
-from runner.analysis.recorded import with_seed_and_options
+from runner.analysis.recorded import planned_field, with_seed_and_options
 from runner.errors import UserError, unknown
 from runner.results.folder import Description
 from runner.results.naming import axes, param_axis, point_title, size_text, varying
@@ -60,6 +60,7 @@ def across(
     kinds = {(pair.old.first.device_id, pair.new.first.device_id): pair for pair in pairs}.values()
     notes = list(dict.fromkeys(note for pair in kinds for note in _differences(old, new, pair)))
     notes += _seed_and_option_notes(pairs)
+    notes += _define_notes(old, new, pairs)
     notes += [_MIXED] * mixed
     if retuned := sum(_build(pair.old.first) != _build(pair.new.first) for pair in pairs):
         notes.append(f"Other defaults, of params or work-group: {counted(retuned, 'point')}.")
@@ -130,6 +131,22 @@ def _seed_and_option_notes(pairs: list[Pair]) -> Iterator[str]:
                     f"The {what} differ at {counted(count, 'point')}: {was} before, {now} now. "
                     "A change may come from that."
                 )
+
+
+def _define_notes(old: Description, new: Description, pairs: list[Pair]) -> Iterator[str]:
+    """`kernel.defines.NAME=` changes a build as an option does, and shows in no column."""
+    variants = {(p.new.first.kernel, p.new.first.variant): p for p in pairs if _same_variant(p)}
+    changed = []
+    for pair in variants.values():
+        before = planned_field("defines", pair.old.first, old)
+        if before != planned_field("defines", pair.new.first, new):
+            changed.append(pair.new.first.kernel)
+    for kernel in dict.fromkeys(changed):
+        yield f"The `defines` of {kernel} differ. A change may come from that."
+
+
+def _same_variant(pair: Pair) -> bool:
+    return pair.old.first.variant == pair.new.first.variant
 
 
 def _pair(name: str, was: Description, old: Pooled, now: Description, new: Pooled) -> Pair:

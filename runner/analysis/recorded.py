@@ -19,12 +19,17 @@ def with_seed_and_options(result: Result, sweep: Description) -> Result:
     return result
 
 
-def _planned_options(result: Result, sweep: Description) -> str | None:
-    manifest = sweep.plan.get("manifests", {}).get(result.kernel)
-    if manifest is None:
-        return None
-    data: dict[str, Any] = manifest["data"]
+def planned_field(field: str, result: Result, sweep: Description) -> Any:
+    """A field of the result's manifest, with the overrides of its variant and of the command."""
+    data = sweep.plan.get("manifests", {}).get(result.kernel, {}).get("data", {})
     overrides = (data.get("variants") or {}).get(result.variant) or {}
-    declared = overrides.get("options", data.get("options")) or []
+    base, own = data.get(field), overrides.get(field, data.get(field))
+    return base | own if isinstance(base, dict) and isinstance(own, dict) else own
+
+
+def _planned_options(result: Result, sweep: Description) -> str | None:
+    if result.kernel not in sweep.plan.get("manifests", {}):
+        return None
+    declared = planned_field("options", result, sweep) or []
     listed = declared if isinstance(declared, list) else [declared]
     return options_text(map(str, listed), sweep.provenance_of(result).get(OPTIONS_VARIABLE, ""))

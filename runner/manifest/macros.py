@@ -34,7 +34,7 @@ def macro_text(name: str, value: Value, spec: Declaration, uses: MacroUses) -> s
 def params_without_effect(spec: Declaration, sources: Sources) -> frozenset[str]:
     """Those that neither the code, nor the launch, nor the input data depend on."""
     uses = sources.macro_uses
-    unread = {name for name in spec.params if not uses.is_read(name) and name not in uses.tested}
+    unread = {name for name in spec.params if not uses.depends_on(name)}
     return frozenset(unread - _used_by_manifest(spec, sources))
 
 
@@ -43,7 +43,8 @@ def describe_unused(names: Sequence[str], spec: Declaration, uses: MacroUses) ->
     others = {word.lower(): word for word in sorted(known - spec.params.keys())}
     named = names[:MAX_NAMED]
     listed = ", ".join(named) + (f" and {len(names) - len(named)} more" if names != named else "")
-    sentences = [f"Nothing in the kernel or its launch uses the param {listed}."]
+    noun = "param" if len(names) == 1 else "params"
+    sentences = [f"Nothing in the kernel or its launch uses the {noun} {listed}."]
     for name in named:
         for nearest in difflib.get_close_matches(name.lower(), others, n=1, cutoff=0.55):
             sentences.append(f"The source's nearest macro to {name} is {others[nearest]}.")
@@ -87,7 +88,7 @@ def _used_by_manifest(spec: Declaration, sources: Sources) -> set[str]:
     uses, names = sources.macro_uses, set(sources.taken_by_inits)
     for field, text in consistency.formulas(spec):
         kind, _, macro = field.partition(".")
-        if kind == "defines" and not (uses.is_read(macro) or macro in uses.tested):
+        if kind == "defines" and not uses.depends_on(macro):
             continue
         if kind != "let" and field not in _DESCRIPTIVE:
             names |= spec.names_behind(text)

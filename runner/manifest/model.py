@@ -39,7 +39,10 @@ class Variant:
     def follows_dtype(self) -> bool:
         fields = (kind for struct in self.spec.structs.values() for kind in struct.values())
         types = (*(arg.type for arg in self.spec.args.values()), *fields)
-        return self.sources.takes_real or any(name.startswith("real") for name in types)
+        is_fixed = "REAL" in (*self.spec.params, *self.spec.defines, *dict(self.sources.macros))
+        return (self.sources.takes_real and not is_fixed) or any(
+            name.startswith("real") for name in types
+        )
 
 
 @dataclass(frozen=True)

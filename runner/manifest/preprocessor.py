@@ -66,7 +66,12 @@ class MacroUses:
             for body in _ENUM.findall("\n".join(line.text for line in lines)):
                 self.enumerators.update(_IDENTIFIER.findall(body))
 
+    def depends_on(self, name: str) -> bool:
+        """To give a macro a default with `#ifndef` is not yet to use it."""
+        return self.is_read(name) or name in self.switches
+
     def is_read(self, name: str) -> bool:
+        """Directly, or by pasting two halves of the name together with `##`."""
         halves = ((name[:cut], name[cut:]) for cut in range(1, len(name)))
         return name in self.reads or (
             self.pastes

@@ -98,11 +98,9 @@ def gather(spec: Declaration, folder: Path, start: Start | None = None) -> Sourc
         for script in host:
             files += imports.imported_files(script, folder, start.folder)
     by_name = {os.path.relpath(path, folder): text for path, text in texts.items()}
-    by_name["options"] = "".join(
-        f"#define {name} {value}\n"
-        for name, value in macro_values
-        if name not in spec.params and name not in spec.defines
-    )
+    # The value of a -D option may read a param, unless a param or a define replaces that option.
+    kept = (pair for pair in macro_values if pair[0] not in (*spec.params, *spec.defines))
+    by_name["options"] = "".join(f"#define {name} {value}\n" for name, value in kept)
     return Sources(
         folder=folder,
         text="".join(map(numbered, code)),

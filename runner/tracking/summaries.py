@@ -97,7 +97,7 @@ def _series_content(
         "host": ",".join(sorted(hosts))[:MAX_TAG],
     }
     return RunContent(
-        key=_series_key(curve),
+        key=repr((series(first), curve.shapes)),
         name=curve.title(also),
         status=run_status(status),
         time_ms=round(max(result.finished_at for result in results) * 1000) + 1,  # after its points
@@ -105,16 +105,6 @@ def _series_content(
         metrics=[metric for point in steps for metric in _medians(point)],
         tags={name: value for name, value in tags.items() if value},
     )
-
-
-def _series_key(curve: Curve) -> str:
-    """Stable across releases, since `sync` finds a series' run by it.
-
-    The size is no axis of a series, so a param called `size` has always had its plain name here.
-    """
-    pairs = series(curve.first)
-    plain = tuple(("size" if axis == "params.size" else axis, value) for axis, value in pairs)
-    return repr((plain, curve.shapes))
 
 
 def _medians(point: Pooled) -> Iterator[tuple[str, float, int]]:
