@@ -1,12 +1,13 @@
 """The bound for each element, declared tolerances, and the error figures."""
 
+import json
 import math
 import re
 
 import numpy as np
 import pytest
 import yaml
-from kit import RIGHT, ROOT, load_manifest, refused
+from kit import RIGHT, ROOT, load_manifest, refused, write_kernel
 
 from runner.errors import UserError
 from runner.manifest import scripts
@@ -235,3 +236,37 @@ def test_large_rows_or_columns_excuse_no_others_in_matmuls_check(scaled):
     complaint = scripts.call(check, ROOT / "conf/kernel", offered)
     assert complaint.startswith("1 of 90,000 elements of c are wrong. The first is c[200, 200]")
     assert re.search(r"atol of 0\.0(49|50)", complaint)
+
+
+@pytest.mark.usefixtures("store")
+def test_errors_reach_every_output_and_the_report_plots_them_against_speed(cli, tmp_path):
+    from mlflow import MlflowClient
+
+    factors = {
+        "exact": "2",
+        "near": "2.00002",
+        "nearer": "2.000002",
+        "wrong": "3",
+        "nan": "1e38 * 1e38",
+    }
+    variants = {name: {"defines": {"FACTOR": factor}} for name, factor in factors.items()}
+    write_kernel(tmp_path, "if (i < n) y[i] = (float)FACTOR * x[i];", variants=variants)
+    done = cli.sweep("kernel=twice.yaml", "variant=all", "tracking=mlflow")
+    errors = done.results.set_index("variant").rel_error.to_dict()
+    expected = {"exact": 0, "near": 1e-5, "nearer": 1e-6, "wrong": 0.5, "nan": math.inf}
+    assert errors == pytest.approx(expected, rel=0.1)
+    rows = json.loads(cli("export", "sweep", "--format", "json").text, parse_constant=pytest.fail)
+    assert rows[-1]["max_abs_error"] == "Infinity"
+
+    client = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
+    experiment = client.get_experiment_by_name("twice").experiment_id
+    runs = client.search_runs([experiment], "tags.kind = 'point' and metrics.rel_error > 0.1")
+    assert {run.data.params["variant"] for run in runs} == {"wrong", "nan"}
+
+    page = (done.folder / "report.html").read_text()
+    figures = json.loads(re.search(r'id="figures">(.*?)</script>', page)[1])
+    (chart,) = (one for one in figures if "relative error" in str(one["layout"].get("xaxis")))
+    plotted = [trace["x"][0] for trace in chart["data"]]
+    assert plotted == pytest.approx([1e-7, 1e-5, 1e-6], rel=0.1)
+    same = cli.sweep("kernel=twice.yaml", "variant=near", "local_size=8,16", out="same")
+    assert "Speed against error" not in (same.folder / "report.html").read_text()

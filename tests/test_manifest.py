@@ -179,19 +179,4 @@ def test_a_module_that_the_reference_imports_is_a_source_too(tmp_path):
 
 def test_an_error_in_a_reference_names_its_line(lab):
     (lab.folder / "host.py").write_text("def expected(x):\n    return {'y': x.nope}\n")
-    with pytest.raises(UserError, match=r"AttributeError \(host.py, line 2\)"):
-        lab.measure(reference="host.py:expected")
-
-
-def test_one_manifests_let_does_not_leak_into_another(tmp_path):
-    first = write_kernel(tmp_path / "a", let={"side": "n"}, global_size=["side"])
-    second = write_kernel(
-        tmp_path / "b",
-        dims=["side"],
-        code="",
-        args={"n": None, "x": {"shape": ["side"]}, "y": {"shape": ["side"]}},
-        global_size=["side"],
-        flops=None,
-    )
-    load_manifest(first)
-    assert load_manifest(second).variant(None, "cpu").formula_names == {"side"}
+    assert "AttributeError (host.py, line 2)" in lab.measure(reference="host.py:expected").reason

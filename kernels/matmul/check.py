@@ -13,7 +13,7 @@ Matrix = NDArray[np.floating[Any]]
 
 ROUNDING = 3  # the residual allowed, in units of epsilon * sqrt(n * k) * the row's typical element
 SAMPLE = 16  # rows or columns from which the typical element of a column or a row is estimated
-FIRST_ROWS = 4  # suspect rows to compute before any others, since they mostly settle the matter
+CORNER = 64  # rows and columns
 ROWS_AT_A_TIME = 256
 MAX_EXACT_WORK = 2**28  # multiply-adds to spend on counting, once an element is known to be wrong
 
@@ -22,10 +22,15 @@ def freivalds(
     a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int, atol: float = 0.0
 ) -> str | None:
     suspects = _suspect_rows(a, b, c, tolerance, seed)
+    if suspects.size > ROWS_AT_A_TIME and c.size * len(b) > MAX_EXACT_WORK:
+        # Where most is wrong, a corner shows that at a fraction of the cost.
+        corner = a[:CORNER], b[:, :CORNER].copy(), c[:CORNER, :CORNER]
+        if complaint := freivalds(*corner, tolerance, seed, atol):
+            return f"{suspects.size:,} rows of c are suspect. In its top left corner, {complaint}"
     count, first, worst, worst_excess, done = 0, "", "", 0.0, 0
     needed_atol = needed_rtol = 0.0
     while done < suspects.size and (not count or done * b.size < MAX_EXACT_WORK):
-        rows = suspects[done : done + (ROWS_AT_A_TIME if done else FIRST_ROWS)]
+        rows = suspects[done : done + ROWS_AT_A_TIME]
         done += rows.size
         exact, sensitivity = _exact_rows(a[rows], b)
         distance = np.nan_to_num(np.abs(c[rows] - exact), nan=np.inf, posinf=np.inf)
@@ -64,6 +69,8 @@ def _suspect_rows(a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int) 
     column_scales = _rms(b[:: k // SAMPLE + 1], axis=0)
     known = column_scales[column_scales > 0]
     column_scales[column_scales == 0] = known.min() if known.size else 1
+    if not np.isfinite(column_scales).all():
+        return np.arange(len(c))
     rng = np.random.default_rng([seed, n])
     # Unequal magnitudes, so that two errors in a row do not cancel.
     x = (rng.choice([-1, 1], n) * rng.uniform(1, 1.5, n) / column_scales).astype(c.dtype)
@@ -100,4 +107,5 @@ def _describe(c: Matrix, exact: Matrix, rows: NDArray[np.intp], index: int) -> s
 
 
 def _rms(values: Matrix, axis: int) -> Matrix:
-    return np.asarray(np.sqrt(np.mean(np.square(values, dtype=np.float64), axis=axis)))
+    """Squares that overflow or underflow only make their rows suspects."""
+    return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))

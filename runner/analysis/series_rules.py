@@ -74,7 +74,7 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
             flat = _kernel_s(result) < 1.5 * _kernel_s(least)
             # Under the ceiling, more arithmetic can really hide behind memory traffic.
             hidden = result.flops and result.flops / _kernel_s(result) / 1e9 <= (
-                result.peak_gflops or 0
+                result.peak_gflops or math.inf
             )
             if flat and not hidden and result.work >= 16 * least.work > 0:
                 evidence = (

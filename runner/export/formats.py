@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from pathlib import Path
 from typing import TextIO
@@ -22,9 +23,14 @@ def write_json(table: Table, file: TextIO) -> None:
     """An array with a row on each line."""
     file.write("[")
     for index, row in enumerate(table):
-        whole = {name: row.get(name) for name in table.columns}
+        whole = {name: json_value(row.get(name)) for name in table.columns}
         file.write((",\n" if index else "\n") + json.dumps(whole))
     file.write("\n]\n")
+
+
+def json_value(value: object) -> object:
+    """JSON has no infinity, which is the error of an output that holds a NaN."""
+    return "Infinity" if value == math.inf else value
 
 
 def write_parquet(table: Table, path: Path) -> None:

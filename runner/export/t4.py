@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
+from runner.export.formats import json_value
 from runner.export.table import Table
 from runner.results import row as rows
 from runner.results.record import Result, Status
@@ -45,7 +46,7 @@ def _entry(result: Result, row: dict[str, Any]) -> dict[str, Any]:
         times["compilation_time"] = 1e3 * result.build_s
     row["verified"] = int(result.verified)
     measurements = [
-        {"name": name, "value": value, "unit": _unit(name)}
+        {"name": name, "value": json_value(value), "unit": _unit(name)}
         for name, value in row.items()
         if value not in (None, "")
     ]

@@ -68,7 +68,7 @@ class Bench:
 
     def measure(self, point: Point, round_: int) -> Outcome:
         choice = choose(point, self._manifests[point.kernel], self._rig.device)
-        blank = choice.blank_result(round_)
+        blank = choice.blank_result(round_, self._options.seed)
         try:
             if isinstance(point, AuditPoint):
                 return Outcome(self._audit(point, choice, blank))

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pydantic import ConfigDict
+
 from runner.results.point import Count, Timing, launches_per_sample
 
 OPTIONS_VARIABLE = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds its value to every build's options
@@ -28,6 +30,9 @@ class Status(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Result:
     """Only an `ok` result has times. Rates are derived on reading, in `results.rates`."""
+
+    # JSON has no infinity, so the journal holds an infinite error as the text "Infinity".
+    __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings")
 
     point_id: str
     round: int
