@@ -6,8 +6,10 @@ Each fault is one edit of a source: a bound, a sign, an index, a constant or a d
 kernels are the built-in ones and those of tests/awkward/. They run on the CPU only, since a planted
 fault may write anywhere or never end.
 
-A fault counts if it changes the output. One that gets no verified figure has done so. One that is
-verified is launched beside its original, with no judgement, and their bytes are compared.
+A fault counts if it changes the output. One that is verified is launched beside its original, and
+their bytes are compared. Some edits leave a correct kernel that only rounds differently, such as
+another first guess for Newton's method. So there is a second figure, which leaves out the survivors
+whose error is at most twice the original's.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from harness import report, scratch
 from runner import locations
 from runner.manifest.model import Manifest, parse_manifest
 from runner.manifest.yaml_file import read_mapping
+from runner.measure.audit_inputs import INPUTS, AuditPoint
 from runner.measure.options import Options
 from runner.plan.sizes import parse_sizes
 from runner.results.device import Device
@@ -55,7 +58,7 @@ EDITS = {
     "index": [(r"(?<=\w)\[([a-z][^\[\]]*)\]", r"[\1 + 1]"), (r"(?<=\w)\[([a-z]\w*)\]", "[0]")],
     "constant": [
         (r"(?<![\w.])(\d+\.\d+)f\b", r"(1.01f * \1f)"),
-        (r"(?<![\w.(])(\d+)(?![\w.])", r"(\1 + 1)"),
+        (r"(?<![\w.(])(\d+)(?![\w.]|; \w+ <)", r"(\1 + 1)"),  # A loop's start is a bound.
     ],
     "dropped term": [
         (rf" [-+] {_OPERAND}(?: \* {_OPERAND})*(?=[;),\]]| [-+] )", ""),
@@ -151,6 +154,16 @@ class Lab:
         with np.load(self._saved) as saved:
             return {name: saved[name].tobytes() for name in saved}
 
+    def failed_audits(self, index: int) -> list[str]:
+        """The inputs of `audit` that break this fault, and not the original."""
+
+        def breaks(index: int, name: str) -> bool:
+            own = self._subject.point
+            point = AuditPoint(f"judged {index}", own.variant, own.shape, input=name)
+            return self._supervisor.measure(point, 0, math.inf).result.status.failed
+
+        return [name for name in INPUTS if breaks(index, name) and not breaks(0, name)]
+
     def close(self) -> None:
         self._supervisor.stop()
 
@@ -189,12 +202,15 @@ def try_faults(subject: Subject, faults: list[Fault], finder: DeviceFinder) -> I
             elif lab.arrays(index) == lab.arrays(0):
                 yield "same output"
             else:
+                errors = result.rel_error or math.inf, original.rel_error or 0
+                outcome = "as exact" if errors[0] <= 2 * errors[1] else "survived"
                 print(
-                    f"Survived: {subject.source.name}:{fault.line} ({fault.kind}), rel_error "
-                    f"{result.rel_error} for {original.rel_error}\n    {fault.edited_line}",
+                    f"{outcome}: {subject.source.name}:{fault.line} ({fault.kind}), rel_error "
+                    f"{result.rel_error} for {original.rel_error}, audit fails "
+                    f"{', '.join(lab.failed_audits(index)) or 'nothing'}\n    {fault.edited_line}",
                     flush=True,
                 )
-                yield "survived"
+                yield outcome
 
 
 def main(seed: int = 0, each: int = 2, names: tuple[str, ...] = ()) -> None:
@@ -212,10 +228,11 @@ def main(seed: int = 0, each: int = 2, names: tuple[str, ...] = ()) -> None:
             outcomes.update(try_faults(subject, faults, finder))
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     changed = outcomes.total() - outcomes["not built"] - outcomes["same output"]
-    caught = changed - outcomes["survived"]
-    text = f"{caught} of {changed} ({caught / changed:.1%})"
-    met = changed >= LEAST_FAULTS and caught >= TARGET * changed
-    report("Planted faults that get no verified figure", text, f"{TARGET:.0%}", met)
+    caught = changed - outcomes["survived"] - outcomes["as exact"]
+    for what, count in (("any byte", changed), ("the error", changed - outcomes["as exact"])):
+        text = f"{caught} of {count} ({caught / count:.1%})"
+        met = count >= LEAST_FAULTS and caught >= TARGET * count
+        report(f"Faults that change {what} and get no verified figure", text, f"{TARGET:.0%}", met)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        patch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("OPENCL_RUNNER_LOCKS", str(home))

@@ -77,6 +77,13 @@ def test_large_elements_excuse_nothing_in_any_kind_of_argument(lab, args, body, 
     assert lab.measure(body, at={"params": {"FACTOR": 2.02}}, **fields).status == "wrong_output"
 
 
+@pytest.mark.parametrize("update", ["-= 0.01f * x[i]", "+= 0.01f"])
+def test_an_update_under_the_tolerance_must_be_the_right_one(lab, update):
+    args = {"y": {"role": "inout", "init": {"uniform": [200, 300]}}}
+    result = lab.measure(f"y[i] {update};", args=args, reference={"y": "y + 0.01 * x"})
+    refused(result, "wrong_output", "over half of their update")
+
+
 @pytest.mark.parametrize("kind", ["int", "float"])
 def test_an_exact_tie_is_no_rounding(lab, kind):
     fields = {

@@ -20,6 +20,7 @@ NOT_RUN = {
     "make lint": ".ci/run runs it",
     "make test-gpu": "needs a GPU",
     "make test-packages": "downloads every dependency three times",
+    "make test-lowest": "downloads every dependency again",
     "make test-slurm": "needs root, to start Slurm",
     "source .venv/bin/activate": "changes only the shell",
     "python -m runner": "names the program",

@@ -23,6 +23,7 @@ from runner.results.point import DRIVER, SETTINGS, Point
 from runner.results.rates import rates
 from runner.results.record import Result
 from runner.sweep import session
+from runner.sweep.conduct import SweepStopped
 from runner.sweep.tuning import Contender, Tuned, Tuning
 from runner.units import counted, figure, seconds
 
@@ -36,8 +37,12 @@ def tune(options: Namespace) -> int:
     request = Request([w for w in options.words if w not in given], options.config_dir, search=True)
     if request.config["rounds"] != 1:
         raise UserError("tune chooses its own rounds, for the leaders. Leave `rounds` out.")
-    with Display(terminal) as display:
-        ending = session.start(request, command_line(), display, tuning)
+    try:
+        with Display(terminal) as display:
+            ending = session.start(request, command_line(), display, tuning)
+    except SweepStopped as stopped:
+        show_places(terminal, stopped.ending)
+        raise
     show_reasons(terminal, ending.results, ending.plan.swept_params)
     warnings = dict.fromkeys(r.unused_param for r in ending.results if r.unused_param)
     for evidence in list(warnings)[:MAX_WARNINGS]:

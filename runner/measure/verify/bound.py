@@ -4,7 +4,7 @@ A comparison starts with a cheap bound, which needs only the expected values. Th
 it are *suspects*. Further evaluations of the reference then show how far rounding can move each
 suspect, and widen its bound. The suspects that remain are wrong.
 
-docs/measuring.md gives the formula, and the reason for each of its terms.
+docs/verification.md gives the formula, and the reason for each of its terms.
 """
 
 import math
@@ -232,16 +232,22 @@ class Comparison:
         return max(self.tolerance.rtol, float((excess / magnitude).max()))
 
     def missed_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
-        """The elements of an `inout` that kept their value, although their update is no rounding.
-
-        An update can be smaller than the tolerance. Leaving it out is wrong all the same.
-        """
+        """The elements of an `inout` that kept their value, where the update is no rounding."""
         before = before.reshape(-1)
         unchanged = np.flatnonzero(self.actual == before)
         update = np.abs(expected.reshape(-1)[unchanged].astype(np.float64) - before[unchanged])
         floor = self._floor if unchanged.size else 0.0
         rounding = ROUNDINGS / 2 * self.epsilon * np.abs(before[unchanged])
         return unchanged[update > np.maximum(rounding, floor)]
+
+    def wrong_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
+        """The elements of an `inout` that are off by over half of an update that is no rounding."""
+        if self.error.rel_error < ROUNDINGS * self.epsilon or self.tolerance != self._default:
+            return np.empty(0, np.intp)
+        distance, magnitude = self._distances(slice(None), expected.reshape(-1))
+        update = np.abs(expected.reshape(-1).astype(np.float64) - before.reshape(-1))
+        rounding = 2 * ROUNDINGS * self.epsilon * magnitude + self._floor
+        return np.flatnonzero(distance > np.maximum(update / 2, rounding))
 
     def _widen(
         self,

@@ -25,6 +25,7 @@ from runner.measure.workspace import Workspace
 from runner.results.record import Status
 
 UNCHANGED_BY_CHANCE = 0.01  # the share of an `inout` that rounding may leave as it was
+OFF_BY_CHANCE = 0.25  # the share whose update rounding may spoil
 
 _UNWRITTEN = "never written, or added into. If the kernel does that on purpose, use role inout"
 
@@ -94,7 +95,9 @@ class OutputChecker:
             unchecked = [k for k in self._values if k not in self._checked or k in suspect]
             comparisons = self._compare(unchecked)
             for label, comparison in comparisons.items():
-                if fault := self._mismatch(label, comparison) or self._missed(label, comparison):
+                if fault := self._mismatch(label, comparison) or self._bad_update(
+                    label, comparison
+                ):
                     return fault
             if self._scrutiny.test_the_reference and not later:
                 self._test_the_reference(comparisons)
@@ -239,18 +242,22 @@ class OutputChecker:
         where = f" on {self._arrays[label].name}" if forms and len(self._outputs) > 1 else ""
         return " or ".join(forms) + where
 
-    def _missed(self, label: str, comparison: Comparison) -> str | None:
+    def _bad_update(self, label: str, comparison: Comparison) -> str | None:
+        """The update of an `inout` can be smaller than the tolerance, and must still be made."""
         before = self._before(label)
         if before is None or not comparison.is_float:
             return None
-        by_chance = UNCHANGED_BY_CHANCE * before.size
-        missed = comparison.missed_updates(before, comparison.expected)
-        if missed.size > by_chance:  # In the kernel's own types, small steps may rightly vanish.
-            missed = comparison.missed_updates(before, self._expectation.as_written[label])
-        if missed.size <= by_chance:
-            return None
-        wrong = self._describe_wrong(label, comparison, missed)
-        return f"{wrong} They are as they were before the launch."
+        tests = (
+            (comparison.missed_updates, UNCHANGED_BY_CHANCE, "are as they were before the launch"),
+            (comparison.wrong_updates, OFF_BY_CHANCE, "are off by over half of their update"),
+        )
+        for find, share, problem in tests:
+            found = find(before, comparison.expected)
+            if found.size > share * before.size:  # In float, small steps may rightly vanish.
+                found = find(before, self._expectation.as_written[label])
+            if found.size > share * before.size:
+                return f"{self._describe_wrong(label, comparison, found)} They {problem}."
+        return None
 
     def _describe_wrong(self, label: str, comparison: Comparison, wrong: Values) -> str:
         return (
