@@ -64,6 +64,7 @@ class Argument(Section):
     shape: Sides | None = None
     """A buffer's sides, row-major. An image's are [height, width]."""
     role: Role | None = None
+    """With null_pointer, the kernel gets NULL in place of a buffer, and no shape is needed."""
     init: Distribution | str | None = None
     """zeros, a distribution, data.npy or file.py:function."""
     reset: bool = False
@@ -102,6 +103,11 @@ class Argument(Section):
             kind, allowed = "a sampler", {"addressing", "filter", "normalized"}
         elif self.value is not None:
             kind, allowed = "a scalar with a value", {"value"}
+        elif self.role == "null_pointer":
+            if self.type == IMAGE:
+                raise ValueError("OpenCL has no NULL image. Only a buffer can be a null_pointer")
+            # A variant that changes only the role still inherits the buffer's shape and init.
+            kind, allowed = "a null_pointer", buffer
         elif not (self.shape and self.role):
             raise ValueError("give a value for a scalar, or a shape and a role for a buffer")
         elif self.type == IMAGE:

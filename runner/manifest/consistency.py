@@ -35,9 +35,13 @@ def formulas(spec: Declaration) -> Iterator[tuple[str, str]]:
         "constraints": spec.constraints,
         "ceiling_factor": (spec.ceiling_factor,),
         "global_size": spec.global_size,
+        "global_offset": spec.global_offset,
         "stages.times": tuple(stage.times for stage in spec.stages and spec.all_stages),
         "stages.global_size": tuple(
             t for s in spec.stages and spec.all_stages for t in s.global_size or ()
+        ),
+        "stages.global_offset": tuple(
+            t for s in spec.stages and spec.all_stages for t in s.global_offset or ()
         ),
         "stages.local_size": tuple(t for s in spec.all_stages for t in s.local_size or ()),
         "local_size": spec.local_size,
@@ -94,7 +98,12 @@ def _range_mistakes(spec: Declaration) -> Iterator[str]:
         yield "global_size: this field is required, unless there are `stages`"
     elif not spec.stages and spec.rank != len(spec.global_size or ()):
         yield f"local_size: give {len(spec.global_size or ())} sides, as global_size has"
+    if spec.stages and spec.global_offset:
+        yield "global_offset: with `stages`, give it to each stage that needs it"
     for stage in spec.all_stages:
+        if stage.global_offset and len(stage.global_offset) != len(stage.global_size or ()):
+            field = "stages.global_offset" if spec.stages else "global_offset"
+            yield f"{field}: give {len(stage.global_size or ())} sides, as global_size has"
         if stage.local_size and len(stage.local_size) != len(stage.global_size or ()):
             yield f"stages.local_size: give {stage.entry} as many sides as its global_size has"
         if stage.times and stage.index in (*spec.dims, *spec.params, *spec.let):
@@ -147,7 +156,8 @@ def _formula_mistakes(spec: Declaration) -> Iterator[str]:
             continue
         for name in sorted(used - set(known)):
             yield f"{field}: {unknown('name', name, known)}"
-        if spec.repeats in spec.names_behind(text) and field.endswith(("shape", "_size")):
+        is_extent = field.endswith(("shape", "_size", "global_offset"))
+        if is_extent and spec.repeats in spec.names_behind(text):
             yield f"{field}: it cannot depend on {spec.repeats}, which only repeats the work"
         if not used:
             try:
@@ -190,7 +200,8 @@ def _reference_mistake(spec: Declaration, output: str, expression: str) -> str |
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    inputs = [name for name, arg in spec.args.items() if arg.role in (None, "in", "inout")]
+    readable = (None, "in", "inout", "null_pointer")
+    inputs = [name for name, arg in spec.args.items() if arg.role in readable]
     known = list(dict.fromkeys([*inputs, *_known_names(spec, "reference"), "np"]))
     for name in (node.id for node in names):
         if name not in known and name not in bound and not hasattr(builtins, name):

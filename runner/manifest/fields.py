@@ -62,7 +62,7 @@ Sides = Annotated[
 LocalSize = Annotated[
     Sides | None, BeforeValidator(lambda sides: None if sides in ("driver", ["driver"]) else sides)
 ]
-Role = Literal["in", "out", "inout", "scratch", "local"]
+Role = Literal["in", "out", "inout", "scratch", "local", "null_pointer"]
 
 FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 

@@ -40,6 +40,8 @@ class Stage(Section):
     args: Several[Identifier] = ()
     """Names from the manifest's `args`, in this kernel's order."""
     global_size: Range | None = None
+    global_offset: Range | None = None
+    """The first global id on each side; by default 0."""
     local_size: LocalSize = None
     times: Formula | None = None
     index: Identifier = "step"
@@ -104,6 +106,8 @@ class Declaration(Section):
     args: dict[Identifier, Argument]
     """In the kernel's order."""
     global_size: Range | None = None
+    global_offset: Range | None = None
+    """The first global id on each side; by default 0. In a pipeline, each stage has its own."""
     local_size: LocalSize = None
     stages: tuple[Stage, ...] = ()
     """A pipeline, in place of `entry` and `global_size`."""
@@ -168,7 +172,12 @@ class Declaration(Section):
     @cached_property
     def pipeline(self) -> tuple[Stage, ...]:
         """The stages; a single kernel is a pipeline of one."""
-        own = {"entry": self.entry, "args": tuple(self.args), "global_size": self.global_size}
+        own = {
+            "entry": self.entry,
+            "args": tuple(self.args),
+            "global_size": self.global_size,
+            "global_offset": self.global_offset,
+        }
         return self.stages or (Stage.model_construct(None, **own),)
 
     @cached_property

@@ -64,6 +64,17 @@ class Scalar:
         return self.packed[0] if self.type.members else self.packed[0].item()
 
 
+class NullPointer(Scalar):
+    """A buffer argument that is NULL. Like any scalar it has a value and no memory.
+
+    Its `type` is that of the elements. The manifest's Python gets None for it.
+    """
+
+    @property
+    def value(self) -> None:
+        return None
+
+
 @dataclass(frozen=True)
 class ImageSampler:
     name: str
@@ -84,6 +95,8 @@ def resolve(
 ) -> Resolved:
     if kind is None:
         return ImageSampler(name, declared.normalized, declared.addressing, declared.filter)
+    if declared.role == "null_pointer":
+        return NullPointer(name, kind, np.empty(0))
     if declared.shape and declared.role:
         shape = sides(f"The shape of {name}", declared.shape, names)
         image = declared.type == IMAGE

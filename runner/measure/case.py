@@ -14,7 +14,7 @@ from runner.manifest.consistency import LOCAL_NAMES, names_type
 from runner.manifest.formula import Names
 from runner.manifest.macros import macro_text
 from runner.manifest.schema import Stage
-from runner.manifest.spelling import Shape
+from runner.manifest.spelling import MAX_COUNT, Shape
 from runner.measure.arguments import Array, Resolved, element_type, resolve, sides
 from runner.measure.choice import Choice
 from runner.measure.failure import skip
@@ -30,6 +30,7 @@ class Launch:
     global_size: Shape
     local_size: Shape | None
     rounded_up: bool
+    global_offset: tuple[int, ...] | None = None
 
     @property
     def work_items(self) -> int:
@@ -43,6 +44,8 @@ class Case:
     arrays: tuple[Array, ...]  # the arguments in global memory
     defines: tuple[tuple[str, str], ...]
     launches: tuple[Launch, ...]
+    # The buffers that a kernel takes in `constant` memory. They are known once it is built.
+    constant_buffers: frozenset[str] = frozenset()
 
     @property
     def footprint_bytes(self) -> int:
@@ -124,7 +127,8 @@ class _Layout:
             for name in stage.args
         )
         label = (stage.name or stage.entry) if self._spec.stages else None
-        return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted)
+        offset = _global_offset(stage, names, rounded)
+        return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted, offset)
 
     def _turns_with(self, name: str, turns: Names) -> bool:
         texts = value_formulas(self._spec.args[name].value) if turns else ()
@@ -137,6 +141,19 @@ class _Layout:
             kind = self._structs.get(element) or cltype(element, choice.point.dtype, spec.structs)
         names = {**choice.names, **self._first_turns, **turns}
         return resolve(name, list(spec.args).index(name), spec.args[name], kind, names)
+
+
+def _global_offset(stage: Stage, names: Names, global_size: Shape) -> tuple[int, ...] | None:
+    if not stage.global_offset:
+        return None
+    offset = tuple(formula.integer(side, names) for side in stage.global_offset)
+    for first, count in zip(offset, global_size, strict=True):
+        if not 0 <= first <= MAX_COUNT - count:
+            raise skip(
+                f"global_offset is {list(offset)} here; each side must be at least 0, and leave "
+                "every global id under 2**63."
+            )
+    return offset
 
 
 def _require_applicable(choice: Choice) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runner.measure.arguments import Array, ImageSampler, Resolved, Scalar
+from runner.measure.arguments import Array, ImageSampler, NullPointer, Resolved, Scalar
 from runner.measure.failure import skip
 from runner.opencl.images import Image, create_image, create_sampler
 from runner.opencl.program import LocalMemory
@@ -11,6 +11,8 @@ from runner.opencl.queue import Memory, Queue
 
 
 def handle(queue: Queue, memory: Mapping[str, Memory], argument: Resolved) -> Any:
+    if isinstance(argument, NullPointer):
+        return None
     if isinstance(argument, Scalar):
         return argument.packed.tobytes()
     if isinstance(argument, ImageSampler):

@@ -16,6 +16,7 @@ class Pipeline:
     def __init__(self, case: Case, built: Built, handle: Callable[[Resolved], Any]) -> None:
         """`handle` gives what the driver takes for an argument."""
         self._device = case.choice.device
+        self._built = built
         self._steps = [
             (launch, built.kernels[launch.entry], list(map(handle, launch.arguments)))
             for launch in case.launches
@@ -32,11 +33,24 @@ class Pipeline:
             if self._rebind:
                 kernel.bind(*arguments)
             try:
-                events.append(kernel.launch(launch.global_size, launch.local_size))
+                events.append(
+                    kernel.launch(launch.global_size, launch.local_size, launch.global_offset)
+                )
             except DriverError:
+                self._skip_if_constants_add_up(launch)
                 self._skip_if_over(launch, kernel.stated_max_work_group)
                 raise
         return events
+
+    def _skip_if_constants_add_up(self, launch: Launch) -> None:
+        """OpenCL limits each `constant` buffer, but some drivers apply the limit to their sum."""
+        arrays = self._built.in_constant_memory(launch)
+        if (total := sum(array.nbytes for array in arrays)) > self._device.constant_bytes:
+            raise skip(
+                f"Buffers {', '.join(array.name for array in arrays)} are {total:,} bytes of "
+                f"constant memory together; {self._device.name} allows "
+                f"{self._device.constant_bytes:,}. Make one of them `global const`."
+            )
 
     def _skip_if_over(self, launch: Launch, stated_limit: int) -> None:
         """Drivers understate this limit, so it counts only once a launch has been refused."""

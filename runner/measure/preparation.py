@@ -1,5 +1,7 @@
 """From a choice to a case with its kernels built, all within the device's limits."""
 
+from dataclasses import replace
+
 from runner.manifest import scripts
 from runner.measure import limits
 from runner.measure.case import Case, lay_out
@@ -18,4 +20,5 @@ def prepare(choice: Choice, programs: Programs, guard_overhead: int) -> tuple[Ca
         case = lay_out(choice, built.structs)
         limits.require_device(case, guard_overhead)
     limits.require_kernels(case, built)
-    return case, built
+    constant = (array.name for one in case.launches for array in built.in_constant_memory(one))
+    return replace(case, constant_buffers=frozenset(constant)), built

@@ -12,7 +12,7 @@ from runner.errors import UserError, unknown
 from runner.manifest.cltypes import ClType
 from runner.manifest.signature import Parameter
 from runner.measure import signature
-from runner.measure.arguments import ImageSampler
+from runner.measure.arguments import Array, ImageSampler
 from runner.measure.case import Case, Launch
 from runner.measure.failure import Stop, skip
 from runner.measure.macro_check import replaced_macro
@@ -37,6 +37,14 @@ class Built:
     settled: set[tuple[int, ...] | None] = field(default_factory=set)
     # By work-group: the points that have passed, which decides when fresh data is due.
     passed: Counter[tuple[int, ...] | None] = field(default_factory=Counter)
+
+    def in_constant_memory(self, launch: Launch) -> list[Array]:
+        pairs = zip(launch.arguments, self.parameters[launch.entry], strict=True)
+        return [
+            argument
+            for argument, parameter in pairs
+            if isinstance(argument, Array) and parameter.space == "constant"
+        ]
 
 
 class Programs:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from runner.manifest.cltypes import SCALARS, WIDTHS, is_builtin, stored_as
 from runner.manifest.signature import Parameter
-from runner.measure.arguments import Array, ImageSampler, Resolved
+from runner.measure.arguments import Array, ImageSampler, NullPointer, Resolved
 
 _KINDS = {
     "global": "a buffer",
@@ -57,6 +57,8 @@ def _difference(
 ) -> str | None:
     if isinstance(argument, Array):
         space = "image" if argument.image else "local" if argument.role == "local" else "global"
+    elif isinstance(argument, NullPointer):
+        space = "global"
     else:
         space = "sampler" if isinstance(argument, ImageSampler) else "private"
     if _KINDS[space] != _KINDS[parameter.space]:

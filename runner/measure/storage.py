@@ -69,6 +69,14 @@ class Storage:
             self._blocks[key] = nbytes, service.block(nbytes)
         return self._blocks[key][1]
 
+    def constant_block(self, service: Service, position: int, nbytes: int) -> Block:
+        """A driver holds a `constant` argument's whole size to its limit, so none is to spare."""
+        key = ("constant", position)
+        if self._blocks.get(key, (0,))[0] != nbytes:
+            self._blocks.pop(key, None)
+            self._blocks[key] = nbytes, service.block(nbytes, exact=True)
+        return self._blocks[key][1]
+
     def host(self, purpose: str, position: int, nbytes: int, pinned: bool) -> Bytes:
         key = (purpose, position, pinned)
         if key not in self._host or self._host[key].nbytes < nbytes:

@@ -41,7 +41,11 @@ class Workspace:
         self._memory: dict[str, Memory] = {}
         self._originals = {}
         for array in case.arrays:
-            name, block = array.name, storage.block(service, "data", array.position, array.nbytes)
+            name = array.name
+            if name in case.constant_buffers:
+                block = storage.constant_block(service, array.position, array.nbytes)
+            else:
+                block = storage.block(service, "data", array.position, array.nbytes)
             self._guarded[name] = service.guard(block, array.nbytes, array.position + 1)
             self._memory[name] = image_for(queue, array) if array.image else block.data
             if array.role == "inout":

@@ -75,8 +75,13 @@ class Kernel:
         self._kernel.set_args(*taken)
         return self
 
-    def launch(self, global_size: Sequence[int], local_size: Sequence[int] | None) -> Event:
-        return self._queue.launch(self._kernel, global_size, local_size)
+    def launch(
+        self,
+        global_size: Sequence[int],
+        local_size: Sequence[int] | None,
+        global_offset: tuple[int, ...] | None = None,
+    ) -> Event:
+        return self._queue.launch(self._kernel, global_size, local_size, global_offset)
 
 
 class Program:

@@ -68,10 +68,16 @@ class Queue:
         return memory
 
     def launch(
-        self, kernel: cl.Kernel, global_size: Sequence[int], local_size: Sequence[int] | None
+        self,
+        kernel: cl.Kernel,
+        global_size: Sequence[int],
+        local_size: Sequence[int] | None,
+        global_offset: tuple[int, ...] | None = None,
     ) -> Event:
         local = tuple(local_size) if local_size else None
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(global_size), local)
+        return cl.enqueue_nd_range_kernel(
+            self._queue, kernel, tuple(global_size), local, global_offset
+        )
 
     def upload(self, memory: Memory, data: NDArray[Any]) -> Event:
         """Keep the event: dropping it waits for the copy."""

@@ -65,7 +65,8 @@ class Service:
         self._reports = queue.allocate(16)
         self._flush_data: Buffer | None = None
 
-    def block(self, nbytes: int) -> Block:
+    def block(self, nbytes: int, exact: bool = False) -> Block:
+        """If `exact`, the rear guard zone lies behind the end of `data`, and not within it."""
         try:
             whole = self._queue.allocate(nbytes + self.guard_overhead)
         except DriverError as error:
@@ -76,7 +77,8 @@ class Service:
             self._flush_data.release()
             self._flush_data = None
             whole = self._queue.allocate(nbytes + self.guard_overhead)
-        return Block(whole, whole.get_sub_region(self._start, nbytes + GUARD_BYTES))
+        data_bytes = nbytes if exact else nbytes + GUARD_BYTES
+        return Block(whole, whole.get_sub_region(self._start, data_bytes))
 
     def guard(self, block: Block, nbytes: int, salt: int) -> Guarded:
         self._arm.bind(block.whole, np.uint64(self._start), np.uint64(nbytes), np.uint32(salt))
