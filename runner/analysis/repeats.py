@@ -4,25 +4,75 @@ from collections.abc import Callable
 
 FEWER = 8
 MORE = (8, 128, 2048)
-GROWTH = 3.0  # less than this is no response
+GROWTH = 3.0  # a time that grows this much follows the repeats
+FLAT = 1.3  # a time that grows less than this does not
 MERGED_ABOVE = 1.5  # the time that the repeats would take at the long loop's pace, over their own
+MERGED_OVER = 4  # repeats at least, since noise can make two take as long as one
+FLAT_OVER = 128  # the range of counts that must be flat, if the longest loops cannot be run
+ATTEMPTS = 3
+
+# Times the kernel at a number of repeats, or gives None if it cannot be run with that number.
+Timer = Callable[[int], float | None]
 
 
-def loop_was_removed(repeats: int, time_with: Callable[[int], float | None]) -> bool:
-    """`time_with` times the kernel at a number of repeats, or gives None if it cannot.
+def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
+    """None if the counts that can be run give no evidence either way.
 
-    Memory traffic or the launch can hide a few repeats, so a flat time is tried with ever more.
+    A busy machine only ever adds time. So a loop is called removed only if the fastest times of
+    several attempts still say so.
     """
-    if repeats <= 1 or (own_s := time_with(repeats)) is None:
+    fastest_s: dict[int, float] = {}
+
+    def fastest_with(count: int) -> float | None:
+        if (time_s := time_with(count)) is not None:
+            fastest_s[count] = min(time_s, fastest_s.get(count, time_s))
+        return fastest_s.get(count)
+
+    for _ in range(ATTEMPTS):
+        if not (removed := _judge(repeats, fastest_with)):
+            return removed
+    return True
+
+
+def _judge(repeats: int, time_with: Timer) -> bool | None:
+    """Memory traffic or the launch can hide a few repeats, so a flat time is tried with more."""
+    if repeats <= 1:
         return False
-    fewer_s = time_with(repeats // FEWER) if repeats >= FEWER else None
+    if (own_s := time_with(repeats)) is None:
+        return None
+    fewer_s = time_with(max(1, repeats // FEWER))
     if fewer_s is not None and own_s >= GROWTH * fewer_s:
         return False
+    longest, longest_s = repeats, own_s
     for factor in MORE:
-        more_s = time_with(repeats * factor)
-        if more_s is None:
-            break
+        if (more_s := time_with(repeats * factor)) is None:
+            return _judge_short_range(longest, longest_s, time_with)
         if more_s >= GROWTH * own_s:
-            # A short loop can be unrolled and merged where a long one is kept.
-            return more_s / factor > MERGED_ABOVE * own_s
+            if more_s / factor <= MERGED_ABOVE * own_s:
+                return False
+            return _was_merged(repeats, fewer_s, time_with)
+        longest, longest_s = repeats * factor, more_s
     return True
+
+
+def _was_merged(repeats: int, fewer_s: float | None, time_with: Timer) -> bool | None:
+    """A short loop can be unrolled and merged where a long one is kept.
+
+    But a long loop can also be compiled worse, or lose its cores to another program. So the short
+    one must take no longer than fewer repeats do.
+    """
+    short_s = time_with(max(repeats, MERGED_OVER))
+    return None if fewer_s is None or short_s is None else short_s < FLAT * fewer_s
+
+
+def _judge_short_range(longest: int, longest_s: float, time_with: Timer) -> bool | None:
+    """Compare a single repeat with about the most that can be run."""
+    if (single_s := time_with(1)) is None:
+        return None
+    for factor in (4, 2):
+        if (more_s := time_with(longest * factor)) is not None:
+            longest, longest_s = longest * factor, more_s
+            break
+    if longest_s >= GROWTH * single_s:
+        return False
+    return True if longest >= FLAT_OVER and longest_s < MERGED_ABOVE * single_s else None

@@ -14,12 +14,12 @@ from runner.manifest.consistency import COUNT
 from runner.manifest.model import Manifest
 from runner.measure.audit_inputs import AuditPoint
 from runner.measure.audit_launch import launch_on_input
-from runner.measure.baseline import time_reference
+from runner.measure.baseline import Baseline
 from runner.measure.case import Case
 from runner.measure.ceilings import CeilingKeeper
 from runner.measure.choice import Choice, choose
 from runner.measure.counting import Tally, counting_case, tally
-from runner.measure.failure import Stop, announcer, skip
+from runner.measure.failure import Stop, announcer, skip, user_code
 from runner.measure.inputs import make_inputs
 from runner.measure.options import Failures, Options, Outcome
 from runner.measure.plausibility import require_plausible
@@ -62,7 +62,7 @@ class Bench:
         self._announce = announcer(rig.watchdog)
         self._tested_checks = TestedChecks()
         self._floor_s = cache(partial(launch_floor_s, rig))
-        self.keeper = CeilingKeeper(rig)
+        self.keeper = CeilingKeeper(rig, fatal)
         rig.timeout_s = options.timeout_s
         rig.blas_threads(allowed=not options.quiet_host)
 
@@ -118,7 +118,7 @@ class Bench:
         result = _timed(blank, trial.run(self._rule(point), overlap=not self._options.quiet_host))
         weakness = checker.weakness
         self._tested_checks.note(case, is_weak=bool(weakness))
-        baseline_s = self._baseline_s(case, reference, workspace)
+        result = self._with_baseline(result, reference, workspace)
 
         spec, amended = case.choice.variant.spec, {}
         removed = self._repeats_removed(workspace)
@@ -156,7 +156,6 @@ class Bench:
             work_groups=largest.work_items // math.prod(local) if local else None,
             peak_gflops=self.keeper.value(case.precision) * case.ceiling_factor or None,
             peak_gbps=self.keeper.value("memory") or None,
-            baseline_s=baseline_s,
             counting_s=counted.kernel_s if counted else None,
             repeats_removed=removed,
             finished_at=time.time(),
@@ -200,8 +199,7 @@ class Bench:
         choice = workspace.case.choice
         if not (name := choice.variant.spec.repeats):
             return None
-        manifest = self._manifests[choice.point.kernel]
-        timer = partial(time_with_repeats, self._rig, self._programs, manifest, workspace)
+        timer = partial(time_with_repeats, self._rig, self._programs, workspace)
         return loop_was_removed(formula.integer(name, choice.names), timer)
 
     def _tally(self, case: Case, reference: Reference, timed: Verifier) -> Tally | None:
@@ -209,24 +207,32 @@ class Bench:
         if not counting:
             return None
         case = counting_case(case, counting)
-        built = self._programs.get(case)
         workspace = self._workspace(case)
         verifier = Verifier(workspace)
         verifier.accepted = timed.accepted
         checker = OutputChecker(workspace, reference, Scrutiny())
-        return tally(rig, built, workspace, verifier, checker)
+        return tally(rig, self._programs, workspace, verifier, checker)
 
     def _rule(self, point: Point) -> Converged:
         sampling = self._options.sampling[point.timing]
         return Converged(sampling.precision, sampling.time_cap_s)
 
-    def _baseline_s(self, case: Case, reference: Reference, workspace: Workspace) -> float | None:
-        if not (self._options.baseline and case.choice.variant.spec.reference):
-            return None
-        with self._rig.blas_threads(allowed=True), reference.running("reference"):
-            call = reference.bound(workspace.inputs())
-            self._rig.watchdog.expect("baseline")
-            return time_reference(call, self._rule(case.choice.point))
+    def _with_baseline(self, result: Result, reference: Reference, workspace: Workspace) -> Result:
+        choice = workspace.case.choice
+        if not (self._options.baseline and choice.variant.spec.reference):
+            return result
+        is_function = isinstance(choice.variant.spec.reference, str)
+        baseline = Baseline(reference, workspace.inputs(), workspace.outputs(), is_function)
+        self._rig.watchdog.expect("baseline")
+        with self._rig.blas_threads(allowed=True), user_code(f"The baseline of {result.kernel}"):
+            times = sorted(baseline.samples_s(self._rule(choice.point)))
+        low_s, high_s = median_interval(times) or (None, None)
+        return replace(
+            result,
+            baseline_s=statistics.median(times),
+            baseline_ci_low_s=low_s,
+            baseline_ci_high_s=high_s,
+        )
 
 
 def _timed(blank: Result, timings: Timings) -> Result:

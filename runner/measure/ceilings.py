@@ -8,6 +8,7 @@ from dataclasses import replace
 import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
+from runner.measure.options import Failures
 from runner.measure.probes import NoRoom, Probes, launch_floor_s
 from runner.measure.rig import OWN_WORK_S, Rig
 from runner.opencl.program import BuildError
@@ -29,12 +30,20 @@ _PROBES = {
     "transfer": "h2d_gbps",
     "launch floor": "launch_floor_s",
 }
+# A failure that begins so is not tried again while the cache is trusted: a hang costs minutes.
+_ENDED_THE_WORKER = "it ended the worker"
 
 
 class CeilingKeeper:
     """A worker's view of its device's ceilings. A probe that fails leaves its ceiling unknown."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, fatal: Failures | None = None) -> None:
+        """`fatal` holds, by name, the probes that crashed or hung an earlier worker."""
+        self._fatal = {
+            probe: f"{_ENDED_THE_WORKER} ({reason})"
+            for probe, (_, reason) in (fatal or {}).items()
+            if probe in _PROBES
+        }
         name = f"ceilings-{_VERSION}-{rig.device.allotted().model}.json"
         self._path = platformdirs.user_cache_path("opencl-runner") / name
         self._rig = rig
@@ -49,7 +58,13 @@ class CeilingKeeper:
             if age_s > TRUSTED_FOR_S:
                 self._keep(_higher(self._probe_all(), self.ceilings))
             else:
-                self._raise(name for name in _PROBES if name in self.ceilings.failures)
+                failures = self.ceilings.failures
+                self._fatal |= {
+                    probe: reason
+                    for probe, reason in failures.items()
+                    if reason.startswith(_ENDED_THE_WORKER)
+                }
+                self._raise(name for name in _PROBES if name in failures)
 
     def value(self, resource: str) -> float:
         """The ceiling of `float` or `double` in GFLOPS, or of `memory` in GB/s. 0 if unknown."""
@@ -74,11 +89,16 @@ class CeilingKeeper:
     def _probe(self, names: Iterable[str]) -> Ceilings:
         found = _UNKNOWN
         for name in names:
-            self._rig.watchdog.expect("probe", OWN_WORK_S)
-            try:
-                found = self._with_probe(found, name)
-            except (BuildError, DriverError, MemoryError, NoRoom) as error:
-                reason = " ".join(str(error).split())[:300] or type(error).__name__
+            reason = self._fatal.get(name)
+            if reason is None:
+                self._rig.watchdog.expect("probe", OWN_WORK_S, name)
+                try:
+                    found = self._with_probe(found, name)
+                except (BuildError, DriverError, MemoryError, NoRoom) as error:
+                    reason = str(error).strip() or type(error).__name__
+                self._rig.watchdog.expect("set-up")  # A later crash is not this probe's.
+            if reason is not None:
+                reason = " ".join(reason.split())[:300]
                 found = replace(found, failures=found.failures | {name: reason})
         return found
 

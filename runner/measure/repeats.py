@@ -3,8 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from runner.manifest.model import Manifest
-from runner.measure.choice import choose
+from runner.errors import UserError
+from runner.manifest.formula import Value
+from runner.manifest.literals import python_value
+from runner.measure.choice import Choice
 from runner.measure.failure import Stop
 from runner.measure.pipeline import Pipeline
 from runner.measure.preparation import prepare
@@ -19,16 +21,34 @@ PATIENCE = 32  # times `timeout`: these launches are longer than the user asked 
 
 
 def time_with_repeats(
-    rig: Rig, programs: Programs, manifest: Manifest, workspace: Workspace, repeats: int
+    rig: Rig, programs: Programs, workspace: Workspace, repeats: int
 ) -> float | None:
     """The fastest of a few launches on the point's own buffers. None if it cannot be run."""
-    choice = workspace.case.choice
-    params = dict(choice.point.params) | {str(choice.variant.spec.repeats): repeats}
-    changed = choose(replace(choice.point, params=tuple(params.items())), manifest, rig.device)
+    choice = _with_repeats(workspace.case.choice, repeats)
     try:
-        launch = Pipeline(*prepare(changed, programs, rig.service.guard_overhead), workspace.handle)
-    except Stop:
+        launch = Pipeline(*prepare(choice, programs, rig.service.guard_overhead), workspace.handle)
+        sampler = Sampler(rig, launch, workspace, choice.point.cache == "cold", patience=PATIENCE)
+        samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
+    except (Stop, UserError):  # A formula, too, may hold only for the counts that were meant.
         return None
-    sampler = Sampler(rig, launch, workspace, choice.point.cache == "cold", patience=PATIENCE)
-    samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
     return min(sample.time_s for sample in samples)
+
+
+def _with_repeats(choice: Choice, repeats: int) -> Choice:
+    """Nothing is chosen anew: the variant, the work-group and the other params stay as timed."""
+    name = str(choice.variant.spec.repeats)
+    value = _typed_like(choice.params[name], repeats)
+    return replace(
+        choice,
+        params=choice.params | {name: value},
+        given=choice.given | {name: python_value(value)},
+    )
+
+
+def _typed_like(model: Value, number: int) -> Value:
+    """The literal for `number` that has the C type of `model`, such as 48u for 6u."""
+    is_float = isinstance(python_value(model), float)
+    if not isinstance(model, str):
+        return float(number) if is_float else number
+    suffix = model[len(model.rstrip("fFhHlL" if is_float else "uUlL")) :]
+    return f"{number}.0{suffix}" if is_float else f"{number}{suffix}"

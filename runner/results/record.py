@@ -89,8 +89,11 @@ class Result:
     peak_gflops: float | None = None
     peak_gbps: float | None = None
     baseline_s: float | None = None
+    baseline_ci_low_s: float | None = None
+    baseline_ci_high_s: float | None = None
     counting_s: float | None = None  # one launch of the counting build
-    # None if the manifest declares no `repeats`. If true, the work above is that of one repeat.
+    # If true, the work above is that of one repeat. None if the manifest declares no `repeats`,
+    # or if the counts that can be run give no evidence either way.
     repeats_removed: bool | None = None
 
     # Neither is part of `point_id`. `analysis.recorded` fills them in for older journals.

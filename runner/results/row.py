@@ -23,9 +23,12 @@ RATES = (
     *("peak_gflops", "peak_gbps", "pct_roofline", "bound"),
     *("baseline_s", "speedup", "system_speedup", "counting_overhead"),
 )
+BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s")
 INTEGERS = ("size", "round", "n_samples")
 NUMBERS = tuple(
-    name for name in (*TIME, *BREAKDOWN, *RATES, *ERROR) if name not in ("samples_s", "bound")
+    name
+    for name in (*TIME, *BREAKDOWN, *RATES, *ERROR, *BASELINE_INTERVAL)
+    if name not in ("samples_s", "bound")
 )
 
 
@@ -43,6 +46,7 @@ def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list
         *RATES,
         *ERROR,
         *SEED_AND_OPTIONS,
+        *BASELINE_INTERVAL,
     ]
 
 

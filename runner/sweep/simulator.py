@@ -44,7 +44,7 @@ class Simulator:
         self._programs = self._programs or Programs(self._queue, self._watchdog, timeout_s, {})
         queue = self._queue
         asked = choose(point, manifest, queue.device)
-        blank = asked.blank_result(0)
+        blank = asked.blank_result(0, seed)
         choice = replace(asked, point=replace(point, host_memory="pageable"))
         try:
             case, built = prepare(choice, self._programs, guard_overhead=0)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from runner.errors import UserError
@@ -63,9 +64,15 @@ class Supervisor:
             f"The worker, process {pid}, is suspended. The sweep waits until it continues."
         )
         try:
-            return worker, worker.call("prepare", self._manifests, self._options, self._fatal)
+            ceilings: Ceilings = worker.call("prepare", self._manifests, self._options, self._fatal)
         except (ChildLost, ChildFailed) as error:
+            if isinstance(error, ChildLost) and note_fatal_probe(error, self._fatal):
+                self.stop()
+                return self.start()
             raise UserError(f"Probing {self._device.label} failed: {error}") from None
+        for probe in ceilings.failures:
+            _say_once(self._notify, _unknown_ceiling(self._device, probe, ceilings.failures[probe]))
+        return worker, ceilings
 
     def worker(self) -> Child:
         return self._worker or self.start()[0]
@@ -117,6 +124,9 @@ class Supervisor:
             self.stop()
             if not lost.timed_out:
                 time.sleep(SIGNAL_GRACE_S)
+            if note_fatal_probe(lost, self._fatal):  # A fast result had a ceiling probed again.
+                self._send()
+                return self._receive(until)
             if fresh or lost.timed_out:
                 return self._failed(point, round_, *self._explain(lost))
             # A wild write can kill the process later, during a point that did no wrong.
@@ -177,8 +187,31 @@ class Supervisor:
         return status, reason
 
     def _failed(self, point: Point, round_: int, status: Status, reason: str) -> Outcome:
-        blank = choose(point, self._manifests[point.kernel], self._device).blank_result(round_)
+        choice = choose(point, self._manifests[point.kernel], self._device)
+        blank = choice.blank_result(round_, self._options.seed)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
+
+
+def note_fatal_probe(lost: ChildLost, fatal: Failures) -> bool:
+    """Whether a ceiling's probe ended the worker. A new worker that gets `fatal` leaves it out."""
+    probe = lost.activity.subject
+    if lost.activity.what != "probe" or probe in fatal:
+        return False
+    fatal[probe] = Status.TIMED_OUT if lost.timed_out else Status.CRASHED, str(lost)
+    return True
+
+
+def _unknown_ceiling(device: Device, probe: str, reason: str) -> str:
+    return (
+        f"The {probe} probe failed on {device.label}: {reason.rstrip('.')}. Points are still "
+        "measured, but this ceiling is unknown, so no result is compared with it."
+    )
+
+
+@lru_cache(maxsize=64)
+def _say_once(notify: Callable[[str], None], message: str) -> None:
+    """A sweep starts a new worker, and a new Supervisor, for every round."""
+    notify(message)
 
 
 def _host_work(activity: Activity) -> str:

@@ -32,8 +32,8 @@ class Worker:
         except (BuildError, DriverError) as error:
             raise UserError(str(error)) from None
 
-    def ceilings(self) -> Ceilings:
-        return CeilingKeeper(self._rig).ceilings
+    def ceilings(self, fatal: Failures | None = None) -> Ceilings:
+        return CeilingKeeper(self._rig, fatal).ceilings
 
     def prepare(
         self, manifests: dict[str, Manifest], options: Options, fatal: Failures

@@ -30,12 +30,12 @@ class Reference:
         self.announce = announce
         self.names = offered_names(case, seed)
 
-    def bound(self, inputs: Mapping[str, Any]) -> Callable[[], Any]:
+    def bound(self, inputs: Mapping[str, Any], may_overwrite: bool = False) -> Callable[[], Any]:
         """The reference as a call with nothing left to prepare, which gives a dict of outputs."""
         reference, offered = self._spec.reference or {}, {**self.names, **inputs}
         if isinstance(reference, str):
             # Copies, since a function may well update its inputs in place.
-            arrays = self.read_by_reference(inputs)
+            arrays = [] if may_overwrite else self.read_by_reference(inputs)
             copies = {n: inputs[n].copy() for n in arrays if isinstance(inputs[n], np.ndarray)}
             return scripts.bind(reference, self._folder, offered | copies)
         calls = {name: scripts.bind_expression(text, offered) for name, text in reference.items()}
