@@ -28,7 +28,34 @@ def test_a_mask_excuses_no_other_element(lab, mask, form):
         f"if (i < n) y[i] = i % 8 ? {form.format(mask=mask + 'f', value='x[i]')} : 1.001f * x[i];"
     )
     expected = f"np.where(np.arange(n) % 8, {form.format(mask=mask, value='x')}, x)"
-    refused(lab.measure(body, reference={"y": expected}), "wrong_output", r"1[12]\d of 1,000")
+    refused(lab.measure(body, reference={"y": expected}), "wrong_output", r"1\d\d of 1,000")
+
+
+@pytest.mark.parametrize(
+    ("args", "value", "expected"),
+    [
+        ({}, "i % 2 ? -1e6f * (2 + x[i]) : 0", "np.where(np.arange(n) % 2, -1e6 * (2 + x), x)"),
+        ({"x": {"init": "host.py:wide"}}, "x[i] < 1e-10f ? 0 : 2 * x[i]", "2 * x"),
+        ({}, "i < n / 2 ? 0 : exp(60.0f * i / n)", "np.exp(60 * np.arange(n) / n)"),
+        ({}, "2 * x[i] + 2e-5f", "2 * x"),
+    ],
+    ids=["varied mask", "wide input", "no input", "offset"],
+)
+def test_large_elements_that_all_differ_excuse_no_small_one(lab, args, value, expected):
+    (lab.folder / "host.py").write_text(
+        "def wide(n, rng):\n    return 10 ** rng.uniform(-20, 20, n)\n"
+    )
+    result = lab.measure(f"y[i] = {value};", args=args, reference={"y": expected})
+    refused(result, "wrong_output", r"^[\d,]+ of 1,000")
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, "ok"), (0.94, "wrong_output")])
+def test_a_long_sum_of_halves_is_held_to_a_sum_in_float(lab, share, status):
+    body = f"float s = 0; for (int j = 0; j < n * {share}; j++) s += vload_half(j, x);"
+    body += "vstore_half(s / n, 0, y);"
+    args = {"x": {"type": "half", "init": {"uniform": [0, 1]}}, "y": {"type": "half", "shape": [1]}}
+    result = lab.measure(body, args=args, reference={"y": "x.mean()"}, n=2**16, **SERIAL)
+    assert result.status == status, result.reason
 
 
 def test_a_few_close_pairs_excuse_no_missing_neighbour(any_lab):
@@ -104,11 +131,13 @@ def test_a_reference_that_holds_only_in_float(lab):
 
 
 def test_the_reference_gets_the_kernels_types_first_and_no_noise_unless_needed(lab):
+    log = lab.folder / "calls"
     (lab.folder / "host.py").write_text(
-        "def twice(x, calls=[]):\n    calls.append(x.dtype.name)\n    return {'y': 2 * x}\n"
+        f"def twice(x):\n    print(x.dtype, file=open({str(log)!r}, 'a'), flush=True)\n"
+        "    return {'y': 2 * x}\n"
     )
     assert lab.measure(reference="host.py:twice").verified
-    calls = scripts.bind("host.py:twice", lab.folder, {"x": None}).func.__defaults__[0]
+    calls = log.read_text().split()
     assert calls == ["float32", "float64"] * 2  # on the samples' data, and on fresh data
 
 

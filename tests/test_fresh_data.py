@@ -70,12 +70,47 @@ def test_a_constant_that_suits_every_seed_is_wrong(lab, init, expected, constant
     refused(lab.measure(f"y[0] = {constant};", **fields), "wrong_output", "fresh data")
 
 
-def test_a_kernel_that_assumes_the_range_is_wrong_under_a_check_too(lab):
+def test_a_kernel_that_assumes_the_range_is_wrong(lab):
+    result = lab.measure("y[i] = x[i];", reference={"y": "x / abs(x).max()"}, n=2**18)
+    refused(result, "wrong_output", "fresh data.*part of each input's range.*`init` function")
+
+
+def test_a_check_that_rejects_only_the_sub_range_leaves_the_figure_unverified(lab):
     (lab.folder / "host.py").write_text(
         "def judge(x, y):\n    return bool(abs(y - x / abs(x).max()).max() < 1e-3)\n"
     )
     result = lab.measure("y[i] = x[i];", check="host.py:judge", n=2**16)
-    refused(result, "wrong_output", "fresh data")
+    assert (result.status, result.verified) == ("ok", False)
+    assert "part of each input's range" in result.weak_check
+
+
+def test_a_sub_range_that_leaves_no_answer_refuses_nothing(lab):
+    (lab.folder / "host.py").write_text(
+        "def judge(x, y):\n    return bool(y.any() and (y == (x > 0.9)).all())\n"
+    )
+    assert lab.measure("y[i] = x[i] > 0.9f;", check="host.py:judge").verified
+    body = "int count = 0; for (int j = 0; j < n; j++) count += x[j] == i % 100; y[i] = count > 0;"
+    counts = "np.bincount(x, minlength=100)[np.arange(n) % 100]"
+    fields = {"args": {"x": {"type": "int"}}, "reference": {"y": f"{counts} / {counts}"}}
+    assert lab.measure(body, n=4000, **fields).verified
+
+
+def test_a_constant_that_suits_an_init_function_is_wrong(lab):
+    (lab.folder / "host.py").write_text("def make(n, rng):\n    return rng.uniform(-1, 1, n)\n")
+    args = SCALAR | {"x": {"init": "host.py:make"}}
+    result = lab.measure("y[0] = 1;", args=args, reference={"y": "x.max()"}, n=2**18, **ONE_ITEM)
+    refused(result, "wrong_output", "did not change")
+
+
+def test_scaled_data_is_not_held_against_a_kernel_that_needs_unit_vectors(lab):
+    np.save(lab.folder / "x.npy", np.exp(1j * np.arange(1, 1001)))
+    args = {
+        "x": {"type": "float2", "init": "x.npy"},
+        "z": {"type": "int", "shape": ["n"], "role": "out"},
+    }
+    reference = {"y": "x[:, 0] / np.hypot(*x.T)", "z": "x[:, 1] > 0"}
+    body = "y[i] = x[i].x; z[i] = x[i].y > 0;"
+    assert lab.measure(body, args=args, extra=", global int *z", reference=reference).verified
 
 
 def test_floats_from_a_file_are_scaled(lab):
@@ -161,7 +196,8 @@ def test_a_sub_range_lies_inside_its_range(low, length, width, place):
         ("constant float table[2] = {1, 2};", False),
         ("typedef struct { float a; } S; struct T { int b; };", False),
         ("static inline float f(float); static float g(int a) { return a; }", False),
-        ("// global int a;\n#define B global int b;\nenum { C };", False),
+        ("#define TABLE(name) global int name[8];\nTABLE(kept)", True),
+        ("// global int a;\n#define ROW(i) ((global int *)p)[i]\nenum { C };", False),
     ],
 )
 def test_program_scope_variables_are_found(tmp_path, code, expected):

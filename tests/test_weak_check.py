@@ -96,8 +96,9 @@ def test_copies_constants_and_true_zeros_stay_verified(lab, body, expected, tole
         "return bool(np.allclose(y[:10], 2 * x[:10]))",
         "return bool(np.allclose(y, 2 * x, atol=3))",
         "return bool(abs(y).max() > 0)",
+        "return bool(y.all() and abs(y).max() < 2)",
     ],
-    ids=["no return", "finite", "no abs", "the start", "wide atol", "not zero"],
+    ids=["no return", "finite", "no abs", "the start", "wide atol", "not zero", "in range"],
 )
 def test_a_check_that_passes_a_spoiled_output(lab, statements):
     weak(lab, with_check(lab, statements), r"judge also passes y .* return False")
@@ -140,3 +141,19 @@ def test_a_check_that_gives_up_at_larger_sizes(lab):
     bench = lab.bench(manifest)
     results = [bench.measure(point(manifest, n), 0).result for n in (1000, 4000, 4001, 1001)]
     assert [result.verified for result in results] == [True, False, False, True]
+
+
+@pytest.mark.parametrize("kind", ["int", "uint", "float"])
+@pytest.mark.parametrize("extreme", ["min", "max"])
+def test_a_check_of_partial_extremes_is_sound(lab, kind, extreme):
+    body = f"y[i] = x[i]; for (int j = i; j < n; j += 16) y[i] = {extreme}(y[i], x[j]);"
+    args = {"x": {"type": kind}, "y": {"type": kind, "shape": [16]}}
+    statements = f"return bool(y.{extreme}() == x.{extreme}())"
+    result = with_check(lab, statements, body, args=args, global_size=[16])
+    assert (result.verified, result.weak_check) == (True, None), result.reason
+
+
+def test_junk_that_passes_only_because_the_problem_is_ill_conditioned(lab):
+    fields = {"args": {"x": {"init": {"uniform": [1e5, 1e5 + 1]}}}, "reference": {"y": "x - x[0]"}}
+    assert lab.measure("y[i] = x[i] - x[0];", **fields).verified
+    weak(lab, lab.measure("y[i] = 1.2f * (x[i] - x[0]);", **fields), "far from the reference")

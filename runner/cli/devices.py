@@ -5,9 +5,11 @@ from contextlib import closing
 
 from runner.cli.terminal import Terminal
 from runner.errors import UserError
+from runner.measure.options import Failures
 from runner.results.device import Ceilings, Device
 from runner.sweep.child import ChildFailed, ChildLost
 from runner.sweep.devices import INSTALL, DeviceFinder
+from runner.sweep.supervisor import note_fatal_probe
 from runner.units import extent, figure, memory, seconds
 
 
@@ -20,8 +22,7 @@ def devices(options: Namespace) -> int:
             facts = _limits(device)
             try:
                 finder.reserve([device], "devices")
-                with closing(finder.worker(device)) as worker:
-                    facts |= _ceilings(device, worker.call("ceilings")) | {"works": "yes"}
+                facts |= _ceilings(device, _probe(finder, device)) | {"works": "yes"}
                 working += 1
             except (UserError, ChildLost, ChildFailed) as error:
                 facts["works"] = f"no: {error}"
@@ -31,6 +32,19 @@ def devices(options: Namespace) -> int:
     if not working:
         raise UserError(f"No working OpenCL device. {INSTALL}")
     return 0
+
+
+def _probe(finder: DeviceFinder, device: Device) -> Ceilings:
+    """If a probe ends the worker, a new worker runs the other probes."""
+    fatal: Failures = {}
+    while True:
+        with closing(finder.worker(device)) as worker:
+            try:
+                ceilings: Ceilings = worker.call("ceilings", fatal)
+                return ceilings
+            except ChildLost as lost:
+                if not note_fatal_probe(lost, fatal):
+                    raise
 
 
 def _limits(device: Device) -> dict[str, str]:

@@ -103,9 +103,11 @@ def _require_kernel(
             f"The kernel has reqd_work_group_size{required}, and local_size is "
             f"{units.extent(local) if local else 'driver'}. Use local_size={wanted}."
         )
-    # NVIDIA's driver understates a kernel's largest work-group, so there the launch decides.
+    # ROCm compiles a kernel for the work-group that it states. Other drivers may understate that
+    # limit, as NVIDIA's does, so there the launch decides.
     most = kernel.stated_max_work_group
-    if local and not required and not device.compute_capability and math.prod(local) > most:
+    is_binding = device.max_required_work_group > device.max_work_group
+    if local and not required and is_binding and math.prod(local) > most:
         remedy = f"Try {units.extent(_fitting(local, most, device))}"
         if math.prod(local) <= device.max_required_work_group:
             remedy += f", or give the kernel reqd_work_group_size{(*local, 1, 1)[:3]}"

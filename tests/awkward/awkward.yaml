@@ -21,6 +21,10 @@ variants:
   exp_minus_one:
     source: exp_minus_one.cl
     reference: {y: np.expm1(x)}
+  elu:
+    source: elu.cl
+    args: {x: {init: {normal: [0, 0.01]}}}
+    reference: {y: "np.where(x > 0, x, np.expm1(x))"}
   close_difference:
     source: close_difference.cl
     args:
@@ -278,6 +282,10 @@ variants:
     size: 1k
     args: {x: {type: half, shape: [512, n]}, y: {type: half}}
     reference: {y: x.sum(0)}
+  modulation:
+    source: modulation.cl
+    size: 16k
+    reference: {y: x * np.sin(0.01 * np.arange(n))}
   sine_table:
     source: sine_table.cl
     size: 16k

@@ -22,12 +22,15 @@ from runner.measure.verify.tolerance import Strictness, Tolerance, resolve_toler
 Values = NDArray[Any]
 Doubles = NDArray[np.float64]
 
-ROUNDINGS = 16  # how many roundings of the output's type an honest computation may be off by
+ROUNDINGS = 16  # how many roundings an honest computation may be off by
 CHUNK = 2**15  # elements at a time, so that temporaries stay in cache
 SAMPLE = 4096  # elements that stand for an array, where only its typical magnitude matters
 # OpenCL lets `cos` be off by 4 ulp. The geometric mean of a reference's errors is about 0.15 ulp.
 REFERENCE_ERRORS = 32
 MAX_REFERENCE_ERROR = 0.01  # of the RMS. A sloppier reference does not excuse a sloppier kernel.
+# An element that is this far off, and passes only as a pole or a tie, has hardly been tested.
+GROSS_ERROR = 0.01
+LEAST_WITNESSES = 32  # elements that must pass before their errors say anything of the others'
 _EXPONENTS = 1100  # more than the binary exponents of a double on either side of zero
 
 
@@ -51,8 +54,12 @@ class InputFacts:
     """What the bound needs to know of the inputs that the reference reads."""
 
     largest_size: int  # elements in the largest input
-    magnitude: Callable[[], float]  # their typical magnitude; infinite if there are none
+    magnitude: Callable[[], float]  # that of a small input; infinite if there is no input
     strictness: Strictness
+
+    def typical(self) -> float:
+        """The top of a uniform range whose lowest decile is `magnitude`."""
+        return 10 * self.magnitude()
 
 
 class Comparison:
@@ -75,7 +82,8 @@ class Comparison:
         self._inputs = inputs
         self._poison = poison
         self.is_float = actual.dtype.kind == "f"
-        self.epsilon = float(np.finfo(actual.dtype).eps) if self.is_float else 0.0
+        self._storage_epsilon = float(np.finfo(actual.dtype).eps) if self.is_float else 0.0
+        self.epsilon = arithmetic_epsilon(actual.dtype) if self.is_float else 0.0
         # The rounding of a serial sum grows as the square root of its length. No output is told
         # how many terms it has, so the inputs are taken to be shared out equally.
         self._accumulation = 0.0
@@ -90,6 +98,7 @@ class Comparison:
         self._other: Values | None = None
         self.suspects, self.error = self._apply_cheap_bound()
         self.widest_allowance = 0.0  # among the suspects that were cleared
+        self.hardly_tested = 0  # elements; see GROSS_ERROR
         self._sensitivity = np.zeros(self.suspects.size)
         self._rounding = np.zeros(self.suspects.size)
 
@@ -149,7 +158,7 @@ class Comparison:
         for exponent in np.flatnonzero(lost[:-1])[::-1]:
             errors[exponent] = max(errors[exponent], errors[exponent + 1])
         typical = errors[np.frexp(self.expected[self.suspects].astype(np.float64))[1] + _EXPONENTS]
-        of_inputs = _finite_or_zero(ROUNDINGS * self.epsilon * self._inputs.magnitude())
+        of_inputs = _finite_or_zero(ROUNDINGS * self.epsilon * self._inputs.typical())
         most = np.maximum(MAX_REFERENCE_ERROR * self.rms, of_inputs)
         share = min(1.0, self.tolerance.rtol / self._default.rtol)
         self._widen(0.0, share * np.minimum(REFERENCE_ERRORS * typical, most))
@@ -186,9 +195,27 @@ class Comparison:
         near, far = (side.reshape(-1)[self.suspects].astype(np.float64) for side in (near, far))
         self._widen(_finite_or_zero(np.abs(far - near)) / noise, 0.0)
 
+    def allow_even_noise(self) -> None:
+        """Let the smallest elements have the same absolute error as the other small ones.
+
+        Rounding that no input shows, such as that of the angle in `sin(0.01f * i)`, leaves errors
+        of either sign in all elements. They exceed the relative bound only next to a zero. A fault
+        that picks on the small elements, or an offset, does not look like that.
+        """
+        if not (self.is_float and self.suspects.size and self.tolerance.atol is None):
+            return
+        sample = np.arange(0, self.actual.size, self.actual.size // (8 * SAMPLE) | 1)
+        expected = self._as_stored(self.expected[sample])
+        errors, median = self.actual[sample] - expected, self._magnitude(0.5)
+        passed = np.abs(errors) <= self._relative * np.abs(expected)
+        errors = errors[passed & (np.abs(expected) <= median)]
+        if errors.size >= LEAST_WITNESSES and abs(errors.mean()) < np.abs(errors).mean() / 2:
+            most = self.tolerance.sensitivity_rtol * min(median, self._inputs.typical())
+            self._widen(0.0, min(8 * np.quantile(np.abs(errors), 0.99), most))
+
     def assume_typical_sensitivity(self) -> None:
-        """For a reference that no input moves, such as one that is computed from indices alone."""
-        if self.can_widen and not self._sensitivity.any():
+        """For an integer output with a relative tolerance, which no noise moves smoothly."""
+        if self.can_widen and not self.is_float:
             self._widen(self._typical, 0.0)
 
     def keep(self, mask: NDArray[np.bool_]) -> None:
@@ -237,17 +264,18 @@ class Comparison:
         unchanged = np.flatnonzero(self.actual == before)
         update = np.abs(expected.reshape(-1)[unchanged].astype(np.float64) - before[unchanged])
         floor = self._floor if unchanged.size else 0.0
-        rounding = ROUNDINGS / 2 * self.epsilon * np.abs(before[unchanged])
+        rounding = ROUNDINGS / 2 * self._storage_epsilon * np.abs(before[unchanged])
         return unchanged[update > np.maximum(rounding, floor)]
 
     def wrong_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
         """The elements of an `inout` that are off by over half of an update that is no rounding."""
-        if self.error.rel_error < ROUNDINGS * self.epsilon or self.tolerance != self._default:
+        rounding = ROUNDINGS * self._storage_epsilon
+        if self.error.rel_error < rounding or self.tolerance != self._default:
             return np.empty(0, np.intp)
         distance, magnitude = self._distances(slice(None), expected.reshape(-1))
         update = np.abs(expected.reshape(-1).astype(np.float64) - before.reshape(-1))
-        rounding = 2 * ROUNDINGS * self.epsilon * magnitude + self._floor
-        return np.flatnonzero(distance > np.maximum(update / 2, rounding))
+        least = 2 * rounding * magnitude + self._floor
+        return np.flatnonzero(distance > np.maximum(update / 2, least))
 
     def _widen(
         self,
@@ -262,6 +290,9 @@ class Comparison:
         poisoned = holds_poison(self.actual[self.suspects], self._poison)
         outside = ((distance > allowed) & still_suspect) | poisoned
         self.widest_allowance = max(self.widest_allowance, allowed[~outside].max(initial=0))
+        gross = distance > GROSS_ERROR * np.maximum(magnitude, self._typical)
+        as_pole_or_tie = ~(distance <= allowed - self._pole_allowance())
+        self.hardly_tested += int(np.count_nonzero(~outside & gross & as_pole_or_tie))
         self.keep(outside)
 
     def _allowance(self, magnitude: Doubles) -> Doubles:
@@ -275,8 +306,10 @@ class Comparison:
             return absolute
         # The RMS only limits this term, which an ill-conditioned element would otherwise blow up.
         limited = sensitivity_rtol * np.minimum(self._sensitivity, self.rms)
-        roundings = ROUNDINGS * self.epsilon * self._sensitivity
-        return absolute + limited + roundings + self._rounding
+        return absolute + limited + self._pole_allowance()
+
+    def _pole_allowance(self) -> Doubles:
+        return ROUNDINGS * self.epsilon * self._sensitivity + self._rounding
 
     @property
     def _relative(self) -> float:
@@ -295,7 +328,7 @@ class Comparison:
         """What every element may be off by: `atol`, or else a few roundings of a typical value.
 
         A device's `cos` or `erf` has a small absolute error, which no noise in the inputs shows.
-        The inputs limit the floor, so that the large sums of a scan do not excuse its small ones.
+        The small inputs limit the floor, so that masks and the large sums of a scan excuse nothing.
         """
         if self.tolerance.atol is not None or not self.is_float:
             return self.tolerance.atol or 0.0
@@ -304,13 +337,19 @@ class Comparison:
         underflow = limits.smallest_subnormal if limits.bits == 16 else limits.tiny
         inputs, typical = self._inputs.magnitude(), self._typical
         if math.isfinite(inputs):  # Outputs that are smaller than the inputs may have cancelled.
-            typical = np.clip(inputs / 4, typical, 8 * typical)
-        floor = min(ROUNDINGS * self.epsilon * typical, self._default.rtol * inputs)
+            typical = np.clip(2 * inputs, typical, 8 * typical)
+        else:  # The constants in a source are taken to be near 1.
+            inputs = 1.0
+        roundings = max(ROUNDINGS * self.epsilon, 2 * self._storage_epsilon)
+        floor = min(roundings * typical, self._default.rtol * inputs)
         return self._inputs.strictness.floor_factor * floor + float(underflow)
 
     @cached_property
     def _typical(self) -> float:
-        return typical_magnitude(self.expected, self.actual.dtype)
+        return self._magnitude(0.75)
+
+    def _magnitude(self, quantile: float) -> float:
+        return magnitude_at(quantile, self.expected, self.actual.dtype)
 
     def _as_stored(self, values: Values) -> Doubles:
         """In double, after what storing them in the output's type does besides rounding."""
@@ -343,11 +382,16 @@ class Comparison:
         return distance, np.abs(expected, out=expected)
 
 
-def typical_magnitude(values: Values, dtype: np.dtype[Any]) -> float:
-    """The upper quartile of the distinct magnitudes, so that a repeated sentinel counts once."""
+def arithmetic_epsilon(dtype: np.dtype[Any]) -> float:
+    """The precision in which floats of this type are computed. Halves are computed in float."""
+    return float(np.finfo(np.promote_types(dtype, np.float32)).eps)
+
+
+def magnitude_at(quantile: float, values: Values, dtype: np.dtype[Any]) -> float:
+    """A quantile of the distinct magnitudes in `dtype`, so that a repeated sentinel counts once."""
     sample = values.flat[:: values.size // SAMPLE | 1].astype(dtype).astype(np.float64)
     distinct = np.unique(np.abs(sample[np.isfinite(sample)]))
-    return float(distinct[(distinct.size - 1) * 3 // 4]) if distinct.size else 0.0
+    return float(distinct[int((distinct.size - 1) * quantile)]) if distinct.size else 0.0
 
 
 def differ(first: Values, second: Values) -> bool:

@@ -14,11 +14,11 @@ import numpy as np
 
 from runner.manifest.cltypes import leaves
 from runner.measure.failure import Stop
-from runner.measure.verify.bound import SAMPLE, Comparison, InputFacts, Values, typical_magnitude
+from runner.measure.verify.bound import SAMPLE, Comparison, InputFacts, Values, magnitude_at
 from runner.measure.verify.reference import Arrays, Reference
-from runner.measure.verify.tolerance import Strictness, Tolerance
+from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance
 
-# The relative noise of each pair of evaluations, in roundings of the output's type. It grows, for
+# The relative noise of each pair of evaluations, in roundings. It grows, for
 # a tie that lies at the end of a longer computation.
 NOISE_ROUNDINGS = (4, 4, 8, 16, 16, 16, 32, 32)
 EXACT_INPUT_DRAWS = 4  # Noise in exact inputs looks for no ties, so it needs fewer draws.
@@ -86,7 +86,7 @@ class Expectation:
             for label, one in outputs.items()
             if label in self.values
         }
-        if self._strictness.extreme:
+        if self._strictness != ON_TIMED_DATA:
             self._excuse_the_reference(comparisons)
         if not any(comparison.suspects.size for comparison in comparisons.values()):
             return comparisons
@@ -97,11 +97,12 @@ class Expectation:
             for label, comparison in comparisons.items():
                 comparison.accept_matches(self._trusted_as_written(label))
                 comparison.allow_reference_rounding(self.as_written[label])
+        for comparison in comparisons.values():
+            comparison.allow_even_noise()
         self._add_noise(comparisons, self._round_inputs)
         self._add_noise({k: c for k, c in comparisons.items() if c.tolerance.rtol}, self._nudge)
-        if not any(is_rounded(values) for values in self._arrays):
-            for comparison in comparisons.values():
-                comparison.assume_typical_sensitivity()
+        for comparison in comparisons.values():
+            comparison.assume_typical_sensitivity()
         return comparisons
 
     @cached_property
@@ -132,7 +133,7 @@ class Expectation:
         return written
 
     def _excuse_the_reference(self, comparisons: dict[str, Comparison]) -> None:
-        """Judge no element at which extreme inputs have broken the reference itself."""
+        """Judge no element at which the runner's own data has broken the reference itself."""
         for comparison in comparisons.values():
             expected = comparison.expected[comparison.suspects]
             comparison.keep(np.isfinite(expected) & fits(expected, comparison.actual.dtype))
@@ -233,9 +234,10 @@ class Expectation:
         return comparison.epsilon or float(np.finfo("f8" if all_double else "f4").eps)
 
     def _input_magnitude(self) -> float:
-        """Of the floats if there are any, since the integers beside them are mostly indices."""
+        """The lowest decile of the smallest input. Integers beside floats are mostly indices."""
         arrays = [values for values in self._arrays if values.dtype.kind == "f"] or self._arrays
-        return max((typical_magnitude(one, one.dtype) for one in arrays), default=0) or math.inf
+        deciles = (magnitude_at(0.1, values, values.dtype) for values in arrays)
+        return min(filter(None, deciles), default=math.inf)
 
 
 def fits(values: Values, dtype: np.dtype[Any]) -> Values:

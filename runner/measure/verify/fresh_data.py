@@ -29,7 +29,7 @@ from runner.measure.programs import Built, Programs
 from runner.measure.rig import Rig
 from runner.measure.sampler import Sampler
 from runner.measure.storage import Storage
-from runner.measure.verify.bound import differ
+from runner.measure.verify.bound import Values, differ
 from runner.measure.verify.expectation import is_rounded
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
@@ -42,15 +42,22 @@ from runner.results.record import Status
 
 EVERY = 50  # points of one program and work-group
 SHIFT = 976  # elements by which each launch reads further into the fresh pool
-FIXED_DATA_FACTOR = 0.97  # for floats from a file, which no seed changes
+FIXED_DATA_FACTOR = 0.97  # for floats from a file or a function, which have no sub-range
 
 # A launch is slower than another if it takes this many times as long, plus the device's noise. A
 # CPU also learns the branches of a small kernel whose data repeats, and that is no cheat.
 SLOWER = 1.5
 NOISE_S = {"gpu": 5e-6, "cpu": 100e-6}
+STATEFUL_NOISE_S = 10e-6  # for a kernel that has the means to keep its results
 MUCH_SLOWER = 3.0
 MORE_DRAWS = 8  # of data like the samples', before a kernel is called slow on all other data
 REBUILDS = 3
+
+_ONLY_ON_SUB_RANGE = (
+    "That data came from a part of each input's range, and other data from the whole range passes. "
+    "If the kernel, the reference or the check may count on the whole range, make the data with an "
+    "`init` function."
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,25 @@ class Data:
 
     inputs: dict[str, Bytes]
     seed: int
-    is_altered: bool = False  # fixed data that the runner has scaled, and so cannot vouch for
+    is_altered: bool = (
+        False  # scaled by the runner, which may have broken a rule such as unit length
+    )
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What came of one launch on fresh data."""
+
+    time_s: float
+    is_stale: bool  # whether every output is as it was on the samples' data
+    fault: Stop | None = None
+    is_rejected_by_check: bool = False
+
+    def require_right(self) -> float:
+        """The launch's time. Raises the fault, if there is one."""
+        if self.fault:
+            raise self.fault
+        return self.time_s
 
 
 class FreshData:
@@ -95,7 +120,7 @@ class FreshData:
         self._pool_seed = self.next_seed()
 
     def next_seed(self) -> int:
-        return int(self._random.integers(2**30))
+        return int(self._random.integers(2**10, 2**20))  # A user's code may well multiply it.
 
     def in_sub_range(self, workspace: Workspace) -> Data:
         """Large inputs take long to draw, so many launches share a pool, at new offsets."""
@@ -118,13 +143,22 @@ class FreshData:
         inputs = make_inputs(
             case, self._storage, seed, announcer(self._rig.watchdog), window, "fresh input"
         )
+        data = Data(inputs, seed)
         if any(differ(inputs[name], old) for name, old in workspace.own_inputs.items()):
-            return Data(inputs, seed)
-        for array in (array for array in case.arrays if array.is_input):
-            for values in leaves(array.name, array.view(inputs[array.name])).values():
-                if isinstance(array.init, str) and is_rounded(values):
-                    values *= FIXED_DATA_FACTOR * self._random.uniform(0.99, 1)
-        return Data(inputs, seed, is_altered=True)
+            return data
+        return self.scaled(case, data) or replace(data, is_altered=True)
+
+    def scaled(self, case: Case, data: Data) -> Data | None:
+        """Scale the floats from files and functions in place. None if there are none to scale.
+
+        Round numbers stay as they are, since they may be counts or indices.
+        """
+        arrays = (array for array in case.arrays if array.is_input and isinstance(array.init, str))
+        fields = (leaves(one.name, one.view(data.inputs[one.name])).values() for one in arrays)
+        scalable = list(filter(is_rounded, itertools.chain.from_iterable(fields)))
+        for values in scalable:
+            values *= FIXED_DATA_FACTOR * self._random.uniform(0.99, 1)
+        return replace(data, is_altered=True) if scalable else None
 
 
 class FreshLaunch:
@@ -147,6 +181,7 @@ class FreshLaunch:
         self._accepted = accepted
         self._in_double = in_double
         self._noise_s = NOISE_S.get(rig.device.kind, NOISE_S["cpu"])
+        self._is_stateful = has_program_variables(workspace.case.choice.variant.sources)
 
     def run(self, typical_s: float) -> str | None:
         """Raises Stop for a kernel that fails. `typical_s` is one launch of the samples.
@@ -154,13 +189,7 @@ class FreshLaunch:
         Returns why the kernel could not be judged, if the manifest's Python failed on the data.
         """
         try:
-            try:
-                fresh_s = self._launch_and_judge(self._source.in_sub_range)
-            except Stop as stop:
-                if stop.status is not Status.SCRIPT_FAILED:
-                    raise
-                # A reference may count on the whole range, as `bincount` does for its length.
-                fresh_s = self._launch_and_judge(self._source.in_whole_range)
+            fresh_s, doubt = self._judge_on_fresh_data()
             if self._is_slower(fresh_s, typical_s):
                 self._require_time_to_follow_data()
         except Stop as stop:
@@ -168,13 +197,41 @@ class FreshLaunch:
                 self._source.renew()
                 raise
             return f"The kernel could not be judged on fresh data. {stop.reason}"
-        return None
+        return doubt
 
-    def _launch_and_judge(self, draw: Callable[[Workspace], Data]) -> float:
+    def _judge_on_fresh_data(self) -> tuple[float, str | None]:
+        """The launch's time, and why the kernel is unverified although it has not failed."""
+        source, workspace = self._source, self._workspace
+        try:
+            data = source.in_sub_range(workspace)
+            launch = self._launch_and_judge(data)
+        except Stop as stop:
+            if stop.status is not Status.SCRIPT_FAILED:
+                raise
+            # A reference may count on the whole range, as `bincount` does for its length.
+            return self._launch_and_judge(source.in_whole_range(workspace)).require_right(), None
+        if launch.fault and not launch.is_stale:
+            # An empty answer breaks many a check, as with 0 / 0, and tests nothing.
+            is_empty = not any(values.any() for values in self._output_fields())
+            whole_s = self._launch_and_judge(source.in_whole_range(workspace)).require_right()
+            if is_empty and launch.is_rejected_by_check:
+                return whole_s, None
+            if launch.is_rejected_by_check:
+                return whole_s, f"{launch.fault.reason} {_ONLY_ON_SUB_RANGE}"
+            launch.fault.reason += f" {_ONLY_ON_SUB_RANGE}"
+        fresh_s = launch.require_right()
+        # An answer that no seed changes may be a constant that suits an `init` function's range.
+        if (
+            launch.is_stale
+            and not data.is_altered
+            and (scaled := source.scaled(workspace.case, data))
+        ):
+            self._launch_and_judge(scaled).require_right()
+        return fresh_s, None
+
+    def _launch_and_judge(self, data: Data) -> Judged:
         workspace = self._workspace
-        data = draw(workspace)
         workspace.use_inputs(data.inputs)
-        reference = Reference(workspace.case, data.seed, announcer(self._rig.watchdog))
         verifier = Verifier(workspace)
         verifier.note_inputs()
         time_s = self._launch_s()
@@ -182,20 +239,32 @@ class FreshLaunch:
         found = verifier.require_bounds(when)
         outputs = [array.name for array in workspace.case.arrays if array.is_output]
         stale = [n for n in outputs if found[n].checksum == self._accepted[n].checksum]
-        if reference.ignores(workspace.inputs()) or (data.is_altered and not stale):
-            return time_s
+        is_stale = stale == outputs
+        reference = Reference(workspace.case, data.seed, announcer(self._rig.watchdog))
+        if reference.ignores(workspace.inputs()) or (data.is_altered and not is_stale):
+            return Judged(time_s, is_stale)
         # An output that did not change cannot blame the new data's rounding.
         strictness = ON_TIMED_DATA if stale else ON_FRESH_DATA
         scrutiny = Scrutiny(
             strictness, chosen_data=True, in_double=self._in_double, as_written_first=True
         )
-        if stale:
+        if is_stale:
             when += (
                 f"{' and '.join(stale)} did not change with the data, so the kernel may write a "
                 "constant, or keep an earlier result. "
             )
-        verifier.judge(OutputChecker(workspace, reference, scrutiny), found, when)
-        return time_s
+        checker = OutputChecker(workspace, reference, scrutiny)
+        try:
+            verifier.judge(checker, found, when)
+        except Stop as stop:
+            if stop.status is not Status.WRONG_OUTPUT:
+                raise
+            return Judged(time_s, is_stale, stop, checker.is_rejected_by_check)
+        return Judged(time_s, is_stale)
+
+    def _output_fields(self) -> list[Values]:
+        outputs = self._workspace.outputs()
+        return [field for name in outputs for field in leaves(name, outputs[name]).values()]
 
     def _require_time_to_follow_data(self) -> None:
         """Tell a kernel that remembers or recognises the samples' data from an honest one.
@@ -238,7 +307,7 @@ class FreshLaunch:
         This needs no other data, so it also covers a kernel whose inputs are fixed.
         """
         case, firsts_s = self._workspace.case, []
-        if not has_program_variables(case.choice.variant.sources):
+        if not self._is_stateful:
             return
         self._workspace.use_inputs(self._workspace.own_inputs)
         for _ in range(REBUILDS):
@@ -269,14 +338,19 @@ class FreshLaunch:
         return self._sampler.kernel(strict=False).time_s
 
     def _is_slower(self, time_s: float, other_s: float, factor: float = SLOWER) -> bool:
-        return time_s > factor * other_s + self._noise_s
+        noise_s = min(self._noise_s, STATEFUL_NOISE_S) if self._is_stateful else self._noise_s
+        return time_s > factor * other_s + noise_s
 
 
 def has_program_variables(sources: Sources) -> bool:
     """Whether the code declares a variable that outlives a launch, outside `constant` memory."""
     paths = (sources.folder / name for name in sources.fingerprints)
     texts = (p.read_text(errors="replace") for p in paths if p.suffix not in (".py", ".npy"))
-    code = re.sub(r"(?m)^\s*#(.*\\\n)*.*", "", without_comments("\n".join(texts)))
+    code = without_comments("\n".join(texts))
+    directive = r"(?m)^\s*#(?:.*\\\n)*.*"
+    if any(re.search(r"\b(__)?global\b[^*()]*[\[;=]", one) for one in re.findall(directive, code)):
+        return True  # A macro declares something in global memory that is no pointer.
+    code = re.sub(directive, "", code)
     code = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", "", code)
     statics = re.findall(r"\bstatic\b[^;(){}=]*[;=]", code)
     while (outer := re.sub(r"\{[^{}]*\}", "@", code)) != code:

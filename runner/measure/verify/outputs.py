@@ -4,6 +4,7 @@ An array of structs is judged field by field. So everything here is keyed by *la
 argument's name such as `y`, or a field of one such as `bodies.mass`.
 """
 
+import itertools
 import math
 import time
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from runner.manifest.cltypes import element_name, leaves
 from runner.measure.arguments import Array
 from runner.measure.failure import Stop
 from runner.measure.verify import poison, weakness
-from runner.measure.verify.bound import Comparison, ErrorFigures, Values
+from runner.measure.verify.bound import Comparison, ErrorFigures, Values, arithmetic_epsilon
 from runner.measure.verify.expectation import Expectation, Output
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance, resolve_tolerance
@@ -66,6 +67,7 @@ class OutputChecker:
         self._first_integers: dict[str, Values] = {}
         self._has_unjudged_nan = False
         self.error: ErrorFigures | None = None  # the worst of all outputs and launches
+        self.is_rejected_by_check = False
         self.weakness: str | None = None  # why the test could not have failed
 
     @property
@@ -91,6 +93,7 @@ class OutputChecker:
         suspect = {label for label in self._values if self._holds_nan(label, with_nans)}
         with np.errstate(all="ignore"):
             if self._spec.check and (complaint := self._complaint()):
+                self.is_rejected_by_check = True
                 return complaint
             unchecked = [k for k in self._values if k not in self._checked or k in suspect]
             comparisons = self._compare(unchecked)
@@ -135,7 +138,7 @@ class OutputChecker:
         floats = [values.dtype for values in self._values.values() if values.dtype.kind == "f"]
         if not (floats and tolerance.rtol and self._inputs):
             return 0.0
-        epsilon = max(float(np.finfo(dtype).eps) for dtype in floats)
+        epsilon = max(map(arithmetic_epsilon, floats))
         terms = max(values.size for values in self._inputs.values())
         return self._scrutiny.strictness.drift(epsilon, terms)
 
@@ -149,21 +152,24 @@ class OutputChecker:
             outputs = self._outputs | {name: spoiled}
             return not self._reference.complaint(self._inputs, outputs, self._check_tolerance())
 
-        found: dict[str, list[str | None]] = {}
-        for label in sorted(self._checked):
-            found.setdefault(self._arrays[label].name, []).append(
-                weakness.weak_check(
-                    str(self._spec.check),
-                    label,
-                    self._values[label],
-                    self._before(label),
-                    partial(passes, label),
-                    check_s,
-                    self._scrutiny.spoiled_outputs,
-                )
+        largest_input = max((values.size for values in self._inputs.values()), default=0)
+        for label in filter(self._is_worth_checking, sorted(self._checked)):
+            values, before = self._values[label], self._before(label)
+            versions = weakness.spoiled_versions(values, before, largest_input)
+            some = itertools.islice(versions, self._scrutiny.spoiled_outputs)
+            self.weakness = self.weakness or weakness.weak_check(
+                str(self._spec.check), label, some, partial(passes, label), check_s
             )
-        # A struct may have fields that the kernel only carries along, so one tested field will do.
-        self.weakness = next((fields[0] for fields in found.values() if all(fields)), None)
+
+    def _is_worth_checking(self, label: str) -> bool:
+        """A struct may have fields that are only padding, or that the kernel carries along."""
+        if self._arrays[label].name == label:
+            return True
+        return bool(self._is_written(label) or not any(map(self._is_written, self._checked)))
+
+    def _is_written(self, label: str) -> bool:
+        before = self._before(label)
+        return bool((self._values[label] != (0 if before is None else before)).any())
 
     def _compare(self, labels: list[str]) -> dict[str, Comparison]:
         if not (labels and self._spec.reference):

@@ -3,8 +3,7 @@
 Each function returns the evidence and the remedy for the finding `weak_check`, or None.
 """
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,17 +11,25 @@ import numpy as np
 from runner.manifest.cltypes import element_name
 from runner.measure.case import Case
 from runner.measure.failure import Stop, TimeIsUp, time_limit
-from runner.measure.verify.bound import ROUNDINGS, Comparison, Values, differ
+from runner.measure.verify.bound import ROUNDINGS, SAMPLE, Comparison, Values, differ
 from runner.measure.verify.expectation import Expectation, Output, fits
 from runner.measure.verify.tolerance import resolve_tolerance
 
 # An answer counts as zero if even this multiple of it is within rounding.
 NEGLIGIBLE = 32
-ALL_VERSIONS = 4  # of a spoiled output
+ALL_VERSIONS = 6  # of a spoiled output
+MOSTLY_UNTESTED = 0.1  # the share of elements that may pass as poles or ties with a gross error
+LEAST_TIES = 8  # An integer output may have a few, however short it is.
+PARTIAL_RESULTS = 16  # An output with this many inputs for each element may be a reduction's.
 # A spoiled output can send a check into an endless loop. It gets this long, and then counts as
 # rejected.
 PATIENCE = 20  # times what the check took on the real output
 PATIENCE_S = 2.0
+
+_ILL_CONDITIONED = (
+    "Rounding the inputs moves the answer that far. Use inputs that are better conditioned, or set "
+    "the bound yourself with `tolerance: {atol: A}`."
+)
 
 
 def weak_reference(
@@ -36,6 +43,15 @@ def weak_reference(
             f"No element of the reference for {label} is finite, so almost any formula matches it. "
             "Give the inputs an `init` within the kernel's domain."
         )
+    least = max(MOSTLY_UNTESTED * output.values.size, 0 if comparison.is_float else LEAST_TIES)
+    if comparison.hardly_tested > least and not _is_only_rounding(
+        label, output, comparison, expectation
+    ):
+        return (
+            f"{comparison.hardly_tested:,} of {output.values.size:,} elements of {label} are far "
+            f"from the reference, with a rel_error of {comparison.error.rel_error:.2g}. "
+            + _ILL_CONDITIONED
+        )
     if not comparison.largest or not _zeros_pass(label, output, comparison, expectation):
         return None
     problem = (
@@ -44,7 +60,7 @@ def weak_reference(
     if comparison.is_float and comparison.largest < np.finfo(output.values.dtype).tiny:
         return f"{problem} The answer underflows: give the inputs an `init` with another range."
     default = resolve_tolerance(None, output.values.dtype)
-    if comparison.is_float and _is_only_rounding(label, output, comparison, expectation):
+    if _is_only_rounding(label, output, comparison, expectation):
         return None
     if output.tolerance.atol:
         return f"{problem} Lower `atol`, which is {output.tolerance.atol:g}."
@@ -53,10 +69,7 @@ def weak_reference(
             f"{problem} A tolerance of {output.tolerance.rtol:g} is relative to each element. "
             f"For an absolute one, write `tolerance: {{atol: {output.tolerance.rtol:g}}}`."
         )
-    return (
-        f"{problem} Rounding the inputs moves the answer that far. Use inputs that are better "
-        "conditioned, or set the bound yourself with `tolerance: {atol: A}`."
-    )
+    return f"{problem} {_ILL_CONDITIONED}"
 
 
 def describe_misfit(
@@ -96,6 +109,8 @@ def _is_only_rounding(
     label: str, output: Output, comparison: Comparison, expectation: Expectation
 ) -> bool:
     """Whether the answer really is zero, as a residual is, but for the reference's rounding."""
+    if not comparison.is_float:
+        return False
     if np.nanmax(np.abs(expectation.as_written[label])) > NEGLIGIBLE * comparison.largest:
         return True  # It shrinks as the precision grows.
     dtype = output.values.dtype
@@ -144,19 +159,12 @@ class TestedChecks:
 def weak_check(
     check: str,
     label: str,
-    actual: Values,
-    before: Values | None,
+    versions: Iterable[tuple[str, Values]],
     passes: Callable[[Values], bool],
     check_s: float,
-    most_versions: int,
 ) -> str | None:
-    """Show the user's check spoiled versions of an output that it has passed in `check_s`.
-
-    `before` is an `inout` before the launch, and `passes` runs the check on one version.
-    """
-    versions = _spoiled_versions(actual, before)
-    different = (version for version in versions if differ(version[1], actual))
-    for description, spoiled in itertools.islice(different, most_versions):
+    """Show the user's check spoiled `versions` of an output that it has passed in `check_s`."""
+    for description, spoiled in versions:
         try:
             with time_limit(PATIENCE * check_s + PATIENCE_S):
                 passed = passes(spoiled)
@@ -170,25 +178,43 @@ def weak_check(
     return None
 
 
-def _spoiled_versions(actual: Values, before: Values | None) -> Iterator[tuple[str, Values]]:
+def spoiled_versions(
+    actual: Values, before: Values | None, largest_input: int
+) -> Iterator[tuple[str, Values]]:
     """Outputs that are wrong for any problem, even one with many right answers.
 
     So nothing is shuffled, shifted or scaled: partial sums, labels and eigenvectors survive that.
+    `before` is an `inout` before the launch.
     """
-    yield "filled with zeros", np.zeros(actual.shape, actual.dtype)
-    if before is not None:
+    # The check of partial minima rightly passes zeros if one of them is zero.
+    may_be_zero = PARTIAL_RESULTS * actual.size <= largest_input and not actual.all()
+    if not may_be_zero and differ(zeros := np.zeros(actual.shape, actual.dtype), actual):
+        yield "filled with zeros", zeros
+    if before is not None and differ(before, actual):
         yield "as it was before the launch", before
+    far = _far_values(actual)
+    for value in (*far, *_plausible_values(actual)):
+        if differ(filled := np.full(actual.shape, value, actual.dtype), actual):
+            yield f"filled with {value:g}", filled
+    if far and not may_be_zero and differ(half := _half_spoiled(actual, before, far), actual):
+        yield "with far too large and too small values in its second half", half
+
+
+def _half_spoiled(actual: Values, before: Values | None, far: list[float]) -> Values:
     # An output may end in padding that the check rightly ignores, as after a compaction.
-    written = (actual != (actual.flat[-1] if before is None else before)).reshape(-1)
-    if not written.any():
-        written[:] = True
-    counts = np.cumsum([np.count_nonzero(part) for part in np.array_split(written, 64)])
-    written[: written.size // 64 * int(np.searchsorted(counts, counts[-1] / 2))] = False
-    later_half = written.reshape(actual.shape)
+    written = np.flatnonzero(actual != (actual.flat[-1] if before is None else before))
+    later = written[written.size // 2 :] if written.size > 2 else np.arange(actual.size)
     spoiled = actual.copy()
-    for value in _far_values(actual):
-        np.copyto(spoiled, value, casting="unsafe", where=later_half)
-        yield f"with about half of its elements set to {value:g}", spoiled
+    spoiled.flat[later[::2]] = far[0]
+    spoiled.flat[later[1::2]] = far[1] if far[1:] else 0
+    return spoiled
+
+
+def _plausible_values(actual: Values) -> list[float]:
+    """One of the output's own values, for a check of its range. None if all are much alike."""
+    distinct = np.unique(actual.flat[:: actual.size // SAMPLE | 1])
+    low, high = distinct[distinct.size // 4].item(), distinct[distinct.size * 3 // 4].item()
+    return [low] if distinct.size >= 32 and high - low > max(abs(low), abs(high)) / 4 else []
 
 
 def _far_values(actual: Values) -> list[float]:
