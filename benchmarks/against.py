@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 from harness import command, report, scratch
 from overhead import SHORT, TINY
 
@@ -38,8 +39,13 @@ def _run(checkout: Path, overrides: Sequence[str]) -> tuple[float, float]:
         ended, results = time.time(), runner.load(folder / "sweep")
         if not results.verified.all():
             raise RuntimeError(f"Not every point of {checkout} is verified.")
-        first = next(iter(SweepFolder(folder / "sweep").reader()))
-    return ended - started, (ended - first.finished_at) / len(results)
+        times = [result.finished_at for result in SweepFolder(folder / "sweep").reader()]
+    slowest = ", ".join(f"{gap:.2f}" for gap in sorted(np.diff(times), reverse=True)[:8])
+    print(
+        f"  {times[0] - started:.1f} s to the first result, {ended - times[-1]:.1f} s after the "
+        f"last, and {slowest} s for the slowest points"
+    )
+    return ended - started, (ended - times[0]) / len(results)
 
 
 def _in_turns(other: Path, measure: Callable[[Path], float]) -> tuple[float, float]:

@@ -15,11 +15,12 @@ if index := os.environ.get("SLURM_ARRAY_TASK_ID"):
     platform.node = lambda: f"node{index}"
 """
 
-# Each point's input is logged, and waits for as long as a file named after its size exists.
+# Each point's input is logged, but not its fresh data. It waits for as long as a file named after
+# its size exists.
 GATED = """
 import os, time, numpy
-def data(n):
-    with open("asked", "a") as log:
+def data(n, seed):
+    with open("asked" if seed == 0 else os.devnull, "a") as log:
         print(n, os.getppid(), os.environ.get("SLURM_ARRAY_TASK_ID"), time.time(), file=log)
     while os.path.exists(f"hold-{n}"):
         time.sleep(0.02)
