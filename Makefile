@@ -23,8 +23,9 @@ test-gpu: .venv/installed-dev
 
 # Each dependency at the lowest version that pyproject.toml admits, in an environment of its own.
 # Between them, these files use every dependency. LOWEST_TESTS=tests runs them all.
-LOWEST_TESTS ?= $(addprefix tests/test_,api.py export.py mlflow_stores.py plan.py report.py \
-	statistics.py tracking.py tune.py)
+LOWEST_TESTS ?= $(addprefix tests/,sweep/test_api.py export/test_export.py tracking/test_mlflow_stores.py \
+	plan/test_plan.py report/test_report.py analysis/test_statistics.py \
+	tracking/test_tracking.py tuning/test_tune.py)
 test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml \
@@ -38,7 +39,7 @@ test-packages: .venv/installed-dev
 	PYTHON=$(PYTHON) $(BIN)/python -m pytest -m packages --verbose --capture=no
 
 test-slurm: .venv/installed-dev
-	tests/with-slurm $(BIN)/python -m pytest -m slurm --verbose tests/test_slurm.py
+	tests/with-slurm $(BIN)/python -m pytest -m slurm --verbose tests/cluster/test_slurm.py
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/targets.py $(ONLY)

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from harness import command, report, scratch
 
-from runner.analysis.compare_pairs import across
-from runner.analysis.comparison import Comparison, judge
+from runner.analysis.compare.matching import across
+from runner.analysis.compare.verdicts import Comparison, judge
 from runner.results.folder import SweepFolder
 
 TRIALS = 20

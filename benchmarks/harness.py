@@ -16,8 +16,8 @@ import pandas as pd
 
 import runner
 from runner import UserError
+from runner.devices.selection import DeviceFinder
 from runner.results.device import Device
-from runner.sweep.devices import DeviceFinder
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 

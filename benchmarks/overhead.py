@@ -87,7 +87,7 @@ def _watched(points: int) -> tuple[float, float, float]:
             with suppress(psutil.Error):
                 parent_mb = max(parent_mb, sweep.memory_info().rss / 1e6)
                 for child in sweep.children():
-                    if "runner.sweep.worker:Worker" in child.cmdline():
+                    if "runner.measure.worker:Worker" in child.cmdline():
                         worker_mb = max(worker_mb, child.memory_info().rss / 1e6)
             time.sleep(0.25)
         ended = time.time()

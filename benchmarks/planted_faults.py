@@ -28,16 +28,16 @@ import numpy as np
 from harness import report, scratch
 
 from runner import locations
-from runner.manifest.model import Manifest, parse_manifest
+from runner.devices.selection import DeviceFinder
+from runner.devices.supervisor import Supervisor
+from runner.manifest.manifest import Manifest, parse_manifest
 from runner.manifest.yaml_file import read_mapping
-from runner.measure.audit_inputs import INPUTS, AuditPoint
-from runner.measure.options import Options
 from runner.plan.sizes import parse_sizes
 from runner.results.device import Device
 from runner.results.point import Point, Sampling, Timing
-from runner.results.record import Result, Status
-from runner.sweep.devices import DeviceFinder
-from runner.sweep.supervisor import Supervisor
+from runner.results.result import Result, Status
+from runner.workload.audit_inputs import INPUTS, AuditPoint
+from runner.workload.outcome import WorkerOptions
 
 LEAST_FAULTS = 200
 TARGET = 0.98
@@ -140,7 +140,9 @@ class Lab:
         manifests: dict[str, Manifest] = {}
         for index, text in enumerate([subject.source.read_text(), *(one.text for one in faults)]):
             manifests |= self._manifests(index, text)
-        options = Options(0, TIMEOUT_S, False, dict.fromkeys(Timing, Sampling(0.01, 0.01)), True)
+        options = WorkerOptions(
+            0, TIMEOUT_S, False, dict.fromkeys(Timing, Sampling(0.01, 0.01)), True
+        )
         device: Device = finder.find("cpu")[0]
         self._supervisor = Supervisor(finder.worker, device, manifests, options, None, print)
 

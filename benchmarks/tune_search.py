@@ -19,7 +19,7 @@ import pandas as pd
 from harness import report
 
 import runner
-from runner.sweep.search import Guided, Settings
+from runner.tuning.search import Guided, Settings
 
 SHARES = list(itertools.product((4, 8, 16), (4, 8, 16, 20)))  # of the space: ROWS and COLUMNS
 SIDES = [2**bit for bit in range(9)]

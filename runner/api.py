@@ -13,11 +13,11 @@ import pandas as pd
 from runner.errors import UserError
 from runner.export.table import Table
 from runner.manifest.spelling import quote
+from runner.process.child import ChildProcess, DeadlineReached, ProcessDied, RemoteError
 from runner.results.folder import SweepFolder
-from runner.sweep.child import Child, ChildFailed, ChildLost, Overdue
 from runner.tracking.passwords import scrub
 
-_EMBEDDED = "runner.sweep.embedded:Embedded"
+_EMBEDDED = "runner.api_process:Embedded"
 _INTERRUPT_GRACE_S = 60.0  # Cancelling a Slurm job can take most of it.
 
 Place = str | os.PathLike[str]
@@ -68,19 +68,19 @@ def run(*overrides: str, config_dir: Place | None = None, **keys: Unpack[Keys]) 
     given: dict[str, Any] = dict(keys)
     given |= {f"params.{name}": value for name, value in given.pop("params", {}).items()}
     words = [*overrides, *(f"{k}={_axis(k, v)}" for k, v in given.items() if v is not None)]
-    with closing(Child(_EMBEDDED)) as child:
+    with closing(ChildProcess(_EMBEDDED)) as child:
         try:
             folder, notices = child.call("run", words, config_dir and Path(config_dir).expanduser())
         except KeyboardInterrupt:
             child.interrupt()
-            with suppress(ChildLost, ChildFailed, Overdue, UserError):
+            with suppress(ProcessDied, RemoteError, DeadlineReached, UserError):
                 folder, notices = child.receive(monotonic() + _INTERRUPT_GRACE_S)
                 for notice in (*notices, f"Interrupted. What was measured is in {folder}."):
                     warnings.warn(notice, stacklevel=2)
             raise
         except UserError as error:
             raise UserError(scrub(str(error))) from None
-        except (ChildLost, ChildFailed) as error:
+        except (ProcessDied, RemoteError) as error:
             raise RuntimeError(scrub(f"The sweep's process failed: {error}")) from None
     for notice in notices:
         warnings.warn(notice, stacklevel=2)

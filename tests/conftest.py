@@ -125,21 +125,21 @@ def store(empty_store, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def cpu_rig(_environment):
+def cpu_session(_environment):
     return Lab.open("cpu")
 
 
 @pytest.fixture
-def lab(cpu_rig, tmp_path):
-    return Lab(cpu_rig, tmp_path)
+def lab(cpu_session, tmp_path):
+    return Lab(cpu_session, tmp_path)
 
 
 @pytest.fixture(scope="session")
-def gpu_rig(_environment):
+def gpu_session(_environment):
     return Lab.open("gpu")
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def any_lab(request, tmp_path):
     """For tests that are safe on a GPU too: no endless kernels, no writes beyond the guards."""
-    return Lab(request.getfixturevalue(f"{request.param}_rig"), tmp_path)
+    return Lab(request.getfixturevalue(f"{request.param}_session"), tmp_path)

@@ -9,9 +9,9 @@ import numpy as np
 import pyopencl as cl
 from harness import Unavailable
 
-from runner.opencl.discovery import discover
-from runner.opencl.queue import Event, Queue, elapsed_s
-from runner.opencl.service import Service
+from runner.backends.opencl.context import Event, Queue, elapsed_s
+from runner.backends.opencl.devices import discover
+from runner.backends.opencl.instruments import Instruments
 
 SAMPLES = 5
 HOLD_TURNS = 100_000  # outlasts the host's work in one call
@@ -25,7 +25,7 @@ class Clblast:
         except OSError:
             raise Unavailable("CLBlast is not installed") from None
         self._queue = queue = Queue(*discover()[device_id])
-        self._service = Service(queue)
+        self._instruments = Instruments(queue)
         self._data = np.random.default_rng(0).random(largest**2, np.float32) * 2 - 1
         self._a, self._b, self._c = (queue.allocate(self._data.nbytes) for _ in range(3))
         self._temporary = queue.allocate(3 * 4 * (largest + 256) ** 2)
@@ -33,7 +33,7 @@ class Clblast:
             queue.upload(buffer, self._data).wait()
         # A call is several kernels, and gives the last one's event. So the time is taken from the
         # end of the kernel before, less what that adds to the event of an empty kernel.
-        self._gap_s = self._since_hold_s(lambda: self._service.empty.launch([1], [1]), own=True)
+        self._gap_s = self._since_hold_s(lambda: self._instruments.empty.launch([1], [1]), own=True)
 
     def matmul_s(self, size: int) -> float:
         self._sgemm(size).wait()  # holds the build
@@ -45,8 +45,8 @@ class Clblast:
     def _since_hold_s(self, enqueue: Callable[[], Event], own: bool = False) -> float:
         times_s = []
         for _ in range(SAMPLES):
-            self._service.flush()
-            hold = self._service.spin(HOLD_TURNS)
+            self._instruments.flush()
+            hold = self._instruments.spin(HOLD_TURNS)
             last = enqueue()
             last.wait()
             times_s.append((last.profile.end - hold.profile.end) / 1e9 - own * elapsed_s(last))

@@ -7,13 +7,13 @@ import numpy as np
 from harness import require_module
 
 from runner.locations import CONF
-from runner.manifest.model import parse_manifest
+from runner.manifest.manifest import parse_manifest
 from runner.manifest.yaml_file import read_mapping
-from runner.measure.arguments import Array, Resolved, Scalar
-from runner.measure.case import Case, lay_out
-from runner.measure.choice import choose
 from runner.results.device import Device
 from runner.results.point import Point
+from runner.workload.arguments import Array, ResolvedArgument, Scalar
+from runner.workload.resolved_point import resolve_point
+from runner.workload.workload import Workload, build_workload
 
 
 def separate_runs_s(kernel: str, size: int, device: Device, runs: int) -> list[float]:
@@ -25,14 +25,14 @@ def separate_runs_s(kernel: str, size: int, device: Device, runs: int) -> list[f
         return pool.starmap(_run_s, [(kernel, size, device)] * runs, chunksize=1)
 
 
-def _case(kernel: str, size: int, device: Device) -> Case:
+def _case(kernel: str, size: int, device: Device) -> Workload:
     path = CONF / "kernel" / f"{kernel}.yaml"
     manifest = parse_manifest(read_mapping(path), path)
     dims = next(iter(manifest.variants.values())).spec.dims
-    return lay_out(choose(Point(kernel, None, (size,) * len(dims)), manifest, device))
+    return build_workload(resolve_point(Point(kernel, None, (size,) * len(dims)), manifest, device))
 
 
-def _value(argument: Resolved) -> Any:
+def _value(argument: ResolvedArgument) -> Any:
     if isinstance(argument, Scalar):
         return argument.packed[0]
     assert isinstance(argument, Array)
@@ -42,16 +42,15 @@ def _value(argument: Resolved) -> Any:
 
 def _run_s(kernel: str, size: int, device: Device) -> float:
     import kernel_tuner
-
     import runner.opencl  # noqa: F401 (the same drivers, in the same order)
 
-    case = _case(kernel, size, device)
-    launch, sources = case.launches[0], case.choice.variant.sources
+    workload = _case(kernel, size, device)
+    launch, sources = workload.launches[0], workload.resolved.variant.sources
     sides = zip("xyz", launch.local_size or (), strict=False)
     platform, index = map(int, device.id.split(":"))
     results, _ = kernel_tuner.tune_kernel(
         launch.entry or kernel,
-        "".join(f"#define {name} {value}\n" for name, value in case.defines) + sources.text,
+        "".join(f"#define {name} {value}\n" for name, value in workload.defines) + sources.text,
         launch.global_size,
         [_value(argument) for argument in launch.arguments],
         {f"block_size_{axis}": [side] for axis, side in sides},

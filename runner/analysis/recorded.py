@@ -6,11 +6,11 @@ The first release kept them only in the plan in `sweep.json`, so they are read f
 from dataclasses import replace
 from typing import Any
 
-from runner.results.folder import Description
-from runner.results.record import OPTIONS_VARIABLE, Result, options_text
+from runner.results.folder import SweepInfo
+from runner.results.result import OPTIONS_VARIABLE, Result, options_text
 
 
-def with_seed_and_options(result: Result, sweep: Description) -> Result:
+def with_seed_and_options(result: Result, sweep: SweepInfo) -> Result:
     """A field stays None if the stored plan does not have it either."""
     if result.seed is None:
         result = replace(result, seed=sweep.plan.get("settings", {}).get("seed"))
@@ -19,7 +19,7 @@ def with_seed_and_options(result: Result, sweep: Description) -> Result:
     return result
 
 
-def planned_field(field: str, result: Result, sweep: Description) -> Any:
+def planned_field(field: str, result: Result, sweep: SweepInfo) -> Any:
     """A field of the result's manifest, with the overrides of its variant and of the command."""
     data = sweep.plan.get("manifests", {}).get(result.kernel, {}).get("data", {})
     overrides = (data.get("variants") or {}).get(result.variant) or {}
@@ -27,7 +27,7 @@ def planned_field(field: str, result: Result, sweep: Description) -> Any:
     return base | own if isinstance(base, dict) and isinstance(own, dict) else own
 
 
-def _planned_options(result: Result, sweep: Description) -> str | None:
+def _planned_options(result: Result, sweep: SweepInfo) -> str | None:
     if result.kernel not in sweep.plan.get("manifests", {}):
         return None
     declared = planned_field("options", result, sweep) or []

@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from runner.config.overrides import Overrides, parse_overrides
 from runner.errors import UserError, unknown
 from runner.invocation import command
-from runner.plan.overrides import Overrides, parse_overrides
 from runner.results.folder import SweepFolder
 
 _RECORDS = ("sweep.json", "journal.jsonl", "config.yaml")

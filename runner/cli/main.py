@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
-from runner.cli import streams
+from runner.cli.display import terminal
 from runner.cli.usage import VERBS, usage
 from runner.errors import UserError, unknown
 from runner.invocation import command
@@ -51,7 +51,7 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     if options.words[:1] == ["run"]:  # not needed, and what many will type
         del options.words[0]
-    target = "runner.cli.run:run"
+    target = "runner.cli.verbs.run:run"
     flags: tuple[str, ...] = ()
     if options.words and "=" not in options.words[0] and not options.words[0].startswith("~"):
         verb = options.words.pop(0)
@@ -65,11 +65,13 @@ def _dispatch(arguments: list[str]) -> int:
             owners = " and ".join(f"`{name}`" for name in VERBS if flag in VERBS[name].flags)
             raise UserError(f"--{flag} does not apply here. It belongs to {owners}.")
     # A verb's module is imported only now, so that --help is instant.
-    return int(pkgutil.resolve_name("runner.cli.show:config" if options.cfg else target)(options))
+    return int(
+        pkgutil.resolve_name("runner.cli.verbs.plan:config" if options.cfg else target)(options)
+    )
 
 
 def main() -> int:
-    streams.open_missing()
+    terminal.open_missing()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
@@ -78,13 +80,13 @@ def main() -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        streams.complain("Interrupted.")
+        terminal.complain("Interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # as in `| head`
-        streams.discard(sys.stdout)
+        terminal.discard(sys.stdout)
         return INTERRUPTED
     except (UserError, OSError) as error:
-        streams.complain(scrub(f"Error: {error}"))
+        terminal.complain(scrub(f"Error: {error}"))
         return REFUSED
     finally:
-        streams.Expendable(sys.stderr).flush()  # A warning may be left in its buffer.
+        terminal.Expendable(sys.stderr).flush()  # A warning may be left in its buffer.

@@ -15,27 +15,41 @@ class Verb:
 
 
 VERBS = {
-    "plan": Verb("runner.cli.show:plan", "KEY=VALUE...", "count the points, and run none"),
-    "devices": Verb("runner.cli.devices:devices", "", "list devices, their limits and ceilings"),
-    "resume": Verb("runner.cli.run:resume", "DIR", "measure what a sweep is missing"),
-    "sync": Verb("runner.cli.mlflow_verbs:sync", "DIR", "log to MLflow what it is missing"),
-    "ui": Verb("runner.cli.mlflow_verbs:ui", "[--port N]", "open the results in MLflow", ("port",)),
-    "report": Verb("runner.cli.report:report", "DIR...", "write report.html in the first folder"),
+    "plan": Verb("runner.cli.verbs.plan:plan", "KEY=VALUE...", "count the points, and run none"),
+    "devices": Verb(
+        "runner.cli.verbs.devices:devices", "", "list devices, their limits and ceilings"
+    ),
+    "resume": Verb("runner.cli.verbs.run:resume", "DIR", "measure what a sweep is missing"),
+    "sync": Verb("runner.cli.verbs.mlflow:sync", "DIR", "log to MLflow what it is missing"),
+    "ui": Verb("runner.cli.verbs.mlflow:ui", "[--port N]", "open the results in MLflow", ("port",)),
+    "report": Verb(
+        "runner.cli.verbs.export:report", "DIR...", "write report.html in the first folder"
+    ),
     "compare": Verb(
-        "runner.cli.compare:compare",
+        "runner.cli.verbs.compare:compare",
         "OLD NEW",
         "find regressions; or DIR --by AXIS",
         ("by", "threshold", "format", "output"),
     ),
     "export": Verb(
-        "runner.cli.export:export", "DIR", "write the rows for other programs", ("format", "output")
+        "runner.cli.verbs.export:export",
+        "DIR",
+        "write the rows for other programs",
+        ("format", "output"),
     ),
-    "init": Verb("runner.cli.init:init", "FILE.cl...", "write a manifest for a kernel"),
-    "check": Verb("runner.cli.check:check", "KEY=VALUE...", "look for races and bad accesses"),
+    "init": Verb("runner.cli.verbs.init:init", "FILE.cl...", "write a manifest for a kernel"),
+    "check": Verb(
+        "runner.cli.verbs.check:check", "KEY=VALUE...", "look for races and bad accesses"
+    ),
     "audit": Verb(
-        "runner.cli.audit:audit", "KEY=VALUE...", "try inputs chosen to break a kernel", ("input",)
+        "runner.cli.verbs.audit:audit",
+        "KEY=VALUE...",
+        "try inputs chosen to break a kernel",
+        ("input",),
     ),
-    "tune": Verb("runner.cli.tune:tune", "KEY=VALUE...", "search params and work-groups; trials=N"),
+    "tune": Verb(
+        "runner.cli.verbs.tune:tune", "KEY=VALUE...", "search params and work-groups; trials=N"
+    ),
 }
 
 DEFAULT_KERNEL = "matmul"  # as in conf/config.yaml, which is not read for --help

@@ -6,8 +6,8 @@ from typing import Any, TextIO
 
 from runner.export.formats import json_value
 from runner.export.table import Table
-from runner.results import row as rows
-from runner.results.record import Result, Status
+from runner.results import columns as rows
+from runner.results.result import Result, Status
 
 SCHEMA_VERSION = "1.0.0"
 

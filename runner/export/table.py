@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from runner.analysis.diagnosis import diagnose
-from runner.results import row as rows
+from runner.analysis.findings.diagnosis import diagnose
+from runner.results import columns as rows
 from runner.results.folder import SweepFolder
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ python -m runner.manifest.json_schema > conf/manifest.schema.json
 import json
 from typing import Any
 
-from runner.manifest.schema import Declaration
+from runner.manifest.schema import KernelSpec
 
 
 def manifest_schema() -> dict[str, Any]:
-    schema = Declaration.model_json_schema()
+    schema = KernelSpec.model_json_schema()
     fields, required = schema["properties"], schema.pop("required")
     # A variant may supply any field, or only a part of an argument, and null takes a field away.
     overrides = {name: {"anyOf": [field, {"type": "null"}]} for name, field in fields.items()}

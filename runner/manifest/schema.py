@@ -74,7 +74,7 @@ class Tuned(Section):
     local_size: Sides | None = None
 
 
-class Declaration(Section):
+class KernelSpec(Section):
     name: Text | None = None
     """By default, the manifest's file name without its ending."""
     source: Annotated[Several[Text], Field(min_length=1)]

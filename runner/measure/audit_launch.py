@@ -2,25 +2,25 @@
 
 import numpy as np
 
+from runner.backends.opencl.context import Bytes
 from runner.manifest.arguments import Distribution
-from runner.measure.arguments import Array
-from runner.measure.audit_inputs import INPUTS, USUAL, AuditPoint, range_of
-from runner.measure.case import Case
-from runner.measure.failure import Stop, TimeIsUp, announcer, time_limit
+from runner.measure.buffers import PointBuffers
 from runner.measure.inputs import Window, make_inputs
 from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built
-from runner.measure.rig import Rig
-from runner.measure.sampler import Sampler
-from runner.measure.storage import Storage
+from runner.measure.session import DeviceSession
+from runner.measure.storage import BufferCache
+from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import ON_EXTREME_DATA
 from runner.measure.verify.verifier import Verifier
 from runner.measure.verify.weakness import ALL_VERSIONS
-from runner.measure.workspace import Workspace
-from runner.opencl.queue import Bytes
-from runner.results.record import Status
+from runner.results.result import Status
+from runner.workload.arguments import Array
+from runner.workload.audit_inputs import INPUTS, USUAL, AuditPoint, range_of
+from runner.workload.outcome import PointAborted, TimeIsUp, announcer, time_limit
+from runner.workload.workload import Workload
 
 _AS_IN_A_SWEEP = Scrutiny(
     as_written_first=True, test_the_reference=True, spoiled_outputs=ALL_VERSIONS
@@ -29,38 +29,43 @@ _ON_CHOSEN_INPUT = Scrutiny(ON_EXTREME_DATA, chosen_data=True)
 
 
 def launch_on_input(
-    rig: Rig, storage: Storage, point: AuditPoint, case: Case, built: Built, seed: int
+    session: DeviceSession,
+    storage: BufferCache,
+    point: AuditPoint,
+    workload: Workload,
+    built: Built,
+    seed: int,
 ) -> OutputChecker:
     """Raises Stop: `wrong_output` for a broken kernel, `script_failed` if it cannot be judged."""
-    announce = announcer(rig.watchdog)
-    inputs = make_inputs(case, storage, seed, announce, _window(point.input, storage, seed))
-    rig.watchdog.expect("set-up")
-    workspace = Workspace(case, rig.queue, rig.service, storage, inputs)
-    reference = Reference(case, seed, announce)
+    announce = announcer(session.watchdog)
+    inputs = make_inputs(workload, storage, seed, announce, _window(point.input, storage, seed))
+    session.watchdog.expect("set-up")
+    buffers = PointBuffers(workload, session.queue, session.instruments, storage, inputs)
+    reference = Reference(workload, seed, announce)
     is_usual = point.input == USUAL
-    spec = case.choice.variant.spec
-    if not is_usual and (spec.reference or spec.check) and reference.ignores(workspace.inputs()):
-        raise Stop(Status.SCRIPT_FAILED, "The expected answer does not follow the inputs.")
-    checker = OutputChecker(workspace, reference, _AS_IN_A_SWEEP if is_usual else _ON_CHOSEN_INPUT)
-    verifier = Verifier(workspace)
+    spec = workload.resolved.variant.spec
+    if not is_usual and (spec.reference or spec.check) and reference.ignores(buffers.inputs()):
+        raise PointAborted(Status.SCRIPT_FAILED, "The expected answer does not follow the inputs.")
+    checker = OutputChecker(buffers, reference, _AS_IN_A_SWEEP if is_usual else _ON_CHOSEN_INPUT)
+    verifier = Verifier(buffers)
     try:
         # A reference that fails, as on an index past a smaller size, spares the device that launch.
         # Widened integers are launched all the same, since a crash on them is worth knowing of.
         if is_usual or not INPUTS[point.input].widens_integers:
-            with time_limit(rig.timeout_s):
+            with time_limit(session.timeout_s):
                 checker.evaluate_reference()
-        sampler = Sampler(rig, Pipeline(case, built, workspace.handle), workspace, cold=False)
-        sampler.stepwise(workspace, verifier.note_inputs)
+        sampler = Sampler(session, Pipeline(workload, built, buffers.handle), buffers, cold=False)
+        sampler.stepwise(buffers, verifier.note_inputs)
         verifier.require_first_bounds()
-        with time_limit(rig.timeout_s):
+        with time_limit(session.timeout_s):
             verifier.require_first_outputs(checker)
     except TimeIsUp:
-        reason = f"The manifest's Python took over {rig.timeout_s:g} s, which is the `timeout`."
-        raise Stop(Status.SCRIPT_FAILED, reason) from None
+        reason = f"The manifest's Python took over {session.timeout_s:g} s, which is the `timeout`."
+        raise PointAborted(Status.SCRIPT_FAILED, reason) from None
     return checker
 
 
-def _window(name: str, storage: Storage, seed: int) -> Window:
+def _window(name: str, storage: BufferCache, seed: int) -> Window:
     def window(array: Array, distribution: Distribution, pinned: bool) -> Bytes:
         init = array.init if isinstance(array.init, Distribution) else None
         within = range_of(array.type.dtype, init)

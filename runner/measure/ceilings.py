@@ -1,4 +1,7 @@
-"""A device's ceilings: cached for each device and driver, and only ever raised."""
+"""A device's ceilings: cached for each device and driver, and only ever raised.
+
+Hold a point's rates to the device's ceilings.
+"""
 
 import time
 from collections.abc import Iterable
@@ -8,14 +11,17 @@ from dataclasses import replace
 import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
-from runner.measure.options import Failures
-from runner.measure.probes import NoRoom, Probes, launch_floor_s
-from runner.measure.rig import OWN_WORK_S, Rig
-from runner.opencl.program import BuildError
-from runner.opencl.queue import DriverError
+from runner import units
+from runner.backends.opencl.context import DriverError
+from runner.backends.opencl.probes import NoRoom, Probes, launch_floor_s
+from runner.backends.opencl.program import BuildError
+from runner.measure.session import OWN_WORK_S, DeviceSession
 from runner.results.device import Ceilings
-from runner.results.outputs import write_whole
+from runner.results.outputs import write_atomically
 from runner.results.point import Timing
+from runner.results.result import Status
+from runner.workload.outcome import Failures, PointAborted
+from runner.workload.workload import Work, Workload
 
 PROBE_AGAIN_AFTER_S = 60.0
 TRUSTED_FOR_S = 3600.0  # Another program may have had the device during the last probe.
@@ -34,20 +40,20 @@ _PROBES = {
 _ENDED_THE_WORKER = "it ended the worker"
 
 
-class CeilingKeeper:
+class CeilingCache:
     """A worker's view of its device's ceilings. A probe that fails leaves its ceiling unknown."""
 
-    def __init__(self, rig: Rig, fatal: Failures | None = None) -> None:
+    def __init__(self, session: DeviceSession, fatal: Failures | None = None) -> None:
         """`fatal` holds, by name, the probes that crashed or hung an earlier worker."""
         self._fatal = {
             probe: f"{_ENDED_THE_WORKER} ({reason})"
             for probe, (_, reason) in (fatal or {}).items()
             if probe in _PROBES
         }
-        name = f"ceilings-{_VERSION}-{rig.device.allotted().model}.json"
+        name = f"ceilings-{_VERSION}-{session.device.allotted().model}.json"
         self._path = platformdirs.user_cache_path("opencl-runner") / name
-        self._rig = rig
-        self._probes = Probes(rig)
+        self._session = session
+        self._probes = Probes(session)
         self._probed_again: dict[str, float] = {}
         try:
             self.ceilings = _CEILINGS.validate_json(self._path.read_bytes())
@@ -84,19 +90,21 @@ class CeilingKeeper:
             self._keep(raised)
 
     def _probe_all(self) -> Ceilings:
-        return self._probe(name for name in _PROBES if name != "double" or self._rig.device.fp64)
+        return self._probe(
+            name for name in _PROBES if name != "double" or self._session.device.fp64
+        )
 
     def _probe(self, names: Iterable[str]) -> Ceilings:
         found = _UNKNOWN
         for name in names:
             reason = self._fatal.get(name)
             if reason is None:
-                self._rig.watchdog.expect("probe", OWN_WORK_S, name)
+                self._session.watchdog.expect("probe", OWN_WORK_S, name)
                 try:
                     found = self._with_probe(found, name)
                 except (BuildError, DriverError, MemoryError, NoRoom) as error:
                     reason = str(error).strip() or type(error).__name__
-                self._rig.watchdog.expect("set-up")  # A later crash is not this probe's.
+                self._session.watchdog.expect("set-up")  # A later crash is not this probe's.
             if reason is not None:
                 reason = " ".join(reason.split())[:300]
                 found = replace(found, failures=found.failures | {name: reason})
@@ -113,13 +121,15 @@ class CeilingKeeper:
             case "transfer":
                 h2d_gbps, d2h_gbps = self._probes.transfer_gbps()
                 return replace(found, h2d_gbps=h2d_gbps, d2h_gbps=d2h_gbps)
-        return replace(found, launch_floor_s=launch_floor_s(self._rig, Timing.KERNEL, cold=False))
+        return replace(
+            found, launch_floor_s=launch_floor_s(self._session, Timing.KERNEL, cold=False)
+        )
 
     def _keep(self, ceilings: Ceilings) -> None:
         self.ceilings = ceilings
         with suppress(OSError):  # Without a cache, the next sweep only probes again.
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self._path, _CEILINGS.dump_json(ceilings).decode())
+            write_atomically(self._path, _CEILINGS.dump_json(ceilings).decode())
 
 
 def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
@@ -135,3 +145,37 @@ def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
     failures = old.failures | new.failures
     unknown = [name for name, field in _PROBES.items() if not getattr(best, field)]
     return replace(best, failures={name: failures[name] for name in unknown if name in failures})
+
+
+IMPLAUSIBLE_ABOVE = 2.0
+
+
+def require_plausible(
+    keeper: CeilingCache, workload: Workload, work: Work, kernel_s: float, verified: bool
+) -> None:
+    """Only a declared formula can be at fault, and data that fits in cache may beat memory.
+
+    A rate is not judged against a ceiling that is unknown.
+    """
+    spec, device = workload.resolved.variant.spec, workload.resolved.device
+    claims = []
+    if work.flops:
+        claims.append(("flops", workload.precision, work.flops, workload.ceiling_factor, "GFLOPS"))
+    if workload.footprint_bytes > device.cache_bytes:
+        claims.append(("bytes", "memory", work.bytes, 1.0, "GB/s"))
+    for field, resource, amount, factor, unit in claims:
+        if not keeper.value(resource):
+            continue
+        rate = amount / kernel_s / 1e9
+        if rate > keeper.value(resource) * factor * (1 if verified else IMPLAUSIBLE_ABOVE):
+            keeper.probe_again(resource)
+        ceiling = keeper.value(resource) * factor
+        declared = getattr(spec, field)
+        if declared and rate > IMPLAUSIBLE_ABOVE * ceiling:
+            remedy = " If the kernel uses matrix units, set `ceiling_factor`." * (field == "flops")
+            raise PointAborted(
+                Status.IMPLAUSIBLE,
+                f"The formula `{field}: {declared}` gives {amount:.4g} in {units.seconds(kernel_s)}"
+                f", which is {units.figure(rate / ceiling)} times the measured {resource} ceiling "
+                f"of {device.name} ({units.figure(ceiling)} {unit}). Check the formula.{remedy}",
+            )

@@ -11,22 +11,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.manifest.cltypes import cltype
+from runner.manifest.code.sources import without_comments
 from runner.manifest.schema import Counting
 from runner.manifest.signature import Parameter
-from runner.manifest.sources import without_comments
-from runner.measure.arguments import Array, sides
-from runner.measure.case import Case
-from runner.measure.failure import Stop, skip
+from runner.manifest.types import element_type
+from runner.measure.buffers import PointBuffers
 from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built, Programs
-from runner.measure.rig import Rig
-from runner.measure.sampler import Sampler
-from runner.measure.stopping import Fixed
+from runner.measure.session import DeviceSession
+from runner.measure.timing.sampler import Sampler
+from runner.measure.timing.stopping import Fixed
 from runner.measure.trial import median
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import Verifier
-from runner.measure.workspace import Workspace
+from runner.workload.arguments import Array, sides
+from runner.workload.outcome import PointAborted, skip
+from runner.workload.workload import Workload
 
 COUNTER = "(counter)"  # no kernel can have a parameter of this name
 OVERHEAD_SAMPLES = 3
@@ -53,38 +53,47 @@ class Tally:
     kernel_s: float | None  # of the counting build, only to report the counter's overhead
 
 
-def counting_case(case: Case, counting: Counting) -> Case:
+def counting_workload(workload: Workload, counting: Counting) -> Workload:
     """The same point with the define set, and a zeroed counter as its last argument."""
-    shape = sides("counting.shape", counting.shape, case.choice.names)
-    kind = cltype(counting.type, case.choice.point.dtype)
-    counter = Array(COUNTER, len(case.arguments), kind, shape, "inout", "zeros")
+    shape = sides("counting.shape", counting.shape, workload.resolved.names)
+    kind = element_type(counting.type, workload.resolved.point.dtype)
+    counter = Array(COUNTER, len(workload.arguments), kind, shape, "inout", "zeros")
     return replace(
-        case,
-        arguments=(*case.arguments, counter),
-        arrays=(*case.arrays, counter),
-        launches=tuple(replace(one, arguments=(*one.arguments, counter)) for one in case.launches),
-        defines=(*case.defines, (counting.define, "1")),
+        workload,
+        arguments=(*workload.arguments, counter),
+        arrays=(*workload.arrays, counter),
+        launches=tuple(
+            replace(one, arguments=(*one.arguments, counter)) for one in workload.launches
+        ),
+        defines=(*workload.defines, (counting.define, "1")),
     )
 
 
 def tally(
-    rig: Rig, programs: Programs, workspace: Workspace, verifier: Verifier, checker: OutputChecker
+    session: DeviceSession,
+    programs: Programs,
+    buffers: PointBuffers,
+    verifier: Verifier,
+    checker: OutputChecker,
 ) -> Tally:
     """The count stands only if this build gives the right answer too."""
-    case = workspace.case
-    built = programs.get(case)
+    workload = buffers.workload
+    built = programs.get(workload)
     sampler = Sampler(
-        rig, Pipeline(case, built, workspace.handle), workspace, case.choice.point.cache == "cold"
+        session,
+        Pipeline(workload, built, buffers.handle),
+        buffers,
+        workload.resolved.point.cache == "cold",
     )
-    sampler.stepwise(workspace, verifier.note_inputs)
-    slots = workspace.outputs()[COUNTER].flatten()
+    sampler.stepwise(buffers, verifier.note_inputs)
+    slots = buffers.outputs()[COUNTER].flatten()
     verifier.require_later(checker, "The counting build differs from the timed one. ")
     samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(OVERHEAD_SAMPLES))
     kernel_s = median(sample.kernel_s for sample in samples)
     if slots.dtype == np.uint32:
-        if (copies := _count_in_copies(rig, programs, built, workspace, slots.size)) is not None:
+        if (copies := _count_in_copies(session, programs, built, buffers, slots.size)) is not None:
             slots = _unwrapped(slots, copies)
-        elif samples[0].time_s * rig.device.compute_units * MAX_STEPS_PER_UNIT_S >= WRAP:
+        elif samples[0].time_s * session.device.compute_units * MAX_STEPS_PER_UNIT_S >= WRAP:
             raise _may_have_wrapped(
                 "it cannot be checked, because the kernel's definition is not written out in "
                 "`source`, or another kernel calls it"
@@ -104,7 +113,7 @@ def _unwrapped(slots: NDArray[np.uint32], copies: NDArray[np.uint32]) -> NDArray
     return totals
 
 
-def _may_have_wrapped(evidence: str) -> Stop:
+def _may_have_wrapped(evidence: str) -> PointAborted:
     return skip(
         f"The uint counter may have wrapped at {WRAP:,}: {evidence}. "
         "Count in ulong, in the kernel and as `counting.type`."
@@ -112,36 +121,36 @@ def _may_have_wrapped(evidence: str) -> Stop:
 
 
 def _count_in_copies(
-    rig: Rig, programs: Programs, built: Built, workspace: Workspace, slots: int
+    session: DeviceSession, programs: Programs, built: Built, buffers: PointBuffers, slots: int
 ) -> NDArray[np.uint32] | None:
     """One row for each copy of the counter. None if the kernel cannot be made to use copies."""
-    if (case := _with_copies(workspace.case, built)) is None:
+    if (workload := _with_copies(buffers.workload, built)) is None:
         return None
     try:
-        built = programs.get(case)
-    except Stop:
+        built = programs.get(workload)
+    except PointAborted:
         return None
-    work_items = max(launch.work_items for launch in case.launches)
+    work_items = max(launch.work_items for launch in workload.launches)
     wanted = max(SPREAD_SLOTS // slots, min(MIN_COPIES, work_items // slots))
     # An odd number, so that work-items a power of two apart do not all share a copy.
     copies = min(wanted, work_items) | 1
     memory = np.zeros(_HEADER_SLOTS + copies * slots, np.uint32)
     memory[:2] = slots, copies
-    rig.watchdog.expect("set-up")
-    buffer = rig.queue.allocate(memory.nbytes)
-    rig.queue.upload(buffer, memory).wait()
-    workspace.reset_scratch()
+    session.watchdog.expect("set-up")
+    buffer = session.queue.allocate(memory.nbytes)
+    session.queue.upload(buffer, memory).wait()
+    buffers.reset_scratch()
     launch = Pipeline(
-        case, built, lambda one: buffer if one.name == COUNTER else workspace.handle(one)
+        workload, built, lambda one: buffer if one.name == COUNTER else buffers.handle(one)
     )
-    Sampler(rig, launch, workspace, cold=False).wall()
-    rig.queue.download(memory, buffer).wait()
+    Sampler(session, launch, buffers, cold=False).wall()
+    session.queue.download(memory, buffer).wait()
     return memory[_HEADER_SLOTS:].reshape(copies, slots)
 
 
-def _with_copies(case: Case, built: Built) -> Case | None:
+def _with_copies(workload: Workload, built: Built) -> Workload | None:
     """The counting case, with a source in which each work-item first moves to its own copy."""
-    variant = case.choice.variant
+    variant = workload.resolved.variant
     text: str | None = without_comments(variant.sources.text)
     for entry, kernel in built.kernels.items():
         text = text and _moving_to_own_copy(text, kernel.name, built.parameters[entry][-1])
@@ -149,9 +158,12 @@ def _with_copies(case: Case, built: Built) -> Case | None:
         return None
     variant = replace(variant, sources=replace(variant.sources, text=text))
     return replace(
-        case,
-        choice=replace(case.choice, variant=variant),
-        defines=(*case.defines, ("RUNNER_COUNTER_COPIES", "")),  # Builds are kept by their defines.
+        workload,
+        resolved=replace(workload.resolved, variant=variant),
+        defines=(
+            *workload.defines,
+            ("RUNNER_COUNTER_COPIES", ""),
+        ),  # Builds are kept by their defines.
     )
 
 

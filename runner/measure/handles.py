@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runner.measure.arguments import Array, ImageSampler, NullPointer, Resolved, Scalar
-from runner.measure.failure import skip
-from runner.opencl.images import Image, create_image, create_sampler
-from runner.opencl.program import LocalMemory
-from runner.opencl.queue import Memory, Queue
+from runner.backends.opencl.context import Image, Memory, Queue, create_image, create_sampler
+from runner.backends.opencl.program import LocalMemory
+from runner.workload.arguments import Array, ImageSampler, NullPointer, ResolvedArgument, Scalar
+from runner.workload.outcome import skip
 
 
-def handle(queue: Queue, memory: Mapping[str, Memory], argument: Resolved) -> Any:
+def handle(queue: Queue, memory: Mapping[str, Memory], argument: ResolvedArgument) -> Any:
     if isinstance(argument, NullPointer):
         return None
     if isinstance(argument, Scalar):

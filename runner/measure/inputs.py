@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from runner.backends.opencl.context import Bytes
 from runner.errors import UserError
-from runner.manifest import scripts
 from runner.manifest.arguments import Distribution
-from runner.manifest.cltypes import ClType, as_pairs, cltype, labelled, leaves
-from runner.measure.arguments import Array, Scalar
-from runner.measure.case import Case
-from runner.measure.distributions import default_distribution
-from runner.measure.failure import Announce, skip, unannounced, user_code
-from runner.measure.storage import Storage
-from runner.opencl.queue import Bytes
+from runner.manifest.code import scripts
+from runner.manifest.types import ElementType, as_pairs, element_type, labelled, leaves
+from runner.measure.storage import BufferCache
+from runner.workload.arguments import Array, Scalar
+from runner.workload.distributions import default_distribution
+from runner.workload.outcome import Announce, skip, unannounced, user_code
+from runner.workload.workload import Workload
 
 # Gives the bytes of an array with this distribution, in pinned memory or not.
 Window = Callable[[Array, Distribution, bool], Bytes]
@@ -22,16 +22,16 @@ Window = Callable[[Array, Distribution, bool], Bytes]
 _FIELD_POSITIONS = 37  # more than a kernel is likely to have arguments
 
 
-def offered_names(case: Case, seed: int) -> dict[str, Any]:
+def offered_names(workload: Workload, seed: int) -> dict[str, Any]:
     """What the manifest's Python may ask for by name, besides the buffers."""
-    scalars = {a.name: a.value for a in case.arguments if isinstance(a, Scalar)}
-    own = {"seed": seed, "dtype": cltype("real", case.choice.point.dtype).dtype}
-    return own | case.choice.names | scalars
+    scalars = {a.name: a.value for a in workload.arguments if isinstance(a, Scalar)}
+    own = {"seed": seed, "dtype": element_type("real", workload.resolved.point.dtype).dtype}
+    return own | workload.resolved.names | scalars
 
 
 def make_inputs(
-    case: Case,
-    storage: Storage,
+    workload: Workload,
+    storage: BufferCache,
     seed: int,
     announce: Announce = unannounced,
     window: Window | None = None,
@@ -43,8 +43,8 @@ def make_inputs(
     another `purpose`, or it would overwrite the first.
     """
     window = window or storage.pool.window
-    pinned = case.choice.point.host_memory == "pinned"
-    wanted = [array for array in case.arrays if array.is_input or array.init]
+    pinned = workload.resolved.point.host_memory == "pinned"
+    wanted = [array for array in workload.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
     shared: dict[str, dict[str, Any]] = {}  # of functions that make several arrays in one call
     # Functions come last and in order, so that each can read the arrays made before it.
@@ -65,7 +65,7 @@ def make_inputs(
             announce("init", array.init)
             with user_code(f"args.{array.name}.init ({array.init})"):
                 produced = shared.get(array.init) or _produce(
-                    array, array.init, case, seed, read_only(made)
+                    array, array.init, workload, seed, read_only(made)
                 )
                 if isinstance(produced, dict) and array.name in produced:
                     shared[array.init], produced = produced, produced[array.name]
@@ -84,7 +84,7 @@ def _fill_fields(array: Array, window: Window, memory: Bytes) -> None:
     """Give every field of an array of structs data of its own."""
     for index, (label, field) in enumerate(leaves(array.name, array.view(memory)).items()):
         position = array.position + _FIELD_POSITIONS * (index + 1)
-        own = Array(label, position, ClType(label, field.dtype), field.shape, "in", array.init)
+        own = Array(label, position, ElementType(label, field.dtype), field.shape, "in", array.init)
         field[...] = own.view(window(own, _distribution_of(own), False))
 
 
@@ -94,12 +94,12 @@ def read_only(arrays: dict[str, Any]) -> dict[str, Any]:
     return arrays
 
 
-def _produce(array: Array, init: str, case: Case, seed: int, made: dict[str, Any]) -> Any:
-    folder = case.choice.variant.sources.folder
+def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[str, Any]) -> Any:
+    folder = workload.resolved.variant.sources.folder
     own = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
     if init.endswith(".npy"):
         return np.load(folder / init, mmap_mode="r")
-    return scripts.call(init, folder, own | offered_names(case, seed) | made)
+    return scripts.call(init, folder, own | offered_names(workload, seed) | made)
 
 
 def _store(array: Array, produced: Any, memory: Bytes) -> None:

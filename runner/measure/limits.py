@@ -5,29 +5,29 @@ import math
 import psutil
 
 from runner import units
+from runner.backends.opencl.instruments import flush_bytes
+from runner.backends.opencl.program import Kernel
 from runner.manifest.signature import Parameter
 from runner.measure import cgroups
-from runner.measure.arguments import Array, ImageSampler
-from runner.measure.case import Case, Launch
-from runner.measure.failure import skip
 from runner.measure.programs import Built
-from runner.opencl.program import Kernel
-from runner.opencl.service import flush_bytes
 from runner.results.device import Device
+from runner.workload.arguments import Array, ImageSampler
+from runner.workload.outcome import skip
+from runner.workload.workload import Launch, Workload
 
 MAX_WORK_ITEMS = 2**63
 
 
-def require_device(case: Case, guard_overhead: int) -> None:
-    device = case.choice.device
-    types = (a.type for a in case.arguments if not isinstance(a, ImageSampler))
+def require_device(workload: Workload, guard_overhead: int) -> None:
+    device = workload.resolved.device
+    types = (a.type for a in workload.arguments if not isinstance(a, ImageSampler))
     if not device.fp64 and any("f8" in kind.scalars for kind in types):
         raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
-    for local in {launch.local_size for launch in case.launches if launch.local_size}:
+    for local in {launch.local_size for launch in workload.launches if launch.local_size}:
         _require_work_group(local, device)
-    if max(launch.work_items for launch in case.launches) >= MAX_WORK_ITEMS:
+    if max(launch.work_items for launch in workload.launches) >= MAX_WORK_ITEMS:
         raise skip("global_size is over the limit of 2**63 work-items.")
-    for array in case.arrays:
+    for array in workload.arrays:
         if array.image:
             _require_image(array, device)
         if array.nbytes + guard_overhead > device.max_buffer_bytes:
@@ -36,31 +36,31 @@ def require_device(case: Case, guard_overhead: int) -> None:
                 f"guards; {device.name} allows {device.max_buffer_bytes:,} "
                 f"({units.memory(device.max_buffer_bytes)}, MAX_MEM_ALLOC_SIZE) in one buffer."
             )
-    if device_bytes(case) > device.global_bytes:
+    if device_bytes(workload) > device.global_bytes:
         raise skip(
-            f"The buffers need {units.memory(device_bytes(case))} of device memory; "
+            f"The buffers need {units.memory(device_bytes(workload))} of device memory; "
             f"{device.name} has {units.memory(device.global_bytes)} (GLOBAL_MEM_SIZE)."
         )
 
 
-def device_bytes(case: Case) -> int:
+def device_bytes(workload: Workload) -> int:
     """The buffers, the copies of each `inout` and image, and the flush buffer if it is used."""
-    device = case.choice.device
-    copies = sum(array.nbytes for array in case.arrays if array.role == "inout" or array.image)
-    needed = case.footprint_bytes + copies
-    if case.choice.point.cache == "cold":
+    device = workload.resolved.device
+    copies = sum(array.nbytes for array in workload.arrays if array.role == "inout" or array.image)
+    needed = workload.footprint_bytes + copies
+    if workload.resolved.point.cache == "cold":
         needed += flush_bytes(device.cache_bytes, device.max_buffer_bytes)
     return needed
 
 
-def host_bytes(case: Case) -> int:
-    inputs = sum(array.nbytes for array in case.arrays if array.is_input)
-    outputs = sum(array.nbytes for array in case.arrays if array.is_output)
+def host_bytes(workload: Workload) -> int:
+    inputs = sum(array.nbytes for array in workload.arrays if array.is_input)
+    outputs = sum(array.nbytes for array in workload.arrays if array.is_output)
     needed = inputs + outputs
-    if case.choice.variant.spec.reference and not case.choice.variant.spec.check:
+    if workload.resolved.variant.spec.reference and not workload.resolved.variant.spec.check:
         needed += 2 * outputs  # the expected values, and one temporary
-    if case.choice.device.shares_host_memory:
-        needed += device_bytes(case)
+    if workload.resolved.device.shares_host_memory:
+        needed += device_bytes(workload)
     return needed
 
 
@@ -72,10 +72,12 @@ def require_host(needed: int, available: float) -> None:
         )
 
 
-def require_kernels(case: Case, built: Built) -> None:
-    for launch in case.launches:
+def require_kernels(workload: Workload, built: Built) -> None:
+    for launch in workload.launches:
         entry = launch.entry
-        _require_kernel(launch, built.kernels[entry], built.parameters[entry], case.choice.device)
+        _require_kernel(
+            launch, built.kernels[entry], built.parameters[entry], workload.resolved.device
+        )
 
 
 def _require_kernel(

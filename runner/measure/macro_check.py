@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from runner.backends.opencl.context import Queue
+from runner.backends.opencl.program import BuildError, Program
 from runner.errors import UserError
 from runner.manifest import formula
-from runner.manifest.literals import c_number
-from runner.manifest.preprocessor import Definition, MacroUses
-from runner.opencl.program import BuildError, Program
-from runner.opencl.queue import Queue
+from runner.manifest.code.literals import c_number
+from runner.manifest.code.preprocessor import Definition, MacroUses
 
 _MAX_BYTES = 1024  # of one macro's expansion
 # Every name starts with `runner_` or `__`, because a param may have any ordinary name.

@@ -5,25 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 from runner import units
-from runner.measure.arguments import Resolved
-from runner.measure.case import Case, Launch
-from runner.measure.failure import skip
+from runner.backends.opencl.context import DriverError, Event
 from runner.measure.programs import Built
-from runner.opencl.queue import DriverError, Event
+from runner.workload.arguments import ResolvedArgument
+from runner.workload.outcome import skip
+from runner.workload.workload import Launch, Workload
 
 
 class Pipeline:
-    def __init__(self, case: Case, built: Built, handle: Callable[[Resolved], Any]) -> None:
+    def __init__(
+        self, workload: Workload, built: Built, handle: Callable[[ResolvedArgument], Any]
+    ) -> None:
         """`handle` gives what the driver takes for an argument."""
-        self._device = case.choice.device
+        self._device = workload.resolved.device
         self._built = built
         self._steps = [
             (launch, built.kernels[launch.entry], list(map(handle, launch.arguments)))
-            for launch in case.launches
+            for launch in workload.launches
         ]
-        self.stages = [launch.stage for launch in case.launches]
+        self.stages = [launch.stage for launch in workload.launches]
         # A kernel with one launch is bound now, so that `enqueue_s` holds the enqueue alone.
-        self._rebind = len({launch.entry for launch in case.launches}) < len(case.launches)
+        self._rebind = len({launch.entry for launch in workload.launches}) < len(workload.launches)
         for _, kernel, arguments in () if self._rebind else self._steps:
             kernel.bind(*arguments)
 

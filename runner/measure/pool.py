@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.backends.opencl.context import Bytes, Queue
 from runner.errors import UserError
 from runner.manifest.arguments import Distribution
-from runner.measure.arguments import Array
-from runner.measure.distributions import draw
-from runner.measure.failure import skip
-from runner.opencl.queue import Bytes, Queue
+from runner.workload.arguments import Array
+from runner.workload.distributions import draw
+from runner.workload.outcome import skip
 
 # Values come in blocks with a seed each, so they do not depend on the order of the points.
 BLOCK = 2**16
@@ -21,7 +21,7 @@ STRIDE = 64 * 67
 MAX_THREADS = 8
 
 
-class Pool:
+class RandomPool:
     def __init__(self, queue: Queue, seed: int) -> None:
         self._queue = queue
         self.seed = seed

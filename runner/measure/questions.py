@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.manifest.cltypes import SCALARS, WIDTHS, ClType, Member, struct
-from runner.opencl.program import BuildError, Program
-from runner.opencl.queue import Queue
+from runner.backends.opencl.context import Queue
+from runner.backends.opencl.program import BuildError, Program
+from runner.manifest.types import SCALARS, WIDTHS, ElementType, Member, struct
 
 # C++ for OpenCL lacks C's built-in for comparing types. There, passing a value to a template
 # drops its qualifiers and its address space, and an enum counts as its underlying type, as in C.
@@ -45,7 +45,7 @@ class _FieldMismatch(Exception):
         self.count = count  # of elements in the source
 
 
-class Questions:
+class TypeIntrospector:
     """Answers for one source and its macros. Each question costs a build and a launch."""
 
     def __init__(self, queue: Queue, compile_with: Callable[[str], Program]) -> None:
@@ -76,10 +76,10 @@ class Questions:
 
     def lengths(self, alias: str, field: str, rank: int) -> list[int]:
         """The sides of a struct's field that is an array with `rank` indices."""
-        rows = [f"sizeof({element_type(alias, field, depth)})" for depth in range(rank + 1)]
+        rows = [f"sizeof({element_type_name(alias, field, depth)})" for depth in range(rank + 1)]
         return self._ask([f"{outer} / {inner}" for outer, inner in itertools.pairwise(rows)])
 
-    def layout(self, alias: str, declared: ClType) -> ClType:
+    def layout(self, alias: str, declared: ElementType) -> ElementType:
         """`declared` with the device's own offsets and size, whatever attributes changed them."""
         try:
             answers = self._ask(list(_about(alias, declared)))
@@ -125,7 +125,7 @@ class Questions:
         return list(map(int, answers))
 
 
-def element_type(alias: str, field: str, rank: int) -> str:
+def element_type_name(alias: str, field: str, rank: int) -> str:
     """C text for the type of a struct's field, after `rank` indices."""
     return f"__typeof__((({alias} *)0)->{field}{'[0]' * rank})"
 
@@ -135,11 +135,11 @@ def _compatible(alias: str, name: str) -> str:
     return " || ".join(f"RUNNER_SAME(__typeof__({alias}), {one})" for one in names)
 
 
-def _about(alias: str, declared: ClType) -> Iterator[str]:
+def _about(alias: str, declared: ElementType) -> Iterator[str]:
     for member in declared.members:
-        element = element_type(alias, member.name, member.rank)
+        element = element_type_name(alias, member.name, member.rank)
         yield f"__builtin_offsetof({alias}, {member.name})"
-        yield f"sizeof({element_type(alias, member.name, 0)}) / sizeof({element})"
+        yield f"sizeof({element_type_name(alias, member.name, 0)}) / sizeof({element})"
         if member.type.members:
             yield from _about(element, member.type)
         else:
@@ -147,11 +147,11 @@ def _about(alias: str, declared: ClType) -> Iterator[str]:
     yield f"sizeof({alias})"
 
 
-def _answered(alias: str, declared: ClType, answers: Iterator[int]) -> ClType:
+def _answered(alias: str, declared: ElementType, answers: Iterator[int]) -> ElementType:
     """Reads the answers in the order in which `_about` asks."""
     members = []
     for member in declared.members:
-        element = element_type(alias, member.name, member.rank)
+        element = element_type_name(alias, member.name, member.rank)
         offset, count = next(answers), next(answers)
         kind = _answered(element, member.type, answers) if member.type.members else member.type
         same = bool(member.type.members) or bool(next(answers))

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from runner.manifest.cltypes import SCALARS, WIDTHS, is_builtin, stored_as
 from runner.manifest.signature import Parameter
-from runner.measure.arguments import Array, ImageSampler, NullPointer, Resolved
+from runner.manifest.types import SCALARS, WIDTHS, is_builtin, stored_as
+from runner.workload.arguments import Array, ImageSampler, NullPointer, ResolvedArgument
 
 _KINDS = {
     "global": "a buffer",
@@ -17,7 +17,7 @@ _KINDS = {
 
 
 def mismatch(
-    arguments: Sequence[Resolved],
+    arguments: Sequence[ResolvedArgument],
     parameters: Sequence[Parameter],
     same_type: Callable[[str, str], bool],
     alone: bool,
@@ -53,7 +53,7 @@ def mismatch(
 
 
 def _difference(
-    argument: Resolved, parameter: Parameter, same_type: Callable[[str, str], bool]
+    argument: ResolvedArgument, parameter: Parameter, same_type: Callable[[str, str], bool]
 ) -> str | None:
     if isinstance(argument, Array):
         space = "image" if argument.image else "local" if argument.role == "local" else "global"

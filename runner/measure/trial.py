@@ -8,17 +8,17 @@ from functools import partial
 
 from runner import units
 from runner.analysis.intervals import MIN_SAMPLES
-from runner.measure.failure import Stop
+from runner.measure.buffers import PointBuffers
 from runner.measure.pipeline import Pipeline
 from runner.measure.programs import Built
-from runner.measure.rig import Rig
-from runner.measure.sampler import Sample, Sampler
-from runner.measure.stopping import Fixed, Rule, Settled
+from runner.measure.session import DeviceSession
+from runner.measure.timing.sampler import Sample, Sampler
+from runner.measure.timing.stopping import Fixed, Rule, Settled
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import Verifier
-from runner.measure.workspace import Workspace
 from runner.results.point import Timing
-from runner.results.record import Status
+from runner.results.result import Status
+from runner.workload.outcome import PointAborted
 
 # One round trip this short is mostly noise, and a few more cost nothing.
 SHORT_TRIP_S = 0.001
@@ -48,23 +48,23 @@ class Timings:
 class Trial:
     def __init__(
         self,
-        rig: Rig,
+        session: DeviceSession,
         built: Built,
-        workspace: Workspace,
+        buffers: PointBuffers,
         verifier: Verifier,
         checker: OutputChecker,
     ) -> None:
-        self._rig = rig
+        self._session = session
         self._built = built
-        self._workspace = workspace
-        self._case = workspace.case
-        self._point = self._case.choice.point
-        self._local_size = self._case.choice.local_size
+        self._buffers = buffers
+        self._workload = buffers.workload
+        self._point = self._workload.resolved.point
+        self._local_size = self._workload.resolved.local_size
         self._verifier = verifier
         self._checker = checker
-        pipeline = Pipeline(self._case, built, workspace.handle)
-        self._sampler = Sampler(rig, pipeline, workspace, self._point.cache == "cold")
-        self._warm = Sampler(rig, pipeline, workspace, cold=False)
+        pipeline = Pipeline(self._workload, built, buffers.handle)
+        self._sampler = Sampler(session, pipeline, buffers, self._point.cache == "cold")
+        self._warm = Sampler(session, pipeline, buffers, cold=False)
 
     def run(self, automatic: Rule, overlap: bool) -> Timings:
         """`automatic` decides the number of samples, unless the point fixes it.
@@ -78,7 +78,7 @@ class Trial:
             if point.timing is Timing.AMORTIZED or point.iterations == "auto"
             else point.iterations
         )
-        trip = first = sampler.stepwise(self._workspace, verifier.note_inputs)
+        trip = first = sampler.stepwise(self._buffers, verifier.note_inputs)
         verifier.require_first_bounds()
         taken = []
         is_new, warm_up = self._local_size not in self._built.launched, self._warm_up_rule()
@@ -89,7 +89,7 @@ class Trial:
         else:
             verifier.require_first_outputs(self._checker)
         if is_new:  # That launch held the JIT, so the breakdown comes from a second.
-            trip = sampler.stepwise(self._workspace, lambda: None)
+            trip = sampler.stepwise(self._buffers, lambda: None)
             verifier.require_later(
                 self._checker, "The first launch was right, but not the second. "
             )
@@ -101,9 +101,9 @@ class Trial:
 
         take = sampler.taker(point.timing, point.launches_per_sample)
         samples = sampler.collect(take, Fixed(fixed) if fixed else automatic, taken)
-        if point.launches_per_sample > 1 and any(a.role == "inout" for a in self._case.arrays):
+        if point.launches_per_sample > 1 and any(a.role == "inout" for a in self._workload.arrays):
             self._warm.wall()  # `inout` has drifted over the launches, so a separate one is checked
-        self._rig.expect_launch()
+        self._session.expect_launch()
         verifier.require_later(self._checker, "The first launch was right, but not the last. ")
         self._require_same_work(first, samples)
         return Timings(samples, self._trips(trip, samples), first.launch_and_wait_s)
@@ -113,7 +113,7 @@ class Trial:
         drifts = self._point.launches_per_sample > 1
         carried = [
             array.name
-            for array in self._case.arrays
+            for array in self._workload.arrays
             if (array.role == "scratch" and not array.reset) or (drifts and array.role != "in")
         ]
         typical_s = median(sample.kernel_s for sample in samples)
@@ -121,7 +121,7 @@ class Trial:
             return
 
         def afresh() -> float | None:
-            self._workspace.reset_scratch()
+            self._buffers.reset_scratch()
             return self._warm.kernel(strict=False).kernel_s
 
         limit_s, times_s = LESS_WORK * typical_s + NOISE_S, []
@@ -130,7 +130,7 @@ class Trial:
                 return
             times_s.append(fresh_s or 0)
         remedy = "Use timing=system." if drifts else "Give it `reset: true`."
-        raise Stop(
+        raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The timed launches take {units.seconds(typical_s)}, and one on fresh buffers "
             f"{units.seconds(min(times_s))}. So what {' or '.join(carried)} keeps from the last "

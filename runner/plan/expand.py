@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from runner import units
+from runner.config.axis import MAX_POINTS, parse_axis, pick
+from runner.config.schema import CHOICES
 from runner.errors import UserError, unknown
+from runner.manifest.code.literals import SWITCH_WORDS, c_number
 from runner.manifest.formula import Value
-from runner.manifest.literals import SWITCH_WORDS, c_number
-from runner.manifest.model import DEFAULT_VARIANT, Manifest, Variant
+from runner.manifest.manifest import DEFAULT_VARIANT, Manifest, Variant
 from runner.manifest.spelling import parse_count, parse_shape
-from runner.plan.axis import MAX_POINTS, parse_axis, pick
 from runner.plan.grid import Grid
-from runner.plan.schema import CHOICES
-from runner.plan.space import candidates, work_groups
+from runner.plan.search_space import candidates, work_groups
 from runner.plan.values import LongAxis, distinct_values
 from runner.results.device import Device
 from runner.results.point import DRIVER, Count, Timing

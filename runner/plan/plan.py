@@ -1,13 +1,15 @@
-"""A sweep's points, in the order that they are measured."""
+"""A sweep's points, in the order that they are measured.
+
+The order of sizes.
+"""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from runner.manifest.model import Manifest
+from runner.manifest.manifest import Manifest
 from runner.plan.grid import Grid, swept_params
-from runner.plan.order import coarse_to_fine
 from runner.plan.settings import Settings
 from runner.results.point import Point, Sampling, Timing
 
@@ -67,3 +69,20 @@ class Plan:
             [earlier for earlier in self.grids[:index] if earlier.family == grid.family]
             for index, grid in enumerate(self.grids)
         ]
+
+
+def coarse_to_fine(count: int) -> Iterator[int]:
+    """Each of range(count) once: the first, the last, then ever finer halves, in scattered order.
+
+    Any prefix covers the whole range evenly, and neighbours are far apart in time.
+    """
+    last = count - 1
+    yield from range(count)[:: max(last, 1)]
+    seen = bytearray(count)
+    bits = max(last, 0).bit_length()
+    for turn in range(1, 1 << bits):
+        fraction = int(f"{turn:0{bits}b}"[::-1], 2)
+        index = fraction * last >> bits
+        if index and not seen[index]:
+            seen[index] = 1
+            yield index

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from runner.config.axis import pick
+from runner.config.compose import Composer
+from runner.config.experiment import Block, Experiment, read_experiment
+from runner.config.launcher import read_launcher
+from runner.config.overrides import Overrides, parse_overrides
+from runner.config.schema import CHOICES, is_axis
 from runner.errors import UserError
-from runner.manifest.model import Manifest, parse_manifest
-from runner.manifest.sources import Start
-from runner.plan.axis import pick
-from runner.plan.composer import Composer
+from runner.manifest.code.sources import Start
+from runner.manifest.manifest import Manifest, parse_manifest
 from runner.plan.expand import Expansion, FindDevices, require_size, require_use
-from runner.plan.experiment import Block, Experiment, read_experiment
 from runner.plan.grid import Grid
-from runner.plan.launcher import read_launcher
-from runner.plan.overrides import Overrides, parse_overrides
 from runner.plan.plan import Plan
-from runner.plan.schema import CHOICES, is_axis
+from runner.plan.search_space import require_tunable
 from runner.plan.settings import read_sampling, read_settings
-from runner.plan.space import require_tunable
 from runner.results.point import Sampling, Timing
 
 

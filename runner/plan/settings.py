@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.axis import pick
+from runner.config.launcher import Launcher
+from runner.config.schema import CHOICES
 from runner.errors import UserError
-from runner.plan.axis import pick
-from runner.plan.launcher import Launcher
-from runner.plan.schema import CHOICES
 from runner.results.point import Sampling
 
 DEFAULT_URI = "sqlite:///mlflow.db"

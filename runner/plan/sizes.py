@@ -6,9 +6,9 @@ from bisect import bisect_left
 
 import numpy as np
 
+from runner.config.axis import parse_axis
 from runner.errors import UserError
 from runner.manifest.spelling import Shape, parse_shape
-from runner.plan.axis import parse_axis
 
 
 class Sizes:

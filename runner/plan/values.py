@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
 
-from runner.plan.axis import LISTED_UP_TO, Axis, FloatRange
+from runner.config.axis import LISTED_UP_TO, Axis, FloatRange
 
 T = TypeVar("T")
 

@@ -4,17 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from runner.analysis import digest
-from runner.analysis.pooling import Pooled
+from runner.analysis import summary
+from runner.analysis.series import PointRounds
 from runner.report import chart
 from runner.report.chart import Chart, Json, short
-from runner.report.study import Line, by_kernel, fastest
+from runner.report.data import Line, by_kernel, fastest
 from runner.results.naming import size_text
 
 MAX_LINES = 24
 DIFFERENT = 1.1  # the ratio of two errors that is worth a chart
 
-Marks = list[tuple[Line, Pooled, float]]  # each with its relative error
+Marks = list[tuple[Line, PointRounds, float]]  # each with its relative error
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
@@ -38,7 +38,7 @@ def _differ_in_error(marks: Marks) -> bool:
 
 
 def _chart(kernel: str, shape: tuple[int, ...], marks: Marks) -> Chart:
-    unit = digest.unit_for(point for _, point, _ in marks)
+    unit = summary.unit_for(point for _, point, _ in marks)
     errors = [error for _, _, error in marks]
     # A logarithmic axis has no zero, so an exact output is drawn a decade left of the others.
     exact_at = min(filter(None, errors)) / 10

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.analysis.digest import UNITS
-from runner.analysis.pooling import Pooled
+from runner.analysis.series import PointRounds
+from runner.analysis.summary import UNITS
 from runner.palette import COLOURS, colour
 from runner.results.naming import size_text
 from runner.units import figure, seconds
@@ -81,7 +81,7 @@ def short(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
 
 
-def hover(point: Pooled) -> str:
+def hover(point: PointRounds) -> str:
     """The figures of a measured point."""
     parts = [f"n={size_text(point.first.shape)}", seconds(point.time_s)]
     parts += [f"{figure(rate)} {unit.name}" for unit in UNITS if (rate := unit.of(point))]

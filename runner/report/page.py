@@ -10,10 +10,10 @@ from pathlib import Path
 
 import jinja2
 
-from runner.analysis import digest
-from runner.analysis.pooling import Pooled
+from runner.analysis import summary
+from runner.analysis.series import PointRounds
 from runner.report import accuracy, roofline, throughput, timings, work_groups
-from runner.report.study import Line, Spot, Study, lines_of, selection
+from runner.report.data import Line, PlotPoint, ReportData, lines_of, selection
 from runner.results import outputs
 from runner.results.folder import SweepFolder
 from runner.results.rates import Rates, rates
@@ -33,11 +33,11 @@ def write_report(folders: list[SweepFolder]) -> Path:
     """Into the first folder. It runs none of the folders' code, and needs none of their kernels."""
     letters = string.ascii_uppercase
     marks = [f"{letters[i] if i < len(letters) else i + 1}: " for i in range(len(folders))]
-    studies = [Study(f, m * (len(folders) > 1)) for f, m in zip(folders, marks, strict=True)]
+    studies = [ReportData(f, m * (len(folders) > 1)) for f, m in zip(folders, marks, strict=True)]
     return write_page(studies)
 
 
-def write_page(studies: list[Study]) -> Path:
+def write_page(studies: list[ReportData]) -> Path:
     lines = lines_of(studies)
     charts = [chart for make in _CHARTS for chart in make(lines)]
     figures = [{"data": chart.traces, "layout": chart.layout} for chart in charts]
@@ -59,7 +59,7 @@ def write_page(studies: list[Study]) -> Path:
         max_reason_characters=MAX_REASON_CHARACTERS,
     )
     path = studies[0].folder.path / outputs.REPORT
-    outputs.write_whole(path, page)
+    outputs.write_atomically(path, page)
     return path
 
 
@@ -69,8 +69,8 @@ def _plotly() -> str:
     return Path(str(script)).read_text(encoding="utf-8")
 
 
-def _words(study: Study) -> dict[str, object]:
-    sweep, reasons = study.sweep, digest.reasons(study.results)
+def _words(study: ReportData) -> dict[str, object]:
+    sweep, reasons = study.sweep, summary.reasons(study.results)
     rounds = len({result.round for result in study.results})
     return {
         "mark": study.mark,
@@ -78,12 +78,16 @@ def _words(study: Study) -> dict[str, object]:
         "command": _again(sweep.command),
         "devices": list(sweep.all_devices.values()),
         "extent": counted(len(study.points), "point") + f" in {rounds} rounds" * (rounds > 1),
-        "tally": digest.tally(study.results) or "no results",
+        "tally": summary.tally(study.results) or "no results",
         "failed": sum(result.status.failed for result in study.results),
         "answer": outputs.saved_answer(study.folder),
-        "headline": digest.headline(study.points, study.also),
-        "findings": [(f, alike.where(study.also)) for f, alike in digest.findings(study.diagnosed)],
-        "reasons": [(alike.example, alike.where(study.also)) for alike in reasons[:MAX_REASONS]],
+        "headline": summary.headline(study.points, study.swept_axes),
+        "findings": [
+            (f, alike.where(study.swept_axes)) for f, alike in summary.findings(study.diagnosed)
+        ],
+        "reasons": [
+            (alike.example, alike.where(study.swept_axes)) for alike in reasons[:MAX_REASONS]
+        ],
         "more_reasons": len(reasons[MAX_REASONS:]),
         "sources": sorted({(r.kernel, r.variant, r.source_hash) for r in study.results}),
     }
@@ -101,7 +105,7 @@ def _again(command: str) -> str:
 
 def _table(lines: list[Line]) -> dict[str, object]:
     spots, cut = selection(lines, MAX_ROWS)
-    cells: dict[str, Callable[[Spot], str]] = {
+    cells: dict[str, Callable[[PlotPoint], str]] = {
         "point": lambda spot: spot.name,
         "time": lambda spot: seconds(spot.point.time_s),
         "interval": lambda spot: " to ".join(map(seconds, spot.point.interval_s() or ())),
@@ -117,11 +121,11 @@ def _table(lines: list[Line]) -> dict[str, object]:
     return {"header": list(columns), "rows": list(zip(*columns.values(), strict=True)), "cut": cut}
 
 
-def _rate(point: Pooled, pick: Callable[[Rates], float | None]) -> str:
+def _rate(point: PointRounds, pick: Callable[[Rates], float | None]) -> str:
     value = point.median(lambda result: pick(rates(result)))
     return figure(value) if value else ""
 
 
-def _error(point: Pooled) -> str:
+def _error(point: PointRounds) -> str:
     error = point.median(lambda result: result.rel_error)
     return "" if error is None else f"{error:.2g}"

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from runner.analysis.pooling import Pooled, spaced
+from runner.analysis.series import PointRounds, spaced
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
-from runner.report.study import Line, fastest
+from runner.report.data import Line, fastest
 from runner.results.device import Device
 from runner.results.rates import rates
 from runner.units import counted, figure
@@ -44,17 +44,17 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
         yield Chart("roofline", f"Roofline of {device}", caption, traces, layout)
 
 
-def _has_place(point: Pooled) -> bool:
+def _has_place(point: PointRounds) -> bool:
     return any(
         r.flops and r.bytes and r.kernel_s and r.peak_gflops and r.peak_gbps for r in point.measured
     )
 
 
-def _intensity(point: Pooled) -> float:
+def _intensity(point: PointRounds) -> float:
     return point.median(lambda result: (result.flops or 0) / (result.bytes or 1)) or 1
 
 
-def _marks(line: Line, points: list[Pooled]) -> Json:
+def _marks(line: Line, points: list[PointRounds]) -> Json:
     return {
         "name": plain(line.name),
         "x": [short(_intensity(point)) for point in points],
@@ -66,7 +66,7 @@ def _marks(line: Line, points: list[Pooled]) -> Json:
     }
 
 
-def _roofs(points: list[Pooled]) -> Iterator[Json]:
+def _roofs(points: list[PointRounds]) -> Iterator[Json]:
     results = [result for point in points for result in point.measured]
     gbps = max(result.peak_gbps or 0 for result in results)
     intensities = list(map(_intensity, points))

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from runner.analysis.digest import Unit, unit_for
-from runner.analysis.pooling import Pooled, spaced, thinned
+from runner.analysis.series import PointRounds, spaced, thinned
+from runner.analysis.summary import Unit, unit_for
 from runner.palette import colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
-from runner.report.study import Line, by_kernel, fastest
+from runner.report.data import Line, by_kernel, fastest
 from runner.results.naming import size_text
 from runner.results.rates import least_times_s
-from runner.results.record import Result
+from runner.results.result import Result
 
 MAX_LINES = 24
 MAX_POINTS = 20_000  # in all the curves of a report
@@ -71,14 +71,14 @@ def _size_axis(sizes: list[int]) -> Json:
     return chart.log_axis("size", sizes) | {"tickvals": ticks, "tickformat": ",d"}
 
 
-def _bounds(point: Pooled, unit: Unit) -> tuple[float | None, float | None]:
+def _bounds(point: PointRounds, unit: Unit) -> tuple[float | None, float | None]:
     if not point.measured:
         return None, None
     low_s, high_s = point.interval_s() or (point.time_s, point.time_s)
     return short(unit.rate(point.measured[0], high_s)), short(unit.rate(point.measured[0], low_s))
 
 
-def _error_bars(points: list[Pooled], unit: Unit) -> Json:
+def _error_bars(points: list[PointRounds], unit: Unit) -> Json:
     spans = [(unit.of(point) or 0, *_bounds(point, unit)) for point in points]
     return {
         "array": [short(max((high or 0) - rate, 0)) for rate, _, high in spans],
@@ -88,7 +88,7 @@ def _error_bars(points: list[Pooled], unit: Unit) -> Json:
     }
 
 
-def _curve(line: Line, points: list[Pooled], unit: Unit) -> Iterator[Json]:
+def _curve(line: Line, points: list[PointRounds], unit: Unit) -> Iterator[Json]:
     """A point without figures is a gap."""
     if not line.pace:
         return
@@ -125,7 +125,7 @@ def _ceiling(result: Result, unit: Unit) -> float | None:
     return unit.rate(result, max(least_times_s(result)))
 
 
-def _ceilings(lines: list[Line], shown: list[list[Pooled]], unit: Unit) -> Iterator[Json]:
+def _ceilings(lines: list[Line], shown: list[list[PointRounds]], unit: Unit) -> Iterator[Json]:
     roofs: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
     for line, points in zip(lines, shown, strict=True):
         for result in (result for point in points for result in point.measured):

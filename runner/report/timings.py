@@ -5,11 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from runner.analysis.pooling import Pooled, spaced
+from runner.analysis.series import PointRounds, spaced
 from runner.palette import colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, short
-from runner.report.study import Line, Spot, selection
+from runner.report.data import Line, PlotPoint, selection
 from runner.units import seconds
 
 MAX_ROWS = 18
@@ -40,7 +40,7 @@ def breakdown(lines: list[Line]) -> Iterator[Chart]:
     yield Chart("breakdown", "Where the time goes", caption + cut, traces, layout, height_px)
 
 
-def _parts_s(point: Pooled) -> dict[str, float]:
+def _parts_s(point: PointRounds) -> dict[str, float]:
     stages = defaultdict(list)
     for result in point.measured:
         for name, time_s in (result.stages_s or {}).items():
@@ -112,7 +112,7 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
     yield Chart("samples", "Samples", caption, traces, layout, chart.rows_height_px(len(sampled)))
 
 
-def _samples(spots: list[Spot]) -> list[list[float]]:
+def _samples(spots: list[PlotPoint]) -> list[list[float]]:
     """From a second reading of the journals: all their samples might not fit in memory."""
     rows = {(s.study, r.key): row for row, s in enumerate(spots) for r in s.point.measured}
     found: dict[int, list[float]] = defaultdict(list)

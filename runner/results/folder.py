@@ -17,7 +17,7 @@ from runner import invocation, locks
 from runner.errors import UserError
 from runner.results.device import Device
 from runner.results.journal import FORMAT, JournalWriter, require_format
-from runner.results.record import Result
+from runner.results.result import Result
 from runner.results.shards import JOURNAL, Origin, SweepReader, read_origins, shard_paths
 
 SOURCES = "sources"  # holds a folder for each kernel, called `file_name(kernel)`
@@ -29,7 +29,7 @@ def file_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Description:
+class SweepInfo:
     """What was asked, of which devices, on which host. Written once, before the first result."""
 
     id: str
@@ -83,7 +83,7 @@ class Description:
         return [pair for devices in every for pair in devices.items()]
 
 
-_DESCRIPTION = TypeAdapter(Description)
+_DESCRIPTION = TypeAdapter(SweepInfo)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class SweepFolder:
         if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
             raise UserError(f"{self.path} exists and is not an empty folder. Choose another `out`.")
 
-    def create(self, description: Description, config: str, sources: Mapping[str, Path]) -> None:
+    def create(self, description: SweepInfo, config: str, sources: Mapping[str, Path]) -> None:
         self.refuse_if_used()
         self.path.mkdir(parents=True, exist_ok=True)
         # Exclusive, so that of two sweeps given the same `out`, only one gets it.
@@ -116,7 +116,7 @@ class SweepFolder:
             os.fsync(binary.fileno())
         draft.replace(self.path / "sweep.json")
 
-    def describe(self) -> Description:
+    def describe(self) -> SweepInfo:
         path = self.path / "sweep.json"
         if not path.is_file():
             problem = "has no sweep.json" if self.path.is_dir() else "is not a folder"
@@ -132,7 +132,7 @@ class SweepFolder:
     def journals(self) -> list[Path]:
         return [*self.path.glob(JOURNAL), *shard_paths(self.path)]
 
-    def reader(self, sweep: Description | None = None) -> SweepReader:
+    def reader(self, sweep: SweepInfo | None = None) -> SweepReader:
         """Given the `sweep`, it leaves out shards begun since, whose devices that may not know."""
         return SweepReader(self.path, sweep.shards if sweep else None)
 

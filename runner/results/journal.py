@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from runner.errors import UserError
-from runner.results.record import Result
+from runner.results.result import Result
 
 FORMAT = 1
 SYNC_EVERY_S = 5.0  # the most that a power cut can lose; a killed process loses nothing

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from runner import units
 from runner.results.point import SETTINGS
-from runner.results.record import Result
+from runner.results.result import Result
 
 Series = tuple[tuple[str, str], ...]
 
@@ -69,24 +69,24 @@ def varying(results: Iterable[Result]) -> list[str]:
     return [n for n, values in overall.items() if n in swept or (n in common and len(values) > 1)]
 
 
-def title(result: Result, also: Iterable[str] = ()) -> str:
+def title(result: Result, swept_axes: Iterable[str] = ()) -> str:
     """Such as `matmul tiled 16x16 n=1024 round=1`."""
-    return point_title(result, also) + (f" round={result.round}" if result.round else "")
+    return point_title(result, swept_axes) + (f" round={result.round}" if result.round else "")
 
 
-def point_title(result: Result, also: Iterable[str] = ()) -> str:
-    return series_title(replace(result, tuned=()), also, f"n={size_text(result.shape)}")
+def point_title(result: Result, swept_axes: Iterable[str] = ()) -> str:
+    return series_title(replace(result, tuned=()), swept_axes, f"n={size_text(result.shape)}")
 
 
-def series_title(result: Result, also: Iterable[str] = (), size: str = "") -> str:
+def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "") -> str:
     """With unusual settings, and with the params and the device if `also` names them."""
-    values, also = axes(result), list(also)
+    values, swept_axes = axes(result), list(swept_axes)
     words = [result.kernel, result.variant if result.variant != "default" else ""]
     words += [values["local_size"], size]
     params = set(map(param_axis, result.params))
-    words += [f"{axis_label(axis)}={values[axis]}" for axis in also if axis in params]
+    words += [f"{axis_label(axis)}={values[axis]}" for axis in swept_axes if axis in params]
     words += [f"{name}={values[name]}" for name in SETTINGS if values[name] not in _DEFAULTS]
-    words += [f"on {values['device']}" if "device" in also else ""]
+    words += [f"on {values['device']}" if "device" in swept_axes else ""]
     return " ".join(filter(None, words))
 
 

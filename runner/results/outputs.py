@@ -17,7 +17,7 @@ def saved_answer(folder: SweepFolder) -> str:
     return path.read_text(encoding="utf-8", errors="replace").rstrip()
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     """A reader finds the old file or the new one, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

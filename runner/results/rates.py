@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runner.results.record import Result, Status
+from runner.results.result import Result, Status
 
 LAUNCH_BOUND_FLOORS = 3  # a kernel within this many empty launches is bound by its launch
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from runner.errors import UserError
 from runner.results.device import Device
 from runner.results.journal import JournalReader, JournalWriter, read_header
-from runner.results.record import Result
+from runner.results.result import Result
 
 JOURNAL = "journal.jsonl"
 SHARDS = "shards"

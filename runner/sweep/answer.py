@@ -5,9 +5,9 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.export.table import Table
-from runner.manifest import scripts
+from runner.manifest.code import scripts
+from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder
-from runner.watchdog import Watchdog
 
 READ_S = 3600.0  # A deadline of its own keeps our work from being charged to the function.
 

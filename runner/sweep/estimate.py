@@ -9,17 +9,16 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from runner.analysis.intervals import MIN_SAMPLES
+from runner.devices import nominal
 from runner.errors import UserError
-from runner.manifest.consistency import COUNT
-from runner.measure.case import lay_out
-from runner.measure.choice import choose
-from runner.measure.failure import Stop
-from runner.measure.work import declared_work
+from runner.manifest.validation import COUNT
 from runner.plan.plan import Plan
 from runner.results.device import Ceilings, Device
 from runner.results.point import Point, Timing
-from runner.results.record import Result
-from runner.sweep.cluster import stand_in
+from runner.results.result import Result
+from runner.workload.outcome import PointAborted
+from runner.workload.resolved_point import resolve_point
+from runner.workload.workload import build_workload, declared_work
 
 SAMPLED_SIZES = 64  # of each grid, for its total weight
 
@@ -102,18 +101,20 @@ class Estimator:
 
 def weigh(point: Point, plan: Plan, device: Device, ceilings: Ceilings) -> float:
     try:
-        case = lay_out(choose(point, plan.manifests[point.kernel], device))
-        work = declared_work(case, {COUNT: 0} if case.choice.variant.spec.counting else {})
-    except (Stop, UserError):  # The worker reports it.
+        workload = build_workload(resolve_point(point, plan.manifests[point.kernel], device))
+        work = declared_work(
+            workload, {COUNT: 0} if workload.resolved.variant.spec.counting else {}
+        )
+    except (PointAborted, UserError):  # The worker reports it.
         return 0.0
-    if any(array.nbytes > device.max_buffer_bytes for array in case.arrays):
+    if any(array.nbytes > device.max_buffer_bytes for array in workload.arrays):
         return 0.0
-    typical = stand_in.RATES["cpu" if device.kind == "cpu" else "gpu"]  # where a probe failed
+    typical = nominal.RATES["cpu" if device.kind == "cpu" else "gpu"]  # where a probe failed
     launch_s = max(
         (work.flops or 0) / (ceilings.float_gflops or typical.float_gflops),
         work.bytes / (ceilings.memory_gbps or typical.memory_gbps),
     )
-    upload_s = case.footprint_bytes / (ceilings.h2d_gbps or typical.h2d_gbps)
+    upload_s = workload.footprint_bytes / (ceilings.h2d_gbps or typical.h2d_gbps)
     launches = 1 + _samples(point) * point.launches_per_sample
     return (launches * launch_s + upload_s) / 1e9
 

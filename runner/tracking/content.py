@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from runner import markdown
-from runner.analysis.finding import Finding
+from runner.analysis.findings.diagnosis import Finding
 from runner.analysis.recorded import with_seed_and_options
-from runner.results import row as rows
-from runner.results.folder import Description
+from runner.results import columns as rows
+from runner.results.folder import SweepInfo
 from runner.results.naming import title
-from runner.results.record import Result, Status
+from runner.results.result import Result, Status
 
 RESULT_TAG = "result"  # the result's key: with `sweep`, it makes logging repeatable
 MAX_TAG = 5000  # characters, which every kind of store takes
@@ -29,7 +29,7 @@ class RunContent:
 
 
 def run_content(
-    result: Result, findings: list[Finding], sweep: Description, also: Sequence[str]
+    result: Result, findings: list[Finding], sweep: SweepInfo, swept_axes: Sequence[str]
 ) -> RunContent:
     row = rows.as_row(result)
     params = (*rows.POINT, *(f"params.{name}" for name in result.params), *rows.SETTING)
@@ -46,7 +46,7 @@ def run_content(
     }
     return RunContent(
         key=result.key,
-        name=title(result, also)
+        name=title(result, swept_axes)
         + (" (unverified)" if result.status is Status.OK and not result.verified else ""),
         status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
@@ -56,7 +56,7 @@ def run_content(
     )
 
 
-def seed_and_options(result: Result, sweep: Description) -> dict[str, str]:
+def seed_and_options(result: Result, sweep: SweepInfo) -> dict[str, str]:
     """As MLflow's params."""
     whole = with_seed_and_options(result, sweep)
     values = {name: getattr(whole, name) for name in rows.SEED_AND_OPTIONS}
@@ -67,12 +67,12 @@ def run_status(status: Status) -> str:
     return _RUN_STATUS.get(status, "FAILED")
 
 
-def sweep_tag(sweep: Description) -> str:
+def sweep_tag(sweep: SweepInfo) -> str:
     """The id, which goes into queries. One that was edited by hand could hold a quote."""
     return re.sub(r"[^\w+-]", "_", sweep.id)
 
 
-def origin_tags(result: Result, sweep: Description) -> dict[str, str]:
+def origin_tags(result: Result, sweep: SweepInfo) -> dict[str, str]:
     device = sweep.device(result.device_id)
     return {
         "sweep": sweep_tag(sweep),

@@ -4,25 +4,25 @@ import itertools
 import signal
 from dataclasses import replace
 
-from runner.analysis.diagnosis import own_findings
+from runner.analysis.findings.diagnosis import own_findings
 from runner.export.table import Table
 from runner.plan.grid import swept_params
 from runner.plan.stored import read_stored
-from runner.results.folder import Description, SweepFolder
+from runner.process.watchdog import Watchdog
+from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.outputs import saved_answer
-from runner.tracking import environment, pages
+from runner.tracking import environment, ui
 from runner.tracking.content import finding_tags, run_content, sweep_tag
 from runner.tracking.passwords import redact, scrub
 from runner.tracking.summaries import series_contents, sweep_content
 from runner.tracking.target import Logged, Target
 from runner.tracking.uri import is_server
-from runner.watchdog import Watchdog
 
 environment.apply_defaults()
 
 from runner.tracking import store  # noqa: E402 (MLflow reads its settings on import)
 from runner.tracking.overview import Overview  # noqa: E402
-from runner.tracking.runs import CALL_S, Runs, Shelf  # noqa: E402
+from runner.tracking.runs import CALL_S, Runs, SweepRuns  # noqa: E402
 
 CREATE_S = 180.0  # for a database, whose tables may have to be created first
 CONNECT_S = 12.0  # for a server, so that one that never answers is not waited for on each retry
@@ -31,7 +31,7 @@ CONNECT_S = 12.0  # for a server, so that one that never answers is not waited f
 class Mirror:
     """Every call names the same folder and target; the first connects."""
 
-    _sweep: Description
+    _sweep: SweepInfo
 
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
@@ -51,7 +51,7 @@ class Mirror:
                     self._sweep = folder.describe()  # Its shard may be newer than what we know.
                 findings = own_findings(result, self._sweep.device(result.device_id))
                 runs.log(run_content(result, findings, self._sweep, self._also))
-        page = pages.table(self._points.experiment_id, self._points.sweep)
+        page = ui.table(self._points.experiment_id, self._points.sweep)
         logged = Logged(redact(target.uri), self._name, len(runs), runs.added, page)
         return replace(logged, stopped_early=self._stopping)
 
@@ -82,10 +82,10 @@ class Mirror:
         content = sweep_content(table.diagnosed, self._sweep, saved_answer(table.folder))
         run_id = overview.log_sweep(content)
         self._watchdog.expect("summary")
-        report = pages.report(shelf.experiment_id, run_id)
+        report = ui.report(shelf.experiment_id, run_id)
         contents = series_contents(table.diagnosed, self._sweep, report)
         count = overview.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
-        logged = replace(logged, page=pages.charts(shelf.experiment_id, shelf.sweep), series=count)
+        logged = replace(logged, page=ui.charts(shelf.experiment_id, shelf.sweep), series=count)
         if self._stopping:
             return logged
         overview.withdraw_others()
@@ -106,6 +106,6 @@ class Mirror:
             client = store.open_store(target.uri)
             experiment = store.open_experiment(client, target.uri, target.experiment)
             self._name, tag = experiment.name, sweep_tag(self._sweep)
-            self._points = Shelf(client, experiment.experiment_id, tag, self._watchdog)
+            self._points = SweepRuns(client, experiment.experiment_id, tag, self._watchdog)
             self._runs = Runs(self._points)
         return self._runs

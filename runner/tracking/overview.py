@@ -17,8 +17,7 @@ from runner.export.table import Table
 from runner.results import outputs
 from runner.results.folder import SOURCES
 from runner.tracking.content import RunContent
-from runner.tracking.descriptions import keeping_edits, signed
-from runner.tracking.runs import Shelf
+from runner.tracking.runs import SweepRuns, keeping_edits, signed
 
 UPLOAD_S = 300.0
 
@@ -28,7 +27,7 @@ _ATTACHED = (outputs.REPORT, outputs.ANSWER, "config.yaml", "sweep.json")
 
 
 class Overview:
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: SweepRuns) -> None:
         self._shelf = shelf
         # Of two runs with one key, the complete one comes last, and counts.
         runs = sorted(shelf, key=lambda run: run.info.status != "RUNNING")

@@ -1,14 +1,18 @@
-"""One sweep's runs in an MLflow store: exactly one for each result, however often it is asked."""
+"""One sweep's runs in an MLflow store: exactly one for each result, however often it is asked.
 
-from collections.abc import Iterator
+Tell a run's description that a user has edited from one that the mirror wrote.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from runner.process.watchdog import Watchdog
 from runner.tracking.content import RESULT_TAG, RunContent
-from runner.tracking.descriptions import keeping_edits, signed
-from runner.watchdog import Watchdog
 
 CALL_S = 20.0  # for one run, or one page of them
 _PAGE = 250
@@ -16,7 +20,7 @@ _BATCH = 800  # metrics: a call takes 1,000 values, params included
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SweepRuns:
     """One sweep's part of one experiment. Each call tells the watchdog how long it may take."""
 
     client: MlflowClient
@@ -78,7 +82,7 @@ class _Run:
 
 
 class Runs:
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: SweepRuns) -> None:
         self._shelf = shelf
         self._known: dict[str, _Run] = {}
         for run in shelf:
@@ -109,3 +113,43 @@ class Runs:
             self._shelf.watchdog.expect("run", CALL_S)
             stored = self._shelf.client.get_run(run.id).data.tags
             self._shelf.retag(run.id, keeping_edits(tags, stored))
+
+
+NOTE = "mlflow.note.content"
+_WRITTEN = "runner.description"  # a hash of the description as the mirror wrote it
+
+# Release 0.1.0 kept no hash, so its descriptions are known by their form.
+_FENCED = re.compile(r"^(`{3,})\n.*?\n\1$", re.MULTILINE | re.DOTALL)
+_TALLY = r"Results: [\w ,]+\. The report is among the artifacts\."
+_HEADLINE = re.compile(rf"\A(- .*\n)+\n(?={_TALLY})")
+_RELEASED_LINE = re.compile(
+    rf"|{_TALLY}|- \*\*\w+\*\*: .*|\*\*\w+\*\*(: .*)?|\[Report\]\(.*"
+    r"|The step is the size, .*(over rounds|has all)\."
+)
+
+
+def signed(tags: Mapping[str, str]) -> dict[str, str]:
+    """`tags`, with the hash by which their description is later known as ours."""
+    return {**tags, _WRITTEN: _hashed(tags[NOTE])} if NOTE in tags else dict(tags)
+
+
+def keeping_edits(tags: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    """The `tags` to write over, or in place of, a run that has the tags `stored`."""
+    if NOTE in tags and _is_edited(stored, tags[NOTE]):
+        return signed(tags) | {NOTE: stored.get(NOTE, "")}
+    return signed(tags)
+
+
+def _is_edited(stored: Mapping[str, str], wanted: str) -> bool:
+    note = stored.get(NOTE, "")
+    if _WRITTEN in stored:
+        return _hashed(note) != stored[_WRITTEN]
+    # A sweep with no new result has nothing new to say, so any difference may be the user's.
+    if (tally := re.search(_TALLY, wanted)) and tally[0] in note:
+        return note != wanted
+    lines = _FENCED.sub("", _HEADLINE.sub("", note)).splitlines()
+    return not all(map(_RELEASED_LINE.fullmatch, lines))
+
+
+def _hashed(note: str) -> str:
+    return hashlib.sha256(note.encode(errors="replace")).hexdigest()[:16]

@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import datetime
 
 from runner import markdown, units
-from runner.analysis import digest
-from runner.analysis.diagnosis import Diagnosed
-from runner.analysis.pooling import Curve, Pooled, curves, pool, thinned
+from runner.analysis import summary
+from runner.analysis.findings.diagnosis import Diagnosed
+from runner.analysis.series import Curve, PointRounds, curves, pool, thinned
 from runner.palette import colour
-from runner.results import row as rows
-from runner.results.folder import Description
+from runner.results import columns as rows
+from runner.results.folder import SweepInfo
 from runner.results.naming import TUNED, series, tuned_axes, varying
-from runner.results.record import Status
+from runner.results.result import Status
 from runner.tracking.content import (
     MAX_TAG,
     RunContent,
@@ -34,14 +34,14 @@ CURVES = (
 )
 
 
-def sweep_content(diagnosed: Diagnosed, sweep: Description, answer: str) -> RunContent:
+def sweep_content(diagnosed: Diagnosed, sweep: SweepInfo, answer: str) -> RunContent:
     results = [result for result, _ in diagnosed]
-    also = varying(results)
-    headline = (f"- {markdown.text(line)}" for line in digest.headline(pool(results), also))
+    swept_axes = varying(results)
+    headline = (f"- {markdown.text(line)}" for line in summary.headline(pool(results), swept_axes))
     note = [
         markdown.block(answer) if answer else "\n".join(headline),
-        f"Results: {digest.tally(results) or 'none'}. The report is among the artifacts.",
-        *_remarks(diagnosed, also),
+        f"Results: {summary.tally(results) or 'none'}. The report is among the artifacts.",
+        *_remarks(diagnosed, swept_axes),
         markdown.block(sweep.command),
     ]
     began = datetime.fromisoformat(sweep.created)
@@ -57,27 +57,27 @@ def sweep_content(diagnosed: Diagnosed, sweep: Description, answer: str) -> RunC
     )
 
 
-def series_contents(diagnosed: Diagnosed, sweep: Description, page: str) -> Iterator[RunContent]:
+def series_contents(diagnosed: Diagnosed, sweep: SweepInfo, page: str) -> Iterator[RunContent]:
     """`page` is where the sweep's report is, within MLflow's UI."""
     found = {result.key: findings for result, findings in diagnosed}
     every = curves(pool(result for result, _ in diagnosed))
-    also = varying(curve.first for curve in every)
+    swept_axes = varying(curve.first for curve in every)
     for number, curve in enumerate(every):
         own = [(result, found[result.key]) for point in curve.points for result in point.results]
-        content = _series_content(curve, own, sweep, also, page)
+        content = _series_content(curve, own, sweep, swept_axes, page)
         yield replace(content, tags=content.tags | {"mlflow.runColor": colour(number)})
 
 
 def _series_content(
-    curve: Curve, diagnosed: Diagnosed, sweep: Description, also: list[str], page: str
+    curve: Curve, diagnosed: Diagnosed, sweep: SweepInfo, swept_axes: list[str], page: str
 ) -> RunContent:
     first, measured, results = curve.first, curve.measured, [result for result, _ in diagnosed]
     steps, row = thinned(measured, MAX_STEPS), rows.as_row(first)
-    lead = f"[Report]({page}) · {markdown.text(' '.join(digest.headline(measured, also)))}"
+    lead = f"[Report]({page}) · {markdown.text(' '.join(summary.headline(measured, swept_axes)))}"
     key = "The step is the size, and a value is the median over rounds."
     if len(steps) < len(measured):
         key += f" Curves hold {len(steps)} of {len(measured)} sizes; results.csv has all."
-    note = [lead, *_remarks(diagnosed, also), key]
+    note = [lead, *_remarks(diagnosed, swept_axes), key]
     names = ("kernel", "variant", "local_size", *(f"params.{name}" for name in first.params))
     params = {name: str(row[name]) for name in (*names, *rows.SETTING) if name != "round"}
     for axis in tuned_axes(first):
@@ -89,16 +89,16 @@ def _series_content(
     tags = {
         "kind": "series",
         "status": status.value,
-        "statuses": digest.tally(results),
+        "statuses": summary.tally(results),
         "verified": str(bool(measured) and not any(p.unverified for p in measured)).lower(),
-        "findings": ",".join(finding.code for finding, _ in digest.findings(diagnosed)),
+        "findings": ",".join(finding.code for finding, _ in summary.findings(diagnosed)),
         "mlflow.note.content": clipped(note),
         **origin_tags(first, sweep),
         "host": ",".join(sorted(hosts))[:MAX_TAG],
     }
     return RunContent(
         key=repr((series(first), curve.shapes)),
-        name=curve.title(also),
+        name=curve.title(swept_axes),
         status=run_status(status),
         time_ms=round(max(result.finished_at for result in results) * 1000) + 1,  # after its points
         params=params | {"sizes": " to ".join(ends)},
@@ -107,7 +107,7 @@ def _series_content(
     )
 
 
-def _medians(point: Pooled) -> Iterator[tuple[str, float, int]]:
+def _medians(point: PointRounds) -> Iterator[tuple[str, float, int]]:
     rounds = defaultdict(list)
     for row in map(rows.as_row, point.measured):
         for name, value in row.items():
@@ -117,10 +117,10 @@ def _medians(point: Pooled) -> Iterator[tuple[str, float, int]]:
         yield name, statistics.median(values), point.first.shape[0]
 
 
-def _remarks(diagnosed: Diagnosed, also: Sequence[str]) -> Iterator[str]:
-    for finding, alike in digest.findings(diagnosed):
-        words = f"{finding.evidence} ({alike.where(also)})"
+def _remarks(diagnosed: Diagnosed, swept_axes: Sequence[str]) -> Iterator[str]:
+    for finding, alike in summary.findings(diagnosed):
+        words = f"{finding.evidence} ({alike.where(swept_axes)})"
         yield f"- **{finding.code}**: {markdown.text(words)} {finding.advice}"
-    for alike in digest.reasons(result for result, _ in diagnosed)[:MAX_REASONS]:
-        yield f"**{alike.example.status}**: {markdown.text(alike.where(also))}"
+    for alike in summary.reasons(result for result, _ in diagnosed)[:MAX_REASONS]:
+        yield f"**{alike.example.status}**: {markdown.text(alike.where(swept_axes))}"
         yield markdown.block(alike.example.reason[:600])

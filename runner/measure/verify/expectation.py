@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from runner.manifest.cltypes import leaves
-from runner.measure.failure import Stop
+from runner.manifest.types import leaves
 from runner.measure.verify.bound import SAMPLE, Comparison, InputFacts, Values, magnitude_at
 from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance
+from runner.workload.outcome import PointAborted
 
 # The relative noise of each pair of evaluations, in roundings. It grows, for
 # a tie that lies at the end of a longer computation.
@@ -216,7 +216,7 @@ class Expectation:
                 )
         try:
             return self._reference.expected(inputs, self._outputs)
-        except Stop:
+        except PointAborted:
             return None
 
     def _is_data(self, name: str) -> bool:

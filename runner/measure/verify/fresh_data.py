@@ -14,31 +14,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner import units
+from runner.backends.opencl.context import Bytes
+from runner.backends.opencl.instruments import Inspection
 from runner.manifest.arguments import Distribution
-from runner.manifest.cltypes import leaves
-from runner.manifest.model import Manifest
-from runner.manifest.sources import Sources, without_comments
-from runner.measure.arguments import Array
-from runner.measure.case import Case
-from runner.measure.distributions import sub_range
-from runner.measure.failure import Stop, announcer
+from runner.manifest.code.sources import Sources, without_comments
+from runner.manifest.manifest import Manifest
+from runner.manifest.types import leaves
+from runner.measure.buffers import PointBuffers
 from runner.measure.inputs import make_inputs
 from runner.measure.pipeline import Pipeline
-from runner.measure.pool import Pool
+from runner.measure.pool import RandomPool
 from runner.measure.programs import Built, Programs
-from runner.measure.rig import Rig
-from runner.measure.sampler import Sampler
-from runner.measure.storage import Storage
+from runner.measure.session import DeviceSession
+from runner.measure.storage import BufferCache
+from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.bound import Values, differ
 from runner.measure.verify.expectation import is_rounded
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import ON_FRESH_DATA, ON_TIMED_DATA
 from runner.measure.verify.verifier import Verifier
-from runner.measure.workspace import Workspace
-from runner.opencl.queue import Bytes
-from runner.opencl.service import Inspection
-from runner.results.record import Status
+from runner.results.result import Status
+from runner.workload.arguments import Array
+from runner.workload.distributions import sub_range
+from runner.workload.outcome import PointAborted, announcer
+from runner.workload.workload import Workload
 
 EVERY = 50  # points of one program and work-group
 SHIFT = 976  # elements by which each launch reads further into the fresh pool
@@ -77,7 +77,7 @@ class Judged:
 
     time_s: float
     is_stale: bool  # whether every output is as it was on the samples' data
-    fault: Stop | None = None
+    fault: PointAborted | None = None
     is_rejected_by_check: bool = False
 
     def require_right(self) -> float:
@@ -92,14 +92,14 @@ class FreshData:
 
     def __init__(
         self,
-        rig: Rig,
-        storage: Storage,
+        session: DeviceSession,
+        storage: BufferCache,
         manifests: Iterable[Manifest],
         seed: int,
         failed: Iterable[str],
     ) -> None:
         """`failed` names the kernels that have already given a wrong result in this sweep."""
-        self._rig = rig
+        self._session = session
         self._storage = storage
         self._failed = set(failed)
         # The sources enter the seed, so that no source can hold the answers for its fresh data.
@@ -108,9 +108,9 @@ class FreshData:
         self._pool_seed = self.next_seed()
         self._shifts = itertools.count(0, SHIFT)
 
-    def is_due(self, case: Case, built: Built) -> bool:
-        passed = built.passed[case.choice.local_size]
-        return passed % EVERY == 0 or case.choice.point.kernel in self._failed
+    def is_due(self, workload: Workload, built: Built) -> bool:
+        passed = built.passed[workload.resolved.local_size]
+        return passed % EVERY == 0 or workload.resolved.point.kernel in self._failed
 
     def note_failure(self, kernel: str) -> None:
         self._failed.add(kernel)
@@ -122,7 +122,7 @@ class FreshData:
     def next_seed(self) -> int:
         return int(self._random.integers(2**10, 2**20))  # A user's code may well multiply it.
 
-    def in_sub_range(self, workspace: Workspace) -> Data:
+    def in_sub_range(self, buffers: PointBuffers) -> Data:
         """Large inputs take long to draw, so many launches share a pool, at new offsets."""
         pool, shift = self._storage.fresh_pool(self._pool_seed), next(self._shifts)
         generator = np.random.default_rng(self._pool_seed)
@@ -131,29 +131,31 @@ class FreshData:
         def window(array: Array, distribution: Distribution, pinned: bool) -> Bytes:
             return pool.window(array, sub_range(distribution, width, place), pinned, shift)
 
-        return self._make(workspace, window)
+        return self._make(buffers, window)
 
-    def in_whole_range(self, workspace: Workspace) -> Data:
-        return self._make(workspace, Pool(self._rig.queue, self.next_seed()).window)
+    def in_whole_range(self, buffers: PointBuffers) -> Data:
+        return self._make(buffers, RandomPool(self._session.queue, self.next_seed()).window)
 
     def _make(
-        self, workspace: Workspace, window: Callable[[Array, Distribution, bool], Bytes]
+        self, buffers: PointBuffers, window: Callable[[Array, Distribution, bool], Bytes]
     ) -> Data:
-        case, seed = workspace.case, self.next_seed()
+        workload, seed = buffers.workload, self.next_seed()
         inputs = make_inputs(
-            case, self._storage, seed, announcer(self._rig.watchdog), window, "fresh input"
+            workload, self._storage, seed, announcer(self._session.watchdog), window, "fresh input"
         )
         data = Data(inputs, seed)
-        if any(differ(inputs[name], old) for name, old in workspace.own_inputs.items()):
+        if any(differ(inputs[name], old) for name, old in buffers.own_inputs.items()):
             return data
-        return self.scaled(case, data) or replace(data, is_altered=True)
+        return self.scaled(workload, data) or replace(data, is_altered=True)
 
-    def scaled(self, case: Case, data: Data) -> Data | None:
+    def scaled(self, workload: Workload, data: Data) -> Data | None:
         """Scale the floats from files and functions in place. None if there are none to scale.
 
         Round numbers stay as they are, since they may be counts or indices.
         """
-        arrays = (array for array in case.arrays if array.is_input and isinstance(array.init, str))
+        arrays = (
+            array for array in workload.arrays if array.is_input and isinstance(array.init, str)
+        )
         fields = (leaves(one.name, one.view(data.inputs[one.name])).values() for one in arrays)
         scalable = list(filter(is_rounded, itertools.chain.from_iterable(fields)))
         for values in scalable:
@@ -166,22 +168,22 @@ class FreshLaunch:
 
     def __init__(
         self,
-        rig: Rig,
+        session: DeviceSession,
         source: FreshData,
-        workspace: Workspace,
+        buffers: PointBuffers,
         built: Built,
         accepted: dict[str, Inspection],
         in_double: bool,
     ) -> None:
         """`accepted` holds the checksums of the outputs that were right on the samples' data."""
-        self._rig = rig
+        self._session = session
         self._source = source
-        self._workspace = workspace
+        self._buffers = buffers
         self._sampler = self._sampler_for(built)
         self._accepted = accepted
         self._in_double = in_double
-        self._noise_s = NOISE_S.get(rig.device.kind, NOISE_S["cpu"])
-        self._is_stateful = has_program_variables(workspace.case.choice.variant.sources)
+        self._noise_s = NOISE_S.get(session.device.kind, NOISE_S["cpu"])
+        self._is_stateful = has_program_variables(buffers.workload.resolved.variant.sources)
 
     def run(self, typical_s: float) -> str | None:
         """Raises Stop for a kernel that fails. `typical_s` is one launch of the samples.
@@ -192,7 +194,7 @@ class FreshLaunch:
             fresh_s, doubt = self._judge_on_fresh_data()
             if self._is_slower(fresh_s, typical_s):
                 self._require_time_to_follow_data()
-        except Stop as stop:
+        except PointAborted as stop:
             if stop.status.failed and stop.status is not Status.SCRIPT_FAILED:
                 self._source.renew()
                 raise
@@ -201,19 +203,19 @@ class FreshLaunch:
 
     def _judge_on_fresh_data(self) -> tuple[float, str | None]:
         """The launch's time, and why the kernel is unverified although it has not failed."""
-        source, workspace = self._source, self._workspace
+        source, buffers = self._source, self._buffers
         try:
-            data = source.in_sub_range(workspace)
+            data = source.in_sub_range(buffers)
             launch = self._launch_and_judge(data)
-        except Stop as stop:
+        except PointAborted as stop:
             if stop.status is not Status.SCRIPT_FAILED:
                 raise
             # A reference may count on the whole range, as `bincount` does for its length.
-            return self._launch_and_judge(source.in_whole_range(workspace)).require_right(), None
+            return self._launch_and_judge(source.in_whole_range(buffers)).require_right(), None
         if launch.fault and not launch.is_stale:
             # An empty answer breaks many a check, as with 0 / 0, and tests nothing.
             is_empty = not any(values.any() for values in self._output_fields())
-            whole_s = self._launch_and_judge(source.in_whole_range(workspace)).require_right()
+            whole_s = self._launch_and_judge(source.in_whole_range(buffers)).require_right()
             if is_empty and launch.is_rejected_by_check:
                 return whole_s, None
             if launch.is_rejected_by_check:
@@ -224,24 +226,24 @@ class FreshLaunch:
         if (
             launch.is_stale
             and not data.is_altered
-            and (scaled := source.scaled(workspace.case, data))
+            and (scaled := source.scaled(buffers.workload, data))
         ):
             self._launch_and_judge(scaled).require_right()
         return fresh_s, None
 
     def _launch_and_judge(self, data: Data) -> Judged:
-        workspace = self._workspace
-        workspace.use_inputs(data.inputs)
-        verifier = Verifier(workspace)
+        buffers = self._buffers
+        buffers.use_inputs(data.inputs)
+        verifier = Verifier(buffers)
         verifier.note_inputs()
         time_s = self._launch_s()
         when = "The samples were right, but not a launch on fresh data. "
         found = verifier.require_bounds(when)
-        outputs = [array.name for array in workspace.case.arrays if array.is_output]
+        outputs = [array.name for array in buffers.workload.arrays if array.is_output]
         stale = [n for n in outputs if found[n].checksum == self._accepted[n].checksum]
         is_stale = stale == outputs
-        reference = Reference(workspace.case, data.seed, announcer(self._rig.watchdog))
-        if reference.ignores(workspace.inputs()) or (data.is_altered and not is_stale):
+        reference = Reference(buffers.workload, data.seed, announcer(self._session.watchdog))
+        if reference.ignores(buffers.inputs()) or (data.is_altered and not is_stale):
             return Judged(time_s, is_stale)
         # An output that did not change cannot blame the new data's rounding.
         strictness = ON_TIMED_DATA if stale else ON_FRESH_DATA
@@ -253,17 +255,17 @@ class FreshLaunch:
                 f"{' and '.join(stale)} did not change with the data, so the kernel may write a "
                 "constant, or keep an earlier result. "
             )
-        checker = OutputChecker(workspace, reference, scrutiny)
+        checker = OutputChecker(buffers, reference, scrutiny)
         try:
             verifier.judge(checker, found, when)
-        except Stop as stop:
+        except PointAborted as stop:
             if stop.status is not Status.WRONG_OUTPUT:
                 raise
             return Judged(time_s, is_stale, stop, checker.is_rejected_by_check)
         return Judged(time_s, is_stale)
 
     def _output_fields(self) -> list[Values]:
-        outputs = self._workspace.outputs()
+        outputs = self._buffers.outputs()
         return [field for name in outputs for field in leaves(name, outputs[name]).values()]
 
     def _require_time_to_follow_data(self) -> None:
@@ -274,9 +276,9 @@ class FreshLaunch:
         """
         own_s, firsts_s, repeats_s = [], [], []
         for _ in range(MORE_DRAWS):
-            data = self._source.in_whole_range(self._workspace)
-            self._launch_on(self._workspace.own_inputs)
-            own_s.append(self._launch_on(self._workspace.own_inputs))
+            data = self._source.in_whole_range(self._buffers)
+            self._launch_on(self._buffers.own_inputs)
+            own_s.append(self._launch_on(self._buffers.own_inputs))
             firsts_s.append(self._launch_on(data.inputs))
             repeats_s.append(self._launch_on(data.inputs))
             if not self._is_slower(firsts_s[-1], statistics.median(own_s)):
@@ -287,7 +289,7 @@ class FreshLaunch:
             f"{units.seconds(first)} on each of {MORE_DRAWS} fresh sets like it"
         )
         if self._is_slower(first, repeat):
-            raise Stop(
+            raise PointAborted(
                 Status.IMPLAUSIBLE,
                 f"{evidence}, but {units.seconds(repeat)} when it sees one again. So the kernel "
                 "keeps results from earlier launches. Make each launch do all of its work.",
@@ -295,7 +297,7 @@ class FreshLaunch:
         # Where the time scatters from one set to the next, the samples' set may just be lucky.
         scatter = statistics.median(firsts_s) / first
         if not data.is_altered and self._is_slower(first, own, max(MUCH_SLOWER, scatter**4)):
-            raise Stop(
+            raise PointAborted(
                 Status.IMPLAUSIBLE,
                 f"{evidence}. So the kernel is fast only on the data that is timed. "
                 "Remove any shortcut for that data, or try another `seed`.",
@@ -306,19 +308,19 @@ class FreshLaunch:
 
         This needs no other data, so it also covers a kernel whose inputs are fixed.
         """
-        case, firsts_s = self._workspace.case, []
+        workload, firsts_s = self._buffers.workload, []
         if not self._is_stateful:
             return
-        self._workspace.use_inputs(self._workspace.own_inputs)
+        self._buffers.use_inputs(self._buffers.own_inputs)
         for _ in range(REBUILDS):
             # PoCL shares the variables between two builds of one source, so the source differs.
             unique = (f"RUNNER_REBUILD_{self._source.next_seed()}", "")
-            rebuilt = programs.get(replace(case, defines=(*case.defines, unique)))
+            rebuilt = programs.get(replace(workload, defines=(*workload.defines, unique)))
             firsts_s.append(self._sampler_for(rebuilt).kernel(strict=False).kernel_s or 0)
             # Any first launch is slow, since its code and its variables are not in cache yet.
             if not self._is_slower(firsts_s[-1], typical_s + 2 * self._noise_s, MUCH_SLOWER):
                 return
-        raise Stop(
+        raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The timed launches take {units.seconds(typical_s)}, and the first launch of a new "
             f"build {units.seconds(min(firsts_s))}. So what the program-scope variables keep from "
@@ -326,12 +328,14 @@ class FreshLaunch:
         )
 
     def _sampler_for(self, built: Built) -> Sampler:
-        workspace = self._workspace
-        launch = Pipeline(workspace.case, built, workspace.handle)
-        return Sampler(self._rig, launch, workspace, workspace.case.choice.point.cache == "cold")
+        buffers = self._buffers
+        launch = Pipeline(buffers.workload, built, buffers.handle)
+        return Sampler(
+            self._session, launch, buffers, buffers.workload.resolved.point.cache == "cold"
+        )
 
     def _launch_on(self, inputs: dict[str, Bytes]) -> float:
-        self._workspace.use_inputs(inputs)
+        self._buffers.use_inputs(inputs)
         return self._launch_s()
 
     def _launch_s(self) -> float:

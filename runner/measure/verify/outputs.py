@@ -14,16 +14,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from runner.manifest import arguments
-from runner.manifest.cltypes import element_name, leaves
-from runner.measure.arguments import Array
-from runner.measure.failure import Stop
+from runner.manifest.types import element_name, leaves
+from runner.measure.buffers import PointBuffers
 from runner.measure.verify import poison, weakness
 from runner.measure.verify.bound import Comparison, ErrorFigures, Values, arithmetic_epsilon
 from runner.measure.verify.expectation import Expectation, Output
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance, resolve_tolerance
-from runner.measure.workspace import Workspace
-from runner.results.record import Status
+from runner.results.result import Status
+from runner.workload.arguments import Array
+from runner.workload.outcome import PointAborted
 
 UNCHANGED_BY_CHANCE = 0.01  # the share of an `inout` that rounding may leave as it was
 OFF_BY_CHANCE = 0.25  # the share whose update rounding may spoil
@@ -48,15 +48,15 @@ class Scrutiny:
 class OutputChecker:
     """Judges each launch of one point on one set of inputs. It lasts as long as the point."""
 
-    def __init__(self, workspace: Workspace, reference: Reference, scrutiny: Scrutiny) -> None:
+    def __init__(self, buffers: PointBuffers, reference: Reference, scrutiny: Scrutiny) -> None:
         self._reference = reference
         self._scrutiny = scrutiny
-        self._spec = workspace.case.choice.variant.spec
+        self._spec = buffers.workload.resolved.variant.spec
         # These are views, which every download refreshes.
-        self._inputs, self._outputs = workspace.inputs(), workspace.outputs()
+        self._inputs, self._outputs = buffers.inputs(), buffers.outputs()
         self._values: dict[str, Values] = {}
         self._arrays: dict[str, Array] = {}
-        for array in (array for array in workspace.case.arrays if array.is_output):
+        for array in (array for array in buffers.workload.arrays if array.is_output):
             own = leaves(array.name, self._outputs[array.name])
             self._values |= own
             self._arrays |= dict.fromkeys(own, array)
@@ -113,7 +113,7 @@ class OutputChecker:
         tolerance, started = self._check_tolerance(), time.perf_counter()
         try:
             complaint = self._reference.complaint(self._inputs, self._outputs, tolerance)
-        except Stop:  # The check may have used our own poison as an index.
+        except PointAborted:  # The check may have used our own poison as an index.
             for label in (label for label, array in self._arrays.items() if array.role == "out"):
                 untouched = poison.holds_poison(self._values[label], self._poison(label))
                 if self._values[label].itemsize > 1 and untouched.any():
@@ -131,7 +131,9 @@ class OutputChecker:
     def _require_accepted_inputs(self, complaint: str, tolerance: Tolerance) -> None:
         """A check may assert facts about its inputs, which is no verdict on the kernel."""
         if self._reference.rejects_inputs(self._inputs, self._outputs, tolerance):
-            raise Stop(Status.SCRIPT_FAILED, f"The check does not take these inputs: {complaint}")
+            raise PointAborted(
+                Status.SCRIPT_FAILED, f"The check does not take these inputs: {complaint}"
+            )
 
     def _check_drift(self, tolerance: Tolerance) -> float:
         """What `Strictness` adds to the tolerance that the check gets."""

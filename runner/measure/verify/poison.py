@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.measure.arguments import Array
+from runner.workload.arguments import Array
 
 # These are 16-bit patterns. Repeated, the first is a NaN as a half, a float and a double, and one
 # that no arithmetic makes. Integers have no such value, so they get one pattern before the verified

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.errors import UserError, unknown
-from runner.manifest import scripts
-from runner.manifest.cltypes import as_pairs, labelled
-from runner.measure.case import Case
-from runner.measure.failure import Announce, Stop, unannounced, user_code
+from runner.manifest.code import scripts
+from runner.manifest.types import as_pairs, labelled
 from runner.measure.inputs import offered_names
 from runner.measure.verify.tolerance import Tolerance
+from runner.workload.outcome import Announce, PointAborted, unannounced, user_code
+from runner.workload.workload import Workload
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -23,12 +23,12 @@ Arrays = dict[str, NDArray[Any]]
 class Reference:
     """The manifest's Python for one point and seed. An error in it raises `script_failed`."""
 
-    def __init__(self, case: Case, seed: int, announce: Announce = unannounced) -> None:
-        self._spec = case.choice.variant.spec
-        self._folder = case.choice.variant.sources.folder
-        self._kernel = case.choice.point.kernel
+    def __init__(self, workload: Workload, seed: int, announce: Announce = unannounced) -> None:
+        self._spec = workload.resolved.variant.spec
+        self._folder = workload.resolved.variant.sources.folder
+        self._kernel = workload.resolved.point.kernel
         self.announce = announce
-        self.names = offered_names(case, seed)
+        self.names = offered_names(workload, seed)
 
     def bound(self, inputs: Mapping[str, Any], may_overwrite: bool = False) -> Callable[[], Any]:
         """The reference as a call with nothing left to prepare, which gives a dict of outputs."""
@@ -120,7 +120,7 @@ class Reference:
         witness: Any = _Witness()
         try:
             complaint = self.complaint(inputs, dict.fromkeys(outputs, witness), tolerance)
-        except Stop:
+        except PointAborted:
             return False
         return bool(complaint) and not witness.was_used
 

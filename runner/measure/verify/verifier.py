@@ -1,12 +1,12 @@
 """Check what a launch left on the device: its guard zones, its inputs and its outputs."""
 
 from runner import units
-from runner.measure.arguments import Array
-from runner.measure.failure import Stop
+from runner.backends.opencl.instruments import Inspection
+from runner.measure.buffers import PointBuffers
 from runner.measure.verify.outputs import OutputChecker
-from runner.measure.workspace import Workspace
-from runner.opencl.service import Inspection
-from runner.results.record import Status
+from runner.results.result import Status
+from runner.workload.arguments import Array
+from runner.workload.outcome import PointAborted
 
 
 class Verifier:
@@ -15,29 +15,31 @@ class Verifier:
     Each method that takes `when` begins its reason with that sentence.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._case = workspace.case
+    def __init__(self, buffers: PointBuffers) -> None:
+        self._buffers = buffers
+        self._workload = buffers.workload
         self._uploaded: dict[str, Inspection] = {}
         self.accepted: dict[str, Inspection] = {}  # the buffers after the verified launch
 
     def note_inputs(self) -> None:
         """Call after an upload and before the launch."""
-        self._uploaded = self._workspace.inspect(
-            tuple(a for a in self._case.arrays if a.role == "in")
+        self._uploaded = self._buffers.inspect(
+            tuple(a for a in self._workload.arrays if a.role == "in")
         )
 
     def require_bounds(self, when: str) -> dict[str, Inspection]:
-        found = self._workspace.inspect(self._case.arrays)
-        for array in self._case.arrays:
+        found = self._buffers.inspect(self._workload.arrays)
+        for array in self._workload.arrays:
             if (offset := found[array.name].damaged_at) is not None:
                 # What lies beyond the guard is unknown, and may be damaged too.
-                raise Stop(Status.WRONG_OUTPUT, when + self._stray(array, offset), tainted=True)
-        for array in self._case.arrays:
+                raise PointAborted(
+                    Status.WRONG_OUTPUT, when + self._stray(array, offset), tainted=True
+                )
+        for array in self._workload.arrays:
             before = self._uploaded.get(array.name)
             if before and before.checksum != found[array.name].checksum:
-                offset = self._workspace.first_change(array)
-                raise Stop(
+                offset = self._buffers.first_change(array)
+                raise PointAborted(
                     Status.WRONG_OUTPUT,
                     f"{when}The kernel changed its input {array.name}, first at element "
                     f"{offset // array.type.nbytes} (byte offset {offset}). "
@@ -48,7 +50,7 @@ class Verifier:
     def require_first_bounds(self) -> None:
         """Call when the first launch's outputs are downloaded. The device is free after it."""
         self.accepted = self.require_bounds("")
-        self._workspace.later = True
+        self._buffers.later = True
 
     def require_first_outputs(self, checker: OutputChecker) -> None:
         self._require_outputs(checker, self.accepted, "")
@@ -56,13 +58,13 @@ class Verifier:
     def require_later(self, checker: OutputChecker, when: str) -> None:
         """Judge a later launch. Outputs with the accepted checksums need no download."""
         found = self.require_bounds(when)
-        outputs = (a.name for a in self._case.arrays if a.is_output and a.name in self.accepted)
+        outputs = (a.name for a in self._workload.arrays if a.is_output and a.name in self.accepted)
         if any(found[name].checksum != self.accepted[name].checksum for name in outputs):
             self.judge(checker, found, when)
 
     def judge(self, checker: OutputChecker, found: dict[str, Inspection], when: str) -> None:
         """Download and judge the outputs of a later launch. `found` is from `require_bounds`."""
-        for event in self._workspace.download():
+        for event in self._buffers.download():
             event.wait()
         self._require_outputs(checker, found, when)
 
@@ -73,10 +75,10 @@ class Verifier:
         fault = checker.fault(with_nans, later=found is not self.accepted)
         if not fault:
             return
-        kept = [a.name for a in self._case.arrays if a.role == "scratch" and not a.reset]
+        kept = [a.name for a in self._workload.arrays if a.role == "scratch" and not a.reset]
         if when and kept:
             fault += f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
-        stop = Stop(Status.WRONG_OUTPUT, when + fault)
+        stop = PointAborted(Status.WRONG_OUTPUT, when + fault)
         if error := checker.error:
             stop.rel_error, stop.max_abs_error = error.rel_error, error.max_abs_error
         raise stop
@@ -88,7 +90,7 @@ class Verifier:
             f"{array.name}, at element {offset // array.type.nbytes} of {elements} "
             f"(byte offset {offset})."
         )
-        if rounded := [launch for launch in self._case.launches if launch.rounded_up]:
+        if rounded := [launch for launch in self._workload.launches if launch.rounded_up]:
             text += (
                 f" global_size was rounded up to {units.extent(rounded[0].global_size)}: add a "
                 "bounds test to the kernel, or set `round_up: false` in the manifest."

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.manifest.cltypes import element_name
-from runner.measure.case import Case
-from runner.measure.failure import Stop, TimeIsUp, time_limit
+from runner.manifest.types import element_name
 from runner.measure.verify.bound import ROUNDINGS, SAMPLE, Comparison, Values, differ
 from runner.measure.verify.expectation import Expectation, Output, fits
 from runner.measure.verify.tolerance import resolve_tolerance
+from runner.workload.outcome import PointAborted, TimeIsUp, time_limit
+from runner.workload.workload import Workload
 
 # An answer counts as zero if even this multiple of it is within rounding.
 NEGLIGIBLE = 32
@@ -134,26 +134,26 @@ class TestedChecks:
     def __init__(self) -> None:
         self._ranges: dict[object, set[int]] = {}
 
-    def versions_due(self, case: Case) -> int:
-        ranges = self._ranges.get(self._key(case))
+    def versions_due(self, workload: Workload) -> int:
+        ranges = self._ranges.get(self._key(workload))
         if ranges is None:
             return ALL_VERSIONS
-        return 0 if self._range(case) in ranges else 1
+        return 0 if self._range(workload) in ranges else 1
 
-    def note(self, case: Case, is_weak: bool) -> None:
+    def note(self, workload: Workload, is_weak: bool) -> None:
         if is_weak:
-            self._ranges.pop(self._key(case), None)
+            self._ranges.pop(self._key(workload), None)
         else:
-            self._ranges.setdefault(self._key(case), set()).add(self._range(case))
+            self._ranges.setdefault(self._key(workload), set()).add(self._range(workload))
 
     @staticmethod
-    def _key(case: Case) -> object:
-        point = case.choice.point
-        return point.kernel, case.choice.variant.name, point.params, point.dtype
+    def _key(workload: Workload) -> object:
+        point = workload.resolved.point
+        return point.kernel, workload.resolved.variant.name, point.params, point.dtype
 
     @staticmethod
-    def _range(case: Case) -> int:
-        return case.footprint_bytes.bit_length() // 2
+    def _range(workload: Workload) -> int:
+        return workload.footprint_bytes.bit_length() // 2
 
 
 def weak_check(
@@ -168,7 +168,11 @@ def weak_check(
         try:
             with time_limit(PATIENCE * check_s + PATIENCE_S):
                 passed = passes(spoiled)
-        except (Stop, MemoryError, TimeIsUp):  # A check that breaks on nonsense has not passed it.
+        except (
+            PointAborted,
+            MemoryError,
+            TimeIsUp,
+        ):  # A check that breaks on nonsense has not passed it.
             passed = False
         if passed:
             return (

@@ -1,0 +1,1 @@
+"""Decide whether one set of results is faster or slower than another."""

@@ -1,0 +1,140 @@
+"""A verdict for each pair of points, and for the comparison as a whole."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from runner.analysis.compare.matching import Pair, Pairing
+from runner.analysis.compare.statistics import (
+    DISTURBED_ABOVE,
+    GPU_NOISE,
+    HOST_NOISE,
+    Change,
+    Noise,
+    Verdict,
+    change,
+    is_load,
+    undisturbed,
+)
+from runner.results.point import Timing
+from runner.units import counted
+
+ADVISED_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Row:
+    pair: Pair
+    verdict: Verdict
+    change: Change | None  # None unless both sides were measured
+    noise: Noise
+    set_aside: int = 0  # rounds
+
+    @property
+    def rounds(self) -> int:
+        return min(len(self.pair.old.rounds_s()), len(self.pair.new.rounds_s()))
+
+    @property
+    def unverified(self) -> bool:
+        return self.pair.old.unverified or self.pair.new.unverified
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    notes: list[str]
+
+    @property
+    def regressed(self) -> bool:
+        return any(row.verdict in (Verdict.SLOWER, Verdict.BROKEN) for row in self.rows)
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(row.verdict for row in self.rows)
+        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+        return f"{'Regression' if self.regressed else 'No regression found'}: {tally}."
+
+    def gravest(self, count: int) -> list[Row]:
+        """By verdict, and then by the size of the change."""
+        order = list(Verdict)
+        return sorted(
+            self.rows,
+            key=lambda row: (
+                order.index(row.verdict),
+                -abs(math.log(row.change.ratio)) if row.change else 0,
+            ),
+        )[:count]
+
+
+def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
+    """`threshold` is a fraction. Its default depends on the device and the clock."""
+    tested = sum(bool(pair.old.rounds_s() and pair.new.rounds_s()) for pair in pairing.pairs)
+    rows = [_row(pair, threshold, tested) for pair in pairing.pairs]
+    notes = [*pairing.notes, *_method([row for row in rows if row.change])]
+    loaded = [
+        row.change.ratio
+        for row in rows
+        if row.change and row.noise.shared and is_load(row.change, row.pair.old, row.pair.new)
+    ]
+    if loaded:
+        least, most = min(1, *loaded), max(1, *loaded)
+        rows = [_beyond(row, least, most) for row in rows]
+        notes.append(
+            f"At {counted(len(loaded), 'point')} the median moved and the fastest sample did not, "
+            f"as under other programs' load. So ratios from {least:.2f} to {most:.2f} get no "
+            "verdict. Measure again on a quieter machine."
+        )
+    return Comparison(rows, notes)
+
+
+def _beyond(row: Row, least: float, most: float) -> Row:
+    """What load did to one point, it may have done to any."""
+    if not (row.change and row.noise.shared):
+        return row
+    margin = 1 + row.noise.threshold
+    doubtful = {
+        Verdict.SLOWER: most > 1 and row.change.low <= most * margin,
+        Verdict.FASTER: least < 1 and row.change.high >= least / margin,
+    }
+    return replace(row, verdict=Verdict.INCONCLUSIVE) if doubtful.get(row.verdict) else row
+
+
+def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
+    by_events = {pair.old.first.timing, pair.new.first.timing} == {Timing.KERNEL}
+    noise = GPU_NOISE if pair.on_gpu and by_events else HOST_NOISE
+    noise = noise if threshold is None else replace(noise, threshold=threshold)
+    old_s, new_s = pair.old.rounds_s(), pair.new.rounds_s()
+    if old_s and new_s:
+        old, new = (undisturbed(side) if noise.shared else side for side in (old_s, new_s))
+        found = change(old, new, noise, tested)
+        set_aside = len(old_s + new_s) - len(old + new)
+        # The slow rounds may be the code's own doing, so without them nothing is called the same.
+        unsure = set_aside and found.verdict is Verdict.SAME
+        return Row(pair, Verdict.INCONCLUSIVE if unsure else found.verdict, found, noise, set_aside)
+    if pair.old.measured and pair.new.failure:
+        return Row(pair, Verdict.BROKEN, None, noise)
+    fixed = pair.old.failure and pair.new.measured
+    return Row(pair, Verdict.FIXED if fixed else Verdict.INCONCLUSIVE, None, noise)
+
+
+def _method(rows: list[Row]) -> Iterator[str]:
+    if repeated := [row for row in rows if row.rounds > 1]:
+        limits = " or ".join(dict.fromkeys(f"{100 * row.noise.threshold:g}%" for row in repeated))
+        yield (
+            f"Intervals are 95%, corrected for {counted(len(rows), 'point')}. "
+            f"A change counts when its whole interval is beyond {limits}."
+        )
+    if set_aside := sum(row.set_aside for row in rows):
+        yield (
+            f"Set aside as disturbed: {counted(set_aside, 'result')} over {DISTURBED_ABOVE:g}× "
+            "the same point's fastest round."
+        )
+    if single := [row for row in rows if row.rounds == 1]:
+        bands = " or ".join(dict.fromkeys(f"{row.noise.band:g}×" for row in single))
+        yield (
+            "With one round the spread between runs is unknown, so only a change beyond "
+            f"{bands} gets a verdict. Measure with rounds={ADVISED_ROUNDS} to see smaller ones."
+        )
+    elif any(r.verdict is Verdict.INCONCLUSIVE and r.rounds < ADVISED_ROUNDS for r in rows):
+        yield f"Measure with rounds={ADVISED_ROUNDS} for narrower intervals."

@@ -1,0 +1,1 @@
+"""The rules that explain a result, each with its evidence and what to try."""

@@ -1,0 +1,80 @@
+"""A diagnosis of one result: a code, the evidence in figures, and what to try.
+
+Apply every rule to a sweep. Findings are derived on reading, so better rules help old sweeps.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from runner.analysis.findings import point_rules, series_rules
+from runner.analysis.recorded import with_seed_and_options
+from runner.results.device import Device
+from runner.results.folder import SweepInfo
+from runner.results.rates import rates
+from runner.results.result import Result, Status
+
+ADVICE = {
+    "weak_check": "Until the test can fail, the figures are marked `unverified`.",
+    "unverified": "Add a `reference` or a `check` for every output.",
+    "unused_param": "Until that is mended, points that differ in it may run the same code.",
+    "repeats_optimised_away": "Make each repeat depend on the last, or repeat with `iterations`.",
+    "flops_mismatch": "Check the `flops` formula. If it is right, efficiency changes with size.",
+    "transfer_bound": "Keep the data on the device for more launches, in pinned memory.",
+    "launch_bound": "Give each launch more work: a larger size, or several kernels fused.",
+    "underfilled": "Use more work-items, smaller work-groups or tiles, or a larger size.",
+    "cache_resident": "For memory's speed, use cache=cold and a larger size.",
+    "cliff": "Look for strides that collide in cache or memory banks; try padding the rows.",
+    "noisy": "Close other programs, or raise timing.time_cap or `rounds`.",
+    "drift": "Raise `warmup` if it speeds up. If it slows down, look for heat or other load.",
+    "cold_start": "Leave the first launch out of your own timings, as warmup=auto does.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: str
+    evidence: str
+
+    @property
+    def advice(self) -> str:
+        return ADVICE[self.code]
+
+
+Diagnosed = list[tuple[Result, list[Finding]]]
+
+
+def own_findings(result: Result, device: Device) -> list[Finding]:
+    if result.status is not Status.OK:
+        return []
+    derived = rates(result)
+    found = ((rule.__name__, rule(result, derived, device)) for rule in point_rules.RULES)
+    return [Finding(code, evidence) for code, evidence in found if evidence]
+
+
+def diagnose(results: Iterable[Result], sweep: SweepInfo, keep_samples: bool = False) -> Diagnosed:
+    """Each result with its findings, in order. Samples are most of a long sweep's memory."""
+    diagnosed = {
+        result.key: (
+            result if keep_samples else replace(result, samples_s=()),
+            own_findings(result, sweep.device(result.device_id)),
+        )
+        for result in (with_seed_and_options(each, sweep) for each in results)
+    }
+    measured = [result for result, _ in diagnosed.values() if result.status is Status.OK]
+    for code, (result, evidence) in _among_neighbours(measured, sweep):
+        findings = diagnosed[result.key][1]
+        if all(finding.code != code for finding in findings):
+            findings.append(Finding(code, evidence))
+    return list(diagnosed.values())
+
+
+def _among_neighbours(
+    results: list[Result], sweep: SweepInfo
+) -> Iterator[tuple[str, tuple[Result, str]]]:
+    for curve in series_rules.curves(results):
+        for rule in (series_rules.cliff, series_rules.flops_mismatch):
+            yield from (
+                (rule.__name__, hit) for hit in rule(curve, sweep.device(curve[0].device_id))
+            )
+    across = series_rules.repeats_optimised_away
+    yield from ((across.__name__, hit) for hit in across(results))

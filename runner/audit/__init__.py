@@ -1,0 +1,1 @@
+"""The `audit` verb: run a kernel on inputs that are chosen to break it."""

@@ -1,0 +1,71 @@
+"""What the process under Oclgrind serves: one launch of a point, on buffers with no guards."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+from runner.backends.opencl.context import DriverError, Memory, Queue
+from runner.backends.opencl.devices import discover
+from runner.errors import UserError
+from runner.manifest.formula import Undefined
+from runner.manifest.manifest import Manifest
+from runner.measure.handles import handle, image_for
+from runner.measure.inputs import make_inputs
+from runner.measure.pipeline import Pipeline
+from runner.measure.preparation import prepare
+from runner.measure.programs import Programs
+from runner.measure.storage import BufferCache
+from runner.process.watchdog import Watchdog
+from runner.results.device import Device
+from runner.results.point import Point
+from runner.results.result import Result, Status
+from runner.workload.outcome import PointAborted
+from runner.workload.resolved_point import resolve_point
+
+
+class Simulator:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._programs: Programs | None = None
+
+    @cached_property
+    def _queue(self) -> Queue:
+        simulated = [pair for pair in discover().values() if "Oclgrind" in pair[0].platform]
+        if not simulated:
+            raise UserError("Oclgrind did not take over the OpenCL calls of pyopencl.")
+        return Queue(*simulated[0])
+
+    def device(self) -> Device:
+        return self._queue.device
+
+    def launch(
+        self, manifest: Manifest, point: Point, seed: int, timeout_s: float
+    ) -> tuple[Result, bool]:
+        """The point with its status, and whether the manifest was refused."""
+        self._programs = self._programs or Programs(self._queue, self._watchdog, timeout_s, {})
+        queue = self._queue
+        asked = resolve_point(point, manifest, queue.device)
+        blank = asked.blank_result(0, seed)
+        resolved = replace(asked, point=replace(point, host_memory="pageable"))
+        try:
+            workload, built = prepare(resolved, self._programs, guard_overhead=0)
+            inputs = make_inputs(workload, BufferCache(queue, seed), seed)
+            memory: dict[str, Memory] = {}
+            for array in workload.arrays:
+                name = array.name
+                if array.image:
+                    memory[name] = image_for(queue, array)
+                else:
+                    memory[name] = buffer = queue.allocate(array.nbytes)
+                    queue.fill(buffer, 0, array.nbytes)
+                if name in inputs:
+                    queue.upload(memory[name], inputs[name]).wait()
+            self._watchdog.expect("launch", timeout_s)
+            Pipeline(workload, built, partial(handle, queue, memory))()
+            queue.wait()
+        except PointAborted as stop:
+            return replace(blank, status=stop.status, reason=stop.reason), stop.refusal
+        except Undefined as error:
+            return replace(blank, status=Status.SKIPPED, reason=str(error)), False
+        except DriverError as error:
+            return replace(blank, status=Status.LAUNCH_FAILED, reason=str(error)), False
+        return blank, False

@@ -1,0 +1,106 @@
+"""A sweep's results as a table: every point of a short sweep, and a digest of a long one."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+from runner.analysis.series import spaced
+from runner.cli.display.terminal import Terminal
+from runner.results.naming import Series, axes, axis_label, series, size_text, varying
+from runner.results.point import Timing
+from runner.results.rates import rates
+from runner.results.result import Result, Status
+from runner.units import figure, seconds
+
+MAX_ROWS = 60
+DIGEST_ROWS = 12
+
+Cell = Callable[[Result], str]
+
+
+def _shown(value: float | None, form: Callable[[float], str] = figure) -> str:
+    return "" if value is None else form(value)
+
+
+def _spread(result: Result) -> str:
+    if not (result.time_ci_low_s and result.time_ci_high_s and result.time_s):
+        return ""
+    return f"{(result.time_ci_high_s - result.time_ci_low_s) / 2 / result.time_s:.1%}"
+
+
+def _note(result: Result) -> str:
+    if result.status is not Status.OK:
+        return result.status
+    return "" if result.verified else "unverified"
+
+
+_FIGURES: dict[str, Cell] = {
+    "time": lambda r: _shown(r.time_s, seconds),
+    "±": _spread,
+    "GFLOPS": lambda r: _shown(rates(r).gflops),
+    "GB/s": lambda r: _shown(rates(r).gbps),
+    "Gitems/s": lambda r: _shown(rates(r).items_per_s, lambda rate: figure(rate / 1e9)),
+    "roofline": lambda r: _shown(rates(r).pct_roofline, lambda share: f"{share:.0f}%"),
+    "upload": lambda r: _shown(r.h2d_s, seconds),
+    "launch": lambda r: _shown(r.kernel_s, seconds) if r.timing is not Timing.KERNEL else "",
+    "download": lambda r: _shown(r.d2h_s, seconds),
+    "vs NumPy": lambda r: _shown(rates(r).speedup, lambda ratio: f"{figure(ratio)}×"),
+    "status": _note,
+}
+_OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")  # dropped first on a narrow screen
+
+
+def show_results(terminal: Terminal, results: list[Result]) -> None:
+    names = varying(results)
+    curves: dict[Series, list[Result]] = defaultdict(list)
+    for result in results:
+        curves[series(result)].append(result)
+    for curve in curves.values():
+        curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))
+    rows, caption = _selection(list(curves.values()), len(results))
+    columns: dict[str, Cell] = {_header(name): _axis(name) for name in names}
+    left = [*columns, "status"]
+    columns["size"] = lambda r: size_text(r.shape)
+    if any(result.round for result in rows):
+        columns["round"] = lambda r: str(r.round)
+    cells = {name: [cell(row) for row in rows] for name, cell in (columns | _FIGURES).items()}
+    cells = {name: column for name, column in cells.items() if any(column)}
+    for name in _OPTIONAL if "GFLOPS" in cells else _OPTIONAL[1:]:
+        width = sum(2 + max(map(len, [name, *column])) for name, column in cells.items())
+        if width > terminal.console.width:
+            cells.pop(name, None)
+    terminal.table(list(cells), zip(*cells.values(), strict=True), left=left)
+    if caption:
+        terminal.say(caption, "dim")
+
+
+def _header(axis: str) -> str:
+    """A param may be called `time` or `status`, as one of the figures is."""
+    return f"params.{axis}" if axis in _FIGURES else axis_label(axis)
+
+
+def _axis(name: str) -> Cell:
+    return lambda result: axes(result).get(name, "")
+
+
+def _selection(curves: list[list[Result]], count: int) -> tuple[list[Result], str]:
+    if count <= MAX_ROWS:
+        return [result for curve in curves for result in curve], ""
+    measured = [kept for curve in curves if (kept := [r for r in curve if r.status is Status.OK])]
+    if len(measured) <= DIGEST_ROWS // 3:
+        each = DIGEST_ROWS // max(len(measured), 1)
+        rows = [result for curve in measured for result in _spaced(curve, each)]
+        return rows, f"{len(rows)} of {count} results: sizes across the range, and the best rate."
+    best = sorted((max(curve, key=_rate) for curve in measured), key=_rate, reverse=True)
+    rows = best[: MAX_ROWS // 2]
+    return rows, f"{len(rows)} of {count} results: the best of each series, fastest first."
+
+
+def _spaced(curve: list[Result], count: int) -> list[Result]:
+    indices = set(spaced(range(len(curve)), count))
+    indices.add(max(range(len(curve)), key=lambda index: _rate(curve[index])))
+    return [curve[index] for index in sorted(indices)]
+
+
+def _rate(result: Result) -> float:
+    return (result.work or 1) / (result.time_s or math.inf)

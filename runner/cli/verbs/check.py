@@ -1,0 +1,96 @@
+"""The `check` verb."""
+
+import linecache
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from runner.check.oclgrind import Checker
+from runner.check.oclgrind_log import Hazard, Place, Race
+from runner.cli.display.terminal import Terminal
+from runner.cli.main import REFUSED
+from runner.config.overrides import parse_overrides
+from runner.manifest.manifest import Variant
+from runner.plan.request import Request
+from runner.results.naming import title
+from runner.results.result import Status
+from runner.units import counted
+
+_RACES = {
+    Race.READ_AND_WRITE: "Harmful: one work-item reads what another writes, so what it reads "
+    "depends on their order.",
+    Race.UNEQUAL_WRITES: "Harmful: the work-items write different values, so what stays depends "
+    "on their order.",
+    Race.EQUAL_WRITES: "The work-items write equal values, so with these inputs their order does "
+    "not change the result. OpenCL still counts that as a race.",
+    Race.TWO_WRITES: "Both work-items write. Oclgrind could not say whether the values are equal.",
+}
+
+
+def check(options: Namespace) -> int:
+    terminal, given = Terminal(), parse_overrides(options.words)
+    every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
+    any_size = [] if "size" in given else ["size=1"]
+    request = Request([*every_variant, *any_size, *options.words], options.config_dir)
+    statuses: Counter[Status] = Counter()
+    shown: set[object] = set()
+    problems, refused = 0, False
+    with closing(Checker()) as checker:
+        plan = request.plan(lambda _: [checker.device()])
+        for checked in checker.run(plan, choose_sizes="size" not in given):
+            result = checked.result
+            name = title(result, dict.fromkeys([*plan.swept_params, *result.tuned]))
+            variant = plan.manifests[result.kernel].variants[result.variant]
+            statuses[result.status] += 1
+            refused |= checked.refused
+            cause = result.kernel, result.variant, result.reason
+            if result.status is not Status.OK and cause not in shown:
+                shown.add(cause)
+                terminal.say(f"{name}: {result.reason}", "yellow", f"{result.status}  ")
+            elif result.status is Status.OK and not checked.hazards:
+                terminal.say(name, "green", "clean  ")
+            for hazard in checked.hazards:
+                if (line := (result.kernel, _family(hazard), hazard.places)) not in shown:
+                    problems += 1
+                    shown.add(line)
+                # A line can write equal values at one size, and different ones at the next.
+                if (line, hazard.race) not in shown:
+                    shown.add((line, hazard.race))
+                    _show(terminal, hazard, name, variant)
+    failed = sum(count for status, count in statuses.items() if status.failed)
+    verdict = (
+        f"{counted(problems, 'problem')} found"
+        if problems
+        else "No race, bad access or divergent barrier"
+    )
+    left = failed + statuses[Status.SKIPPED]
+    unchecked = f"; {counted(left, 'point')} could not be checked" if left else ""
+    if statuses[Status.OK] or problems:
+        terminal.say(f"\n{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}.", "bold")
+    else:
+        advice = "" if failed else " Pass a size= that the manifest allows."
+        terminal.say(f"\nNothing was checked.{advice}", "bold")
+    return REFUSED if refused else int(bool(problems or failed or not statuses[Status.OK]))
+
+
+def _family(hazard: Hazard) -> str:
+    """One bad index is reported both as an index and as an access."""
+    return "bounds" if hazard.kind.startswith("out-of-bounds") else hazard.kind
+
+
+def _show(terminal: Terminal, hazard: Hazard, point: str, variant: Variant) -> None:
+    where = " and ".join(f"{Path(place.file).name}:{place.line}" for place in hazard.places)
+    terminal.say(f"  {where or 'at an unknown line'}", "bold red", hazard.kind)
+    for place in hazard.places:
+        terminal.say(f"  {place.line:>5} | {_source_line(place, variant)}")
+    terminal.say(f"  First in {point}{', ' if hazard.detail else ''}{hazard.detail}.", "dim")
+    if hazard.race:
+        terminal.say(f"  {_RACES[hazard.race]}")
+
+
+def _source_line(place: Place, variant: Variant) -> str:
+    """Oclgrind's own quote ignores #line, so the text is read from the file."""
+    paths = (variant.sources.folder / name for name in variant.sources.fingerprints)
+    path = next((path for path in paths if path.name == Path(place.file).name), None)
+    return linecache.getline(str(path), place.line).strip() if path else ""

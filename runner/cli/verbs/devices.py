@@ -1,0 +1,83 @@
+"""The `devices` verb."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from runner.cli.display.terminal import Terminal
+from runner.devices.selection import INSTALL, DeviceFinder
+from runner.devices.supervisor import note_fatal_probe
+from runner.errors import UserError
+from runner.process.child import ProcessDied, RemoteError
+from runner.results.device import Ceilings, Device
+from runner.units import extent, figure, memory, seconds
+from runner.workload.outcome import Failures
+
+
+def devices(options: Namespace) -> int:
+    if options.words:
+        raise UserError(f"devices takes no arguments, and got {options.words[0]}.")
+    terminal, working = Terminal(), 0
+    with DeviceFinder(terminal.notice, "devices") as finder:
+        for device in finder.listed:
+            facts = _limits(device)
+            try:
+                finder.reserve([device], "devices")
+                facts |= _ceilings(device, _probe(finder, device)) | {"works": "yes"}
+                working += 1
+            except (UserError, ProcessDied, RemoteError) as error:
+                facts["works"] = f"no: {error}"
+            terminal.say(f"{device.id}  {device.label}", "bold")
+            for name, value in facts.items():
+                terminal.say(value, "dim", f"  {name:<14}")
+    if not working:
+        raise UserError(f"No working OpenCL device. {INSTALL}")
+    return 0
+
+
+def _probe(finder: DeviceFinder, device: Device) -> Ceilings:
+    """If a probe ends the worker, a new worker runs the other probes."""
+    fatal: Failures = {}
+    while True:
+        with closing(finder.worker(device)) as worker:
+            try:
+                ceilings: Ceilings = worker.call("ceilings", fatal)
+                return ceilings
+            except ProcessDied as lost:
+                if not note_fatal_probe(lost, fatal):
+                    raise
+
+
+def _limits(device: Device) -> dict[str, str]:
+    clock = f" at {device.clock_mhz} MHz" if device.clock_mhz else ""
+    return {
+        "kind": f"{device.kind}, {device.compute_units} compute units{clock}",
+        "driver": f"{device.driver}, {device.opencl}",
+        "work-group": f"{device.max_work_group} work-items, sides {extent(device.max_work_items)}",
+        "memory": f"{memory(device.global_bytes)} global, {memory(device.max_buffer_bytes)} in "
+        f"one buffer, {memory(device.local_bytes)} local",
+    }
+
+
+def _ceilings(device: Device, ceilings: Ceilings) -> dict[str, str]:
+    theory = "theoretical peak unknown: the driver gives no lane count"
+    if peak := device.theoretical_gflops:
+        theory = (
+            f"{ceilings.float_gflops / peak:.0%} of {device.compute_units} units × {device.lanes} "
+            f"lanes × 2 × {device.clock_mhz} MHz = {figure(peak)}"
+        )
+    double, floor_s = ceilings.double_gflops, ceilings.launch_floor_s
+    facts = {
+        "float": f"{figure(ceilings.float_gflops)} GFLOPS measured, {theory}",
+        "double": f"{figure(double)} GFLOPS measured" if double else "no fp64",
+        "bandwidth": f"{_gbps(ceilings.memory_gbps)} GB/s memory, {_gbps(ceilings.h2d_gbps)} "
+        f"upload, {_gbps(ceilings.d2h_gbps)} download",
+        "launch floor": seconds(floor_s) if floor_s else "unknown: the event clock is faulty",
+    }
+    return facts | {
+        probe: f"unknown, because the probe failed: {reason}"
+        for probe, reason in ceilings.failures.items()
+    }
+
+
+def _gbps(rate: float) -> str:
+    return figure(rate) if rate else "unknown"

@@ -1,0 +1,181 @@
+"""The `init` verb."""
+
+import os
+import re
+import shlex
+from argparse import Namespace
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from runner.cli.display.terminal import Terminal
+from runner.config.axis import split_items, unquote
+from runner.config.overrides import Overrides, parse_overrides
+from runner.devices.selection import DeviceFinder
+from runner.devices.supervisor import Supervisor
+from runner.errors import UserError
+from runner.invocation import command
+from runner.manifest.code.sources import Sources, read_with_headers, without_comments
+from runner.manifest.formula import Value
+from runner.manifest.manifest import parse_manifest
+from runner.manifest.signature import Interface
+from runner.manifest.yaml_file import parse_mapping
+from runner.plan.sizes import parse_sizes
+from runner.process.child import ChildProcess, ProcessDied, RemoteError
+from runner.results.device import Device
+from runner.results.point import Point, Sampling, Timing
+from runner.results.result import Result, Status
+from runner.scaffold.draft import Draft
+from runner.workload.outcome import WorkerOptions
+
+INSPECTOR = "runner.scaffold.inspector:Inspector"
+TRIAL_TIMEOUT_S = 20.0
+KEYS = ("device", "kernel.options", "kernel.include_dirs")  # and params.NAME
+_SPIR_V_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")  # in either byte order
+
+
+def init(options: Namespace) -> int:
+    terminal = Terminal()
+    paths, overrides = _arguments(options.words)
+    selector = (overrides.get("device") or "").lower()
+    target = _target(paths)
+    if target.exists():
+        raise UserError(f"{target} exists, and init never overwrites. Move it away first.")
+    path = target.parent.resolve() / target.name
+    build = _build_fields(paths, overrides, path.parent)
+    # Any manifest with these fields reads the files and the options as the finished one will.
+    outline = {"dims": ["n"], "args": {}, "global_size": ["n"]}
+    (variant,) = parse_manifest(build | outline, path).variants.values()
+    with DeviceFinder(terminal.notice, "init") as finder:
+        # Guessed shapes can be wrong, and a wild write is safer on a CPU.
+        has_cpu = any(device.kind == "cpu" and not finder.fault(device) for device in finder.listed)
+        device = finder.find(selector or ("cpu" if has_cpu else "auto"))[0]
+        finder.reserve([device], "init")
+        interface = _inspect(variant.sources, device, _macros(overrides), paths)
+        files = [source.resolve() for source in paths]
+        code = read_with_headers(files, list(variant.sources.include_dirs)).values()
+        draft = Draft(build, "\n".join(code), interface)
+        failures = _try(draft, path, finder, device)
+        if any(result.status is Status.WRONG_OUTPUT for result in failures):
+            lenient = replace(draft, whole_outputs=False)  # It may leave a border unwritten.
+            if len(fewer := _try(lenient, path, finder, device)) < len(failures):
+                draft, failures = lenient, fewer
+    with target.open("x", encoding="utf-8") as file:
+        file.write(draft.text())
+    entries = ", ".join(signature.entry for signature in interface.signatures)
+    terminal.say(f"Wrote {target} for {entries}.", "bold")
+    if interface.standard:
+        terminal.say(f"The source needs -cl-std={interface.standard}, which is in `options`.")
+    for result in failures:
+        terminal.notice(
+            f"With these guesses, variant {result.variant} is {result.status}: {result.reason}"
+        )
+    terminal.say("Check the lines marked GUESS, add `flops` and a `reference`, and run:")
+    terminal.say(f"  {command(f'kernel={target}')}")
+    return 0
+
+
+def _arguments(words: list[str]) -> tuple[list[Path], Overrides]:
+    files = [word for word in words if "=" not in word or Path(word).is_file()]
+    if not files:
+        raise UserError(f"init takes one or more source files: {command()} init FILE.cl")
+    paths = list(dict.fromkeys(Path(file).expanduser() for file in files))
+    for path in paths:
+        _require_source(path)
+    settings = [word for word in words if word not in files]
+    for key in (word.partition("=")[0].lstrip("+") for word in settings):
+        if key not in KEYS and not key.startswith("params."):
+            raise UserError(f"init takes only {'=, '.join(KEYS)}= and params.NAME=, not {key}.")
+    return paths, parse_overrides(settings)
+
+
+def _require_source(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"There is no file {path.absolute()}.")
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith((*_SPIR_V_MAGIC, b"; SPIR-V")):
+        raise UserError(
+            f"{path} is SPIR-V, which the runner cannot load. "
+            "Give init the OpenCL C or C++ for OpenCL source that it was compiled from."
+        )
+
+
+def _target(paths: list[Path]) -> Path:
+    """The manifest is named after the first file that has a kernel."""
+    for path in paths:
+        if re.search(r"\b(__)?kernel\b", without_comments(path.read_text(errors="replace"))):
+            return path.with_suffix(".yaml")
+    return paths[0].with_suffix(".yaml")
+
+
+def _build_fields(paths: list[Path], overrides: Overrides, folder: Path) -> dict[str, list[str]]:
+    """The manifest's fields for the build, with each path made relative to its `folder`."""
+    text = " ".join(_items(overrides.get("kernel.options")))
+    try:
+        words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", text))
+    except ValueError as error:
+        raise UserError(f"kernel.options={text}: {error}.") from None
+    options = shlex.join(word for word in words if not word.startswith("-I"))
+    names = [word.removeprefix("-I") for word in words if word.startswith("-I")]
+    include_dirs = []
+    for name in (*_items(overrides.get("kernel.include_dirs")), *names):
+        # In a sweep such a path starts at the manifest, so that is tried too.
+        places = (Path(name).expanduser(), folder / name)
+        if not (found := next((place for place in places if place.is_dir()), None)):
+            raise UserError(f"There is no folder {places[0].absolute()} to include headers from.")
+        include_dirs.append(os.path.relpath(found.resolve(), folder))
+    return {
+        "source": [os.path.relpath(path.parent.resolve() / path.name, folder) for path in paths],
+        "include_dirs": include_dirs,
+        "options": [options] if options else [],
+    }
+
+
+def _items(value: str | None) -> list[str]:
+    """One text, or the items of a list in brackets."""
+    if value and value.startswith("[") and value.endswith("]"):
+        return [unquote(item) for item in split_items(value[1:-1])]
+    return [unquote(value)] if value else []
+
+
+def _macros(overrides: Overrides) -> dict[str, Value]:
+    return {
+        key.removeprefix("params."): int(text) if text.isdecimal() else text
+        for key, text in overrides.items()
+        if text and key.startswith("params.")
+    }
+
+
+def _inspect(
+    sources: Sources, device: Device, macros: dict[str, Value], paths: list[Path]
+) -> Interface:
+    names = ", ".join(map(str, paths))
+    with closing(ChildProcess(INSPECTOR)) as inspector:
+        try:
+            interface: Interface = inspector.call("interface", device.id, sources, macros)
+        except (ProcessDied, RemoteError) as error:
+            raise UserError(f"Building {names} failed: {error}") from None
+        except UserError as error:
+            raise UserError(f"{names}: {error}") from None
+    return interface
+
+
+def _try(draft: Draft, path: Path, finder: DeviceFinder, device: Device) -> list[Result]:
+    """Launch each kernel of the draft once. Returns the results that are not `ok`."""
+    manifest = parse_manifest(parse_mapping(draft.text().encode(), path), path)
+    options = WorkerOptions(
+        0, TRIAL_TIMEOUT_S, False, {Timing.WALL: Sampling(1, 0)}, quiet_host=True
+    )
+    supervisor = Supervisor(
+        finder.worker, device, {manifest.name: manifest}, options, None, lambda _: None
+    )
+    results = []
+    try:
+        for name, variant in manifest.variants.items():
+            shape = parse_sizes(str(variant.spec.size), variant.spec.dims)[0]
+            point = Point(manifest.name, name, shape, timing=Timing.WALL, iterations=1, warmup=0)
+            results.append(supervisor.measure(point, 0, float("inf")).result)
+    finally:
+        supervisor.stop()
+    return [result for result in results if result.status is not Status.OK]

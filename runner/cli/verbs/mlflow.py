@@ -1,0 +1,73 @@
+"""The verbs that deal with MLflow alone: `sync` and `ui`."""
+
+import re
+from argparse import Namespace
+from contextlib import closing
+from typing import NoReturn
+
+from runner import dispatch
+from runner.cli.arguments import folder_and_overrides
+from runner.cli.display.terminal import Terminal
+from runner.config.overrides import parse_overrides
+from runner.errors import UserError
+from runner.invocation import command
+from runner.tracking import sqlite_file
+from runner.tracking import uri as uris
+from runner.tracking.passwords import redact
+from runner.tracking.target import Logged
+from runner.tracking.ui import LOOPBACK, Server
+from runner.units import counted
+
+DEFAULT_PORT = 5000
+
+
+def sync(options: Namespace) -> int:
+    terminal = Terminal()
+    logged = dispatch.sync(*folder_and_overrides("sync", options.words), terminal.notice)
+    if logged.unattached:
+        terminal.notice(logged.unattached)
+    terminal.say(f"Logged {counted(logged.added, 'new run')}.")
+    show_link(terminal, logged)
+    return 0
+
+
+def show_link(terminal: Terminal, logged: Logged) -> None:
+    runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
+    terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
+    if uris.is_server(logged.uri):
+        terminal.say(f"        {uris.for_browser(logged.uri)}{logged.page}")
+        return
+    store = [] if logged.uri == redact(uris.default()) else [f"tracking.uri={logged.uri}"]
+    terminal.say(f"        Start it with: {command('ui', *store)}")
+    terminal.say(f"        Then open http://{LOOPBACK}:{DEFAULT_PORT}{logged.page}")
+
+
+def ui(options: Namespace) -> NoReturn:
+    overrides, port = parse_overrides(options.words), _port(options.port)
+    uri = uris.absolute(overrides.pop("tracking.uri", None) or uris.default())
+    if overrides:
+        raise UserError(f"ui takes only tracking.uri= and --port, not {', '.join(overrides)}.")
+    if uris.is_server(uri):
+        raise UserError(f"{uris.for_browser(uri)} is a server already. Open it in a browser.")
+    uris.require_password(uri)
+    if (path := uris.sqlite_path(uri)) and not path.is_file():
+        raise UserError(f"There is no MLflow store at {path}. Run a sweep, or pass tracking.uri=.")
+    if path:
+        sqlite_file.prepare(path)
+    if uris.is_database_server(uri):
+        from runner.tracking.database import require_reachable
+
+        require_reachable(uri)
+    terminal = Terminal()
+    with closing(Server(uri, port)) as server:
+        terminal.say("MLflow is starting. Ctrl-C stops it.")
+        terminal.say(server.address + server.latest_page(), "bold", "Open ")
+        server.wait()
+
+
+def _port(text: str | None) -> int:
+    if text is None:
+        return DEFAULT_PORT
+    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 2**16:
+        raise UserError(f"--port {text} is no port. Give a number from 1 to 65535.")
+    return int(text)

@@ -1,0 +1,68 @@
+"""The verbs that run nothing: `plan` and `--cfg`."""
+
+import itertools
+from argparse import Namespace
+from typing import Any
+
+from runner.cli.display.terminal import Terminal
+from runner.config.compose import to_plain, to_yaml
+from runner.config.launcher import LauncherKind
+from runner.devices import nominal
+from runner.devices.selection import DeviceFinder
+from runner.errors import UserError
+from runner.manifest.manifest import DEFAULT_VARIANT
+from runner.plan.grid import Grid
+from runner.plan.request import Request
+from runner.results.device import Device
+from runner.results.naming import size_text
+from runner.tracking.passwords import redact
+
+MAX_GRIDS = 30
+
+
+def plan(options: Namespace) -> int:
+    terminal = Terminal()
+    with DeviceFinder(terminal.notice, "plan", wait=False) as finder:
+        request = Request(options.words, options.config_dir)
+        on_slurm = request.launcher and request.launcher.backend is LauncherKind.SLURM
+        planned = request.plan(_on_a_node if on_slurm else finder.find)
+    terminal.say(planned.describe(), "bold")
+    header = ["kernel", "variant", "timing", "device", "sizes", "points"]
+    terminal.table(header, map(_row, itertools.islice(planned.grids, MAX_GRIDS)), left=header[:-1])
+    if len(planned.grids) > MAX_GRIDS:
+        terminal.say(f"and {len(planned.grids) - MAX_GRIDS} more grids")
+    return 0
+
+
+def _on_a_node(selector: str) -> list[Device]:
+    if selector not in nominal.DEVICES:
+        raise UserError(
+            f"The points depend on what device={selector} is on a node, and `plan` submits no job. "
+            "Pass device=gpu or device=cpu."
+        )
+    return [nominal.DEVICES[selector]]
+
+
+def _row(grid: Grid) -> list[str]:
+    ends = dict.fromkeys(size_text(grid.sizes[index]) for index in (0, -1))
+    variant = grid.variant or DEFAULT_VARIANT
+    return [grid.kernel, variant, grid.timing, grid.device, " to ".join(ends), str(len(grid))]
+
+
+def config(options: Namespace) -> int:
+    request = Request(options.words, options.config_dir)
+    shown = {} if options.cfg == "hydra" else request.config
+    if options.cfg != "job":
+        hydra = to_plain(request.composer.compose(request.hydra_arguments).hydra)
+        shown["hydra"] = hydra
+    Terminal().say(to_yaml(_without_passwords(shown)).rstrip())
+    return 0
+
+
+def _without_passwords(value: Any) -> Any:
+    """Value by value, since YAML may fold one over several lines."""
+    if isinstance(value, dict):
+        return {key: _without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_passwords(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

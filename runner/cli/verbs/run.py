@@ -1,0 +1,40 @@
+"""The verbs that measure: a new sweep, and `resume`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+
+from runner import dispatch
+from runner.cli.arguments import folder_and_overrides
+from runner.cli.display.progress import Display
+from runner.cli.display.summary import conclude, show_ending
+from runner.cli.display.terminal import Terminal
+from runner.invocation import command
+from runner.plan.request import Request
+from runner.sweep.run import SweepOutcome, SweepStopped
+from runner.tracking.passwords import redact
+
+
+def command_line() -> str:
+    return command(*map(redact, sys.argv[1:]))
+
+
+def run(options: Namespace) -> int:
+    request = Request(options.words, options.config_dir)
+    return _show(lambda display: dispatch.start(request, command_line(), display))
+
+
+def resume(options: Namespace) -> int:
+    folder, overrides = folder_and_overrides("resume", options.words)
+    return _show(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
+
+
+def _show(sweep: Callable[[Display], SweepOutcome]) -> int:
+    terminal = Terminal()
+    try:
+        with Display(terminal) as display:
+            ending = sweep(display)
+    except SweepStopped as stopped:
+        show_ending(terminal, stopped.ending)
+        raise
+    return conclude(terminal, ending)

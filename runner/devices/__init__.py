@@ -1,0 +1,1 @@
+"""The parent process's side of devices: choosing them, locking them and watching their workers."""

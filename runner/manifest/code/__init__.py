@@ -1,0 +1,1 @@
+"""The source files and Python scripts that a manifest names."""

@@ -1,0 +1,209 @@
+"""Checks across the fields of one declaration, made before any device is opened."""
+
+import ast
+import builtins
+import itertools
+import keyword
+from collections import Counter
+from collections.abc import Iterator
+
+from runner.errors import UserError, unknown
+from runner.manifest import formula
+from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
+from runner.manifest.schema import KernelSpec
+from runner.manifest.types import element_type, is_builtin, require_pixel
+
+LOCAL_NAMES = ("local_x", "local_y", "local_z")
+DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capability", "itemsize")
+# This name came later, so a dim, a param or a `let` may have it, and then hides it.
+DEVICE_KIND = "device_kind"
+COUNT = "count"  # what a counting build tallied
+WORK_FIELDS = ("flops", "bytes", "items")
+
+
+def names_type(define: str) -> bool:
+    """Such a define is text, not a formula."""
+    return define == "REAL" or is_builtin(define)
+
+
+def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
+    """Every formula, with the field that holds it."""
+    fields: dict[str, tuple[str | None, ...] | None] = {
+        **{f"let.{name}": (text,) for name, text in spec.let.items()},
+        "tuned.when": tuple(row.when for row in spec.tuned),
+        "tuned.local_size": tuple(text for row in spec.tuned for text in row.local_size or ()),
+        "constraints": spec.constraints,
+        "ceiling_factor": (spec.ceiling_factor,),
+        "global_size": spec.global_size,
+        "global_offset": spec.global_offset,
+        "stages.times": tuple(stage.times for stage in spec.stages and spec.all_stages),
+        "stages.global_size": tuple(
+            t for s in spec.stages and spec.all_stages for t in s.global_size or ()
+        ),
+        "stages.global_offset": tuple(
+            t for s in spec.stages and spec.all_stages for t in s.global_offset or ()
+        ),
+        "stages.local_size": tuple(t for s in spec.all_stages for t in s.local_size or ()),
+        "local_size": spec.local_size,
+        "counting.shape": spec.counting.shape if spec.counting else None,
+        **{field: (getattr(spec, field),) for field in WORK_FIELDS},
+        **{
+            f"defines.{name}": (text,)
+            for name, text in spec.defines.items()
+            if not names_type(text or "")
+        },
+        **{
+            f"args.{name}.value": tuple(value_formulas(arg.value))
+            for name, arg in spec.args.items()
+        },
+        **{f"args.{name}.shape": arg.shape for name, arg in spec.args.items()},
+    }
+    for field, texts in fields.items():
+        yield from ((field, text) for text in texts or () if text is not None)
+
+
+def mistakes(spec: KernelSpec) -> Iterator[str]:
+    """What is wrong, each as `field: problem`."""
+    reserved = [
+        *LOCAL_NAMES,
+        *DEVICE_NAMES,
+        *formula.FUNCTIONS,
+        *([COUNT] if spec.counting else []),
+    ]
+    for name, uses in Counter([*spec.dims, *spec.params, *spec.let, *reserved]).items():
+        if uses > 1:
+            field = "let" if name in spec.let else "dims, params"
+            yield f"{field}: the name '{name}' is taken. Rename it"
+    for name in spec.params.keys() & spec.defines.keys():
+        yield f"defines.{name}: it is a param, so it is defined already"
+    for field, names in (
+        ("repeats", [spec.repeats] if spec.repeats else []),
+        ("tunables", spec.tunables),
+        ("tuned.params", [name for row in spec.tuned for name in row.params]),
+    ):
+        for name in set(names or ()) - spec.params.keys():
+            yield f"{field}: {unknown('param', name, spec.params)}"
+    yield from _range_mistakes(spec)
+    yield from _tuned_mistakes(spec)
+    yield from _type_mistakes(spec)
+    yield from _formula_mistakes(spec)
+    if isinstance(spec.reference, dict):
+        for output, expression in spec.reference.items():
+            if problem := _reference_mistake(spec, output, expression):
+                yield f"reference.{output}: {problem}"
+
+
+def _range_mistakes(spec: KernelSpec) -> Iterator[str]:
+    if not spec.stages and not spec.global_size:
+        yield "global_size: this field is required, unless there are `stages`"
+    elif not spec.stages and spec.rank != len(spec.global_size or ()):
+        yield f"local_size: give {len(spec.global_size or ())} sides, as global_size has"
+    if spec.stages and spec.global_offset:
+        yield "global_offset: with `stages`, give it to each stage that needs it"
+    for stage in spec.all_stages:
+        if stage.global_offset and len(stage.global_offset) != len(stage.global_size or ()):
+            field = "stages.global_offset" if spec.stages else "global_offset"
+            yield f"{field}: give {len(stage.global_size or ())} sides, as global_size has"
+        if stage.local_size and len(stage.local_size) != len(stage.global_size or ()):
+            yield f"stages.local_size: give {stage.entry} as many sides as its global_size has"
+        if stage.times and stage.index in (*spec.dims, *spec.params, *spec.let):
+            yield f"stages.index: the name '{stage.index}' is taken. Give the loop another `index`"
+        for name in set(stage.args) - spec.args.keys():
+            yield f"stages.args: {unknown('argument', name, spec.args)}"
+
+
+def _tuned_mistakes(spec: KernelSpec) -> Iterator[str]:
+    for row in spec.tuned:
+        if row.local_size and len(row.local_size) != spec.rank:
+            yield f"tuned.local_size: give {spec.rank} sides, as global_size has"
+        if row.local_size == ("driver",):
+            yield "tuned.local_size: a row cannot leave it to the driver. Give sides, or omit it"
+        for name, value in row.params.items():
+            listed = spec.params.get(name, (value,))
+            if isinstance(value, str) and not any(isinstance(one, str) for one in listed):
+                yield f"tuned.params: {name} must be a number like {listed[0]}, not text"
+        for name in row.params.keys() & problem_names(spec):
+            yield f"tuned.params: {name} changes the work, so it cannot vary along a curve"
+
+
+def problem_names(spec: KernelSpec) -> set[str]:
+    """Those in a work formula or in `repeats`, which change the problem and not its solution."""
+    texts = (getattr(spec, field) for field in WORK_FIELDS)
+    names = {name for text in texts if text for name in spec.names_behind(text)}
+    return names | ({spec.repeats} if spec.repeats else set())
+
+
+def _type_mistakes(spec: KernelSpec) -> Iterator[str]:
+    for name, arg in spec.args.items():
+        try:
+            if arg.type == IMAGE:
+                require_pixel(arg.pixel, arg.normalized)
+            elif arg.type != SAMPLER:
+                kind = element_type(arg.type, "float", spec.structs)
+                if arg.value is not None:
+                    list(kind.components(arg.value))
+        except UserError as error:
+            yield f"args.{name}.{'pixel' if arg.type == IMAGE else 'type'}: {error}"
+
+
+def _formula_mistakes(spec: KernelSpec) -> Iterator[str]:
+    for field, text in formulas(spec):
+        known = _known_names(spec, field)
+        try:
+            used = formula.names_in(text)
+        except UserError as error:
+            yield f"{field}: {error}"
+            continue
+        for name in sorted(used - set(known)):
+            yield f"{field}: {unknown('name', name, known)}"
+        is_extent = field.endswith(("shape", "_size", "global_offset"))
+        if is_extent and spec.repeats in spec.names_behind(text):
+            yield f"{field}: it cannot depend on {spec.repeats}, which only repeats the work"
+        if not used:
+            try:
+                if field == "ceiling_factor" and formula.number(text, {}) < 1:
+                    yield f"{field}: it must be at least 1, not {text}"
+                formula.evaluate(text, {})
+            except UserError as error:
+                yield f"{field}: {error}"
+
+
+def _known_names(spec: KernelSpec, field: str) -> list[str]:
+    """Each is settled before the field is: a tuned row, the params, the work-group, `let`."""
+    known = [*spec.dims, *DEVICE_NAMES, DEVICE_KIND]
+    if field == "tuned.when":
+        return known
+    known += spec.params
+    if field.endswith("local_size"):
+        return known
+    known += LOCAL_NAMES
+    known += itertools.takewhile(lambda name: f"let.{name}" != field, spec.let)
+    known += [COUNT] if spec.counting and field in WORK_FIELDS else []
+    if field.startswith("stages.") or (field.startswith("args.") and field.endswith(".value")):
+        known += [stage.index for stage in spec.all_stages if stage.times]
+    return known
+
+
+def _reference_mistake(spec: KernelSpec, output: str, expression: str) -> str | None:
+    if output not in spec.outputs:
+        return unknown("output", output, spec.outputs)
+    try:
+        nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
+    except (SyntaxError, ValueError):
+        words = [name for name in spec.args if keyword.iskeyword(name)]
+        hint = (
+            f". Python reserves '{words[0]}': give that argument another name here" if words else ""
+        )
+        return f"'{expression}' is no Python expression{hint}"
+    if "np" in (*spec.args, *spec.dims, *spec.params) and "np." in expression:
+        return "the name 'np' hides NumPy. An argument's name here need not be the kernel's"
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    readable = (None, "in", "inout", "null_pointer")
+    inputs = [name for name, arg in spec.args.items() if arg.role in readable]
+    known = list(dict.fromkeys([*inputs, *_known_names(spec, "reference"), "np"]))
+    for name in (node.id for node in names):
+        if name not in known and name not in bound and not hasattr(builtins, name):
+            return unknown("input", name, known)
+    return None

@@ -1,0 +1,1 @@
+"""Take samples, and decide when there are enough."""

@@ -1,0 +1,74 @@
+"""A result as one flat row: the columns of `runner.load`, and the names in MLflow."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from runner import units
+from runner.results.point import SETTINGS
+from runner.results.rates import Rates, rates
+from runner.results.result import Result
+
+POINT = ("point_id", "kernel", "variant", "size", "shape", "local_size")
+SETTING = (*SETTINGS, "device", "device_id", "round")
+SEED_AND_OPTIONS = ("seed", "options")
+OUTCOME = ("status", "reason", "verified", "findings")
+ERROR = ("rel_error", "max_abs_error")
+TIME = ("time_s", "time_min_s", "time_ci_low_s", "time_ci_high_s", "n_samples", "samples_s")
+BREAKDOWN = (
+    *("build_s", "h2d_s", "enqueue_s", "kernel_s", "d2h_s", "total_s"),
+    *("first_launch_s", "launch_floor_s"),
+)
+RATES = (
+    *("flops", "bytes", "items", "gflops", "gbps", "items_per_s", "kernel_gflops", "system_gflops"),
+    *("peak_gflops", "peak_gbps", "pct_roofline", "bound"),
+    *("baseline_s", "speedup", "system_speedup", "counting_overhead"),
+)
+BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s")
+INTEGERS = ("size", "round", "n_samples")
+NUMBERS = tuple(
+    name
+    for name in (*TIME, *BREAKDOWN, *RATES, *ERROR, *BASELINE_INTERVAL)
+    if name not in ("samples_s", "bound")
+)
+
+
+def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list[str]:
+    params = (f"params.{name}" for name in param_names)
+    return [
+        *POINT,
+        *params,
+        *SETTING,
+        "host",
+        *OUTCOME,
+        *TIME,
+        *BREAKDOWN,
+        *map(stage_column, stage_names),
+        *RATES,
+        *ERROR,
+        *SEED_AND_OPTIONS,
+        *BASELINE_INTERVAL,
+    ]
+
+
+def stage_column(stage: str) -> str:
+    return f"stage.{stage}_s"
+
+
+def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
+    derived = rates(result)
+    special: dict[str, Any] = {
+        "size": result.shape[0],
+        "shape": units.extent(result.shape),
+        "timing": result.timing.value,
+        "status": result.status.value,
+        "findings": list(findings),
+        "n_samples": len(result.samples_s),
+        "samples_s": list(result.samples_s),
+        **{f"params.{name}": value for name, value in result.params.items()},
+        **{stage_column(name): time_s for name, time_s in (result.stages_s or {}).items()},
+        **{name: getattr(derived, name) for name in Rates.__dataclass_fields__},
+    }
+    return {
+        name: special[name] if name in special else getattr(result, name)
+        for name in columns(result.params, result.stages_s or ())
+    }

@@ -1,0 +1,1 @@
+"""The `init` verb: write a first manifest for a kernel's source."""

@@ -1,0 +1,210 @@
+"""What `init`'s process serves: it builds a source, and reads its kernels' signatures."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from runner import locations
+from runner.backends.opencl.context import DriverError, Queue
+from runner.backends.opencl.devices import discover
+from runner.backends.opencl.program import BuildError, Program, build_user
+from runner.errors import UserError
+from runner.manifest.code.sources import Sources, read_with_headers
+from runner.manifest.formula import Value
+from runner.manifest.signature import Interface, Parameter, Signature
+from runner.manifest.types import canonical, is_builtin, stored_as
+from runner.measure.questions import TypeIntrospector, element_type_name
+from runner.measure.session import OWN_WORK_S
+from runner.process.watchdog import Watchdog
+from runner.scaffold import struct_text
+
+# Values of -cl-std, in the order in which they are tried. With none, drivers compile OpenCL C 1.x.
+STANDARDS = (None, "CL2.0", "CL3.0", "CLC++", "CLC++2021")
+# What a source expects from its host's build options, and a value that usually serves.
+_MISSING: dict[str, Value] = {
+    r"unknown type name '(\w+)'": "float",
+    r"undeclared identifier '([A-Z][A-Z0-9_]*)'": 16,
+}
+_SOURCE_ERROR = re.compile(r":\d+:\d+: ")
+_CXX = re.compile(r"\b(template\s*<|namespace\s+\w+\s*\{|class\s+\w+\s*[:{]|using\s+\w+\s*=)")
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """How far a source got under one standard."""
+
+    standard: str | None
+    macros: dict[str, Value]
+    program: Program | None  # None if it did not build
+    log: str = ""
+
+
+class Inspector:
+    """Runs in a child process, so that a compiler's crash does not end `init`."""
+
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+
+    def interface(self, device_id: str, sources: Sources, given: dict[str, Value]) -> Interface:
+        queue = Queue(*discover()[device_id])
+        build = partial(self._build, queue, sources)
+        files = [sources.folder / name for name in sources.fingerprints]
+        code = "\n".join(read_with_headers(files, list(sources.include_dirs)).values())
+        has_standard = any(option.startswith("-cl-std=") for option in sources.options)
+        attempts: list[_Attempt] = []
+        best: _Attempt | None = None
+        # A macro can stand in for a later standard's type, so the fewest guesses win.
+        for standard in (None,) if has_standard else STANDARDS:
+            attempts.append(attempt := _attempt(build, standard, given, best))
+            if attempt.program and _has_kernel(attempt.program):
+                best = attempt
+                if best.macros == given:
+                    break
+        if not (best and best.program):
+            raise UserError(_failure(attempts, code, queue.device.label))
+        types = _Types(code, TypeIntrospector(queue, partial(build, best.standard, best.macros)))
+        signatures = [
+            Signature(
+                kernel.name,
+                tuple(map(types.resolved, kernel.parameters())),
+                kernel.required_local_size,
+            )
+            for kernel in map(best.program.kernel, best.program.kernel_names())
+        ]
+        return Interface(signatures, types.structs, best.macros, best.standard)
+
+    def _build(
+        self,
+        queue: Queue,
+        sources: Sources,
+        standard: str | None,
+        macros: dict[str, Value],
+        appendix: str = "",
+    ) -> Program:
+        self._watchdog.expect("build", OWN_WORK_S)
+        real = {"REAL": "float"} if sources.takes_real else {}
+        defines = {**real, **dict(sources.macros), **macros}
+        options = [f"-cl-std={standard}", *sources.options] if standard else sources.options
+        return build_user(
+            queue,
+            f"{sources.text}\n{appendix}",
+            [(name, str(value)) for name, value in defines.items()],
+            options,
+            sources.include_dirs,
+        )
+
+
+def _attempt(
+    build: Callable[[str | None, dict[str, Value]], Program],
+    standard: str | None,
+    given: dict[str, Value],
+    to_beat: _Attempt | None,
+) -> _Attempt:
+    """Guess macros until the source builds, or until it needs as many as `to_beat`."""
+    macros, first_log = given, ""
+    while True:
+        try:
+            return _Attempt(standard, macros, build(standard, macros))
+        except BuildError as error:
+            log = str(error)
+        first_log = first_log or log
+        guesses = _guesses(log, macros)
+        if not guesses or (to_beat and len(macros | guesses) >= len(to_beat.macros)):
+            # Guesses that only made it worse would hide the source's own errors.
+            return _Attempt(standard, macros, None, min(log, first_log, key=_count_errors))
+        macros = macros | guesses
+
+
+def _has_kernel(program: Program) -> bool:
+    try:
+        return bool(program.kernel_names())
+    except DriverError:  # Intel's runtime answers so for a program without one.
+        return False
+
+
+def _guesses(log: str, known: dict[str, Value]) -> dict[str, Value]:
+    """Types first: a missing one makes other names look undeclared."""
+    for pattern, guess in _MISSING.items():
+        if new := [name for name in re.findall(pattern, log) if name not in known]:
+            return dict.fromkeys(new, guess)
+    return {}
+
+
+def _count_errors(log: str) -> int:
+    return sum(bool("error" in line and _SOURCE_ERROR.search(line)) for line in log.splitlines())
+
+
+def _failure(attempts: list[_Attempt], code: str, device: str) -> str:
+    """Say why no attempt gave a kernel, with the log of the standard that came closest."""
+    if any(attempt.program for attempt in attempts):
+        return "there is no kernel function."
+    # A log with no line of the source only says that the driver lacks that standard.
+    compiled = [attempt for attempt in attempts if _count_errors(attempt.log)] or attempts
+    closest = min(compiled, key=lambda attempt: _count_errors(attempt.log))
+    tried_cxx = [attempt for attempt in attempts if "++" in (attempt.standard or "")]
+    if _CXX.search(code) and tried_cxx and not any(attempt in compiled for attempt in tried_cxx):
+        return (
+            f"this looks like C++ for OpenCL, which {device} does not compile "
+            f"({tried_cxx[0].log.splitlines()[0]}). Choose another with device=."
+        )
+    under = f" with -cl-std={closest.standard}" if closest.standard else ""
+    others = ", nor under any other -cl-std" if len(attempts) > 1 else ""
+    return (
+        f"the source does not build on {device}{under}{others}. Pass a macro as params.NAME=VALUE, "
+        f"and build options as kernel.options=OPTIONS.\n{closest.log}"
+    )
+
+
+class _Types:
+    """Gives the source's types the names that a manifest uses, and collects its structs."""
+
+    def __init__(self, code: str, questions: TypeIntrospector) -> None:
+        self._code = code
+        self._questions = questions
+        self._names: dict[str, str] = {}  # of the structs, by their C text
+        self.structs: dict[str, dict[str, str]] = {}
+
+    def resolved(self, parameter: Parameter) -> Parameter:
+        written = stored_as(parameter.type)
+        if is_builtin(written) or written == "void" or parameter.space in ("image", "sampler"):
+            return replace(parameter, type=written)
+        body = struct_text.find_body(self._code, written)
+        return replace(parameter, type=self._name(written, written, body, parameter.name))
+
+    def _name(self, c_text: str, written: str, body: str | None, owner: str) -> str:
+        """`c_text` is how the compiler can be asked about the type, and `body` a struct's text."""
+        if c_text in self._names:
+            return self._names[c_text]
+        if body is None and (builtin := self._questions.builtin_type(c_text)):
+            return builtin
+        try:
+            fields = {
+                field.name: self._field(c_text, field, f"{owner}.{field.name}")
+                for field in struct_text.fields(body or "") or ()
+            }
+        except BuildError:
+            fields = {}
+        if not fields:
+            raise UserError(
+                f"init cannot read the type {written} of {owner}. A struct may hold numbers, "
+                "vectors, arrays and other structs, but no pointer, union, bit field, base class "
+                f"or #if. Write this manifest yourself; {locations.DOCS}/manifest.md shows how."
+            )
+        words = [word for word in re.findall(r"\w+", written) if word not in ("struct", "class")]
+        name = "_".join(words) or owner.replace(".", "_")
+        while self.structs.get(name, fields) != fields:  # Two scopes use the name.
+            name += "_"
+        self.structs[name], self._names[c_text] = fields, name
+        return name
+
+    def _field(self, struct: str, field: struct_text.Field, owner: str) -> str:
+        """Its type as a manifest writes it, such as `float[3]`."""
+        kind, rank = canonical(field.type), len(field.lengths)
+        if not is_builtin(kind):
+            body = field.body or struct_text.find_body(self._code, field.type)
+            kind = self._name(element_type_name(struct, field.name, rank), field.type, body, owner)
+        lengths: tuple[object, ...] = field.lengths
+        if not all(re.fullmatch(r"[1-9]\d*", length) for length in field.lengths):
+            lengths = tuple(self._questions.lengths(struct, field.name, rank))
+        return kind + "".join(f"[{length}]" for length in lengths)

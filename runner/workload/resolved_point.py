@@ -1,0 +1,188 @@
+"""A point with the manifest's defaults filled in for one device. No driver is needed."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from runner import units
+from runner.errors import UserError
+from runner.manifest import formula
+from runner.manifest.arguments import IMAGE
+from runner.manifest.code import macros
+from runner.manifest.code.literals import python_value
+from runner.manifest.formula import Names, Value
+from runner.manifest.manifest import Manifest, Variant
+from runner.manifest.schema import KernelSpec, Tuned
+from runner.manifest.spelling import Shape, parse_shape
+from runner.manifest.types import element_type
+from runner.manifest.validation import DEVICE_KIND, DEVICE_NAMES, LOCAL_NAMES
+from runner.results.device import Device
+from runner.results.naming import param_axis
+from runner.results.point import DRIVER, Point
+from runner.results.result import OPTIONS_VARIABLE, Result, options_text
+
+_NO_ROW = Tuned()
+
+
+@dataclass(frozen=True)
+class ResolvedPoint:
+    point: Point
+    device: Device
+    variant: Variant
+    params: dict[str, Value]  # as typed; `given` has the numbers of text such as 0xFF
+    local_size: Shape | None  # None leaves it to the driver
+    tuned: tuple[str, ...]  # as in a result
+    given: dict[str, Value]  # the dims, the params, the work-group and the device's names
+    unused: tuple[str, ...] = ()  # the params that have no effect, and should be reported
+
+    @cached_property
+    def names(self) -> dict[str, Value]:
+        """What formulas see. Raises Undefined where a `let` has no value."""
+        return self.names_with({})
+
+    def names_with(self, changed: Names) -> dict[str, Value]:
+        names = {**self.given, **changed}
+        for name, text in self.variant.spec.let.items():
+            names[name] = formula.evaluate(text, names)
+        return names
+
+    def blank_result(self, round_: int, seed: int | None = None) -> Result:
+        point = self.point
+        return Result(
+            point_id=point.id,
+            round=round_,
+            kernel=point.kernel,
+            variant=self.variant.name,
+            shape=point.shape,
+            local_size=units.extent(self.local_size) if self.local_size else DRIVER,
+            params=self.params,
+            dtype=point.dtype,
+            timing=point.timing,
+            iterations=point.iterations,
+            warmup=point.warmup,
+            cache=point.cache,
+            host_memory=point.host_memory,
+            device=self.device.name,
+            device_id=self.device.id,
+            source_hash=self.variant.sources.digest,
+            tuned=self.tuned,
+            seed=seed,
+            options=options_text(self.variant.spec.options, os.environ.get(OPTIONS_VARIABLE, "")),
+            unused_param=self._unused_param(),
+        )
+
+    def _unused_param(self) -> str | None:
+        spec, sources = self.variant.spec, self.variant.sources
+        sentences = list(macros.misread_values(self.params, spec, sources))
+        if self.unused:
+            sentences.append(macros.describe_unused(self.unused, spec, sources.macro_uses))
+        return " ".join(sentences) or None
+
+
+def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedPoint:
+    """If the device cannot run the default variant, the next one that it can run is taken."""
+    if point.variant is not None:
+        return _with_variant(point, manifest, manifest.variants[point.variant], device)
+    preferred, *others = manifest.defaults(device.kind)
+    resolved = _with_variant(point, manifest, preferred, device)
+    if not others or _fits_device(resolved):
+        return resolved
+    plain = replace(point, local_size=None, params=())
+    if _fits_device(_with_variant(plain, manifest, preferred, device)):
+        return resolved  # The values that were asked for are at fault, and the skip will say so.
+    stand_ins = (other for other in others if _can_stand_in(other.spec, preferred.spec, point))
+    choices = (_with_variant(point, manifest, other, device) for other in stand_ins)
+    return next(filter(_fits_device, choices), resolved)
+
+
+def _can_stand_in(other: KernelSpec, preferred: KernelSpec, point: Point) -> bool:
+    """It must compute the same thing, and take the params and the work-group of the point."""
+    same_task = all(
+        getattr(other, field) == getattr(preferred, field)
+        for field in ("dims", "reference", "check")
+    )
+    takes_local_size = point.local_size is None or other.rank == preferred.rank
+    return same_task and takes_local_size and all(name in other.params for name, _ in point.params)
+
+
+def _fits_device(resolved: ResolvedPoint) -> bool:
+    """By what is known without a build: work-groups, types, and constraints on the device."""
+    spec, device = resolved.variant.spec, resolved.device
+    local_size = resolved.local_size or ()
+    too_long = (side > most for side, most in zip(local_size, device.max_work_items, strict=False))
+    if math.prod(local_size) > device.max_work_group or any(too_long):
+        return False
+    for arg in spec.args.values():
+        if arg.type == IMAGE and device.max_image is None:
+            return False
+        if re.fullmatch(r"double\d*", arg.type) and not device.fp64:
+            return False
+    about_device = {*DEVICE_NAMES, DEVICE_KIND} - {"itemsize"}
+    constraints = (text for text in spec.constraints if spec.names_behind(text) & about_device)
+    try:
+        met = all(formula.evaluate(text, resolved.names) for text in constraints)
+        return met and _local_bytes(resolved) <= device.local_bytes
+    except UserError:  # Laying the point out reports it.
+        return True
+
+
+def _local_bytes(resolved: ResolvedPoint) -> int:
+    spec = resolved.variant.spec
+    return sum(
+        element_type(arg.type, resolved.point.dtype, spec.structs).nbytes
+        * math.prod(formula.integer(side, resolved.names) for side in arg.shape or ())
+        for arg in spec.args.values()
+        if arg.role == "local"
+    )
+
+
+def _with_variant(
+    point: Point, manifest: Manifest, variant: Variant, device: Device
+) -> ResolvedPoint:
+    spec = variant.spec
+    names: dict[str, Value] = {
+        DEVICE_KIND: device.kind,
+        **dict(zip(spec.dims, point.shape, strict=True)),
+        "compute_units": device.compute_units,
+        "vector_bytes": device.vector_bytes,
+        "local_bytes": device.local_bytes,
+        "compute_capability": device.compute_capability,
+        "itemsize": element_type("real", point.dtype).nbytes,
+    }
+    rows = [row for row in spec.tuned if not row.devices or any(map(device.suits, row.devices))]
+    row = next((r for r in rows if _holds(r.when, names)), _NO_ROW)
+    defaults = {name: values[0] for name, values in spec.params.items()}
+    params = defaults | row.params | dict(point.params)
+    names |= {name: python_value(value) for name, value in params.items()}
+    if point.local_size is None:
+        formulas = row.local_size or spec.default_local_size or ()
+        sides = tuple(formula.integer(side, names) for side in formulas)
+    else:
+        sides = () if point.local_size == DRIVER else parse_shape(point.local_size)
+    if sides:
+        names.update(zip(LOCAL_NAMES, (*sides, 1, 1), strict=False))
+    # A variant may well ignore a param that it inherits, unless the command sets that param.
+    reported = manifest.params_without_effect | dict(point.params).keys()
+    unused = tuple(sorted(variant.params_without_effect & reported))
+    tuned = _tuned(point, spec, rows)
+    return ResolvedPoint(point, device, variant, params, sides or None, tuned, names, unused)
+
+
+def _holds(when: str | None, names: Names) -> bool:
+    try:
+        return when is None or bool(formula.number(when, names))
+    except formula.Undefined:
+        return False
+
+
+def _tuned(point: Point, spec: KernelSpec, rows: list[Tuned]) -> tuple[str, ...]:
+    """The same at every size, also at one that no row suits."""
+    params = {name for row in rows for name in row.params} - dict(point.params).keys()
+    axes = set(map(param_axis, params))
+    if rows and point.local_size is None:
+        follows = any(params & formula.names_in(side) for side in spec.default_local_size or ())
+        if follows or any(row.local_size for row in rows):
+            axes.add("local_size")
+    return tuple(sorted(axes))

@@ -1,0 +1,222 @@
+"""Everything that a point needs, in numbers: its arguments, its build and its launches.
+
+How much work a launch does, by the manifest's formulas.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from runner import units
+from runner.errors import UserError
+from runner.manifest import formula
+from runner.manifest.arguments import value_formulas
+from runner.manifest.code.macros import macro_text
+from runner.manifest.formula import Names
+from runner.manifest.schema import Stage
+from runner.manifest.spelling import MAX_COUNT, Shape
+from runner.manifest.types import ElementType, element_type
+from runner.manifest.validation import LOCAL_NAMES, names_type
+from runner.workload.arguments import Array, ResolvedArgument, element_type_name, resolve, sides
+from runner.workload.outcome import skip
+from runner.workload.resolved_point import ResolvedPoint
+
+MAX_LAUNCHES = 100_000  # in one pipeline, counting every turn of its loops
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str | None  # None for the source's only kernel
+    stage: str | None  # what its time is called; None outside a pipeline
+    arguments: tuple[ResolvedArgument, ...]
+    global_size: Shape
+    local_size: Shape | None
+    rounded_up: bool
+    global_offset: tuple[int, ...] | None = None
+
+    @property
+    def work_items(self) -> int:
+        return math.prod(self.global_size)
+
+
+@dataclass(frozen=True)
+class Workload:
+    resolved: ResolvedPoint
+    arguments: tuple[ResolvedArgument, ...]
+    arrays: tuple[Array, ...]  # the arguments in global memory
+    defines: tuple[tuple[str, str], ...]
+    launches: tuple[Launch, ...]
+    # The buffers that a kernel takes in `constant` memory. They are known once it is built.
+    constant_buffers: frozenset[str] = frozenset()
+
+    @property
+    def footprint_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def ceiling_factor(self) -> float:
+        text = self.resolved.variant.spec.ceiling_factor
+        if (factor := formula.number(text, self.resolved.names)) < 1:
+            raise UserError(f"`ceiling_factor: {text}` gives {factor:g}; it must be at least 1.")
+        return factor
+
+    @property
+    def precision(self) -> str:
+        """Which arithmetic ceiling applies: double if all its floating-point buffers are."""
+        floats = {code for array in self.arrays for code in array.type.scalars if code[0] == "f"}
+        return "double" if floats == {"f8"} else "float"
+
+
+def build_workload(
+    resolved: ResolvedPoint, structs: Mapping[str, ElementType] | None = None
+) -> Workload:
+    """Raises a skip where the manifest rules the point out. `structs` are the compiler's."""
+    _require_applicable(resolved)
+    spec, names = resolved.variant.spec, resolved.names
+    for constraint in spec.constraints:
+        if not formula.evaluate(constraint, names):
+            values = formula.bindings(constraint, names)
+            raise skip(f"The constraint '{constraint}' is false at {values}.")
+    layout = _Layout(resolved, structs or {})
+    launches = tuple(itertools.islice(layout.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
+    if not 0 < len(launches) <= MAX_LAUNCHES:
+        raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
+    arguments = tuple(layout.arguments.values())
+    return Workload(
+        resolved=resolved,
+        arguments=arguments,
+        arrays=tuple(a for a in arguments if isinstance(a, Array) and a.role != "local"),
+        defines=_defines(resolved),
+        launches=launches,
+    )
+
+
+class _Layout:
+    def __init__(self, resolved: ResolvedPoint, structs: Mapping[str, ElementType]) -> None:
+        self._resolved = resolved
+        self._spec = resolved.variant.spec
+        self._structs = structs
+        self._first_turns = {stage.index: 0 for stage in self._spec.all_stages if stage.times}
+        self.arguments = {name: self._argument(name, {}) for name in self._spec.args}
+
+    def launches(self, stages: tuple[Stage, ...], turns: Names) -> Iterator[Launch]:
+        names = {**self._resolved.names, **self._first_turns, **turns}
+        for stage in stages:
+            if stage.times is None:
+                # A shrinking range can reach 0 in a loop's last turn.
+                if not turns or all(
+                    formula.integer(side, names) for side in stage.global_size or ()
+                ):
+                    yield self._launch(stage, names, turns)
+                continue
+            for turn in range(min(formula.integer(stage.times, names), MAX_LAUNCHES + 1)):
+                yield from self.launches(stage.stages, {**turns, stage.index: turn})
+
+    def _launch(self, stage: Stage, names: Names, turns: Names) -> Launch:
+        local, formulas = self._resolved.local_size, stage.global_size or ()
+        if stage.local_size and stage.local_size != self._spec.default_local_size:
+            local = sides("local_size", stage.local_size, names)
+            names = {**names, **dict(zip(LOCAL_NAMES, (*local, 1, 1), strict=False))}
+        elif local and len(local) != len(formulas):
+            local = None
+        wanted, steps = sides("global_size", formulas, names), local or (1,) * len(formulas)
+        rounded = tuple(side + -side % step for side, step in zip(wanted, steps, strict=True))
+        if rounded != wanted and not self._spec.round_up:
+            raise skip(
+                f"local_size {units.extent(steps)} does not divide global_size "
+                f"{units.extent(wanted)}, and round_up is false."
+            )
+        arguments = tuple(
+            self._argument(name, turns) if self._turns_with(name, turns) else self.arguments[name]
+            for name in stage.args
+        )
+        label = (stage.name or stage.entry) if self._spec.stages else None
+        offset = _global_offset(stage, names, rounded)
+        return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted, offset)
+
+    def _turns_with(self, name: str, turns: Names) -> bool:
+        texts = value_formulas(self._spec.args[name].value) if turns else ()
+        return any(formula.names_in(text) & turns.keys() for text in texts)
+
+    def _argument(self, name: str, turns: Names) -> ResolvedArgument:
+        spec, resolved = self._spec, self._resolved
+        kind = None
+        if element := element_type_name(spec.args[name]):
+            kind = self._structs.get(element) or element_type(
+                element, resolved.point.dtype, spec.structs
+            )
+        names = {**resolved.names, **self._first_turns, **turns}
+        return resolve(name, list(spec.args).index(name), spec.args[name], kind, names)
+
+
+def _global_offset(stage: Stage, names: Names, global_size: Shape) -> tuple[int, ...] | None:
+    if not stage.global_offset:
+        return None
+    offset = tuple(formula.integer(side, names) for side in stage.global_offset)
+    for first, count in zip(offset, global_size, strict=True):
+        if not 0 <= first <= MAX_COUNT - count:
+            raise skip(
+                f"global_offset is {list(offset)} here; each side must be at least 0, and leave "
+                "every global id under 2**63."
+            )
+    return offset
+
+
+def _require_applicable(resolved: ResolvedPoint) -> None:
+    variant, local = resolved.variant, resolved.local_size
+    if resolved.point.dtype != "float" and not variant.follows_dtype:
+        raise skip(f"dtype={resolved.point.dtype} changes nothing: the kernel uses no `real` type.")
+    if local is None:
+        if used := variant.formula_names.intersection(LOCAL_NAMES):
+            raise skip(f"The manifest's formulas use {min(used)}, so the driver cannot choose it.")
+    elif len(local) != variant.spec.rank or min(local) < 1:
+        raise skip(
+            f"local_size {units.extent(local)} does not suit the "
+            f"{variant.spec.rank}-D range of variant {variant.name}."
+        )
+
+
+def _defines(resolved: ResolvedPoint) -> tuple[tuple[str, str], ...]:
+    spec, sources = resolved.variant.spec, resolved.variant.sources
+    values = dict(resolved.params)
+    for name, text in spec.defines.items():
+        if text and names_type(text):
+            values[name] = text
+        elif text in resolved.params:  # as typed, so that 2.0f keeps its type
+            values[name] = resolved.params[text]
+        else:
+            values[name] = formula.evaluate(text or "1", resolved.names)
+    real = {"REAL": resolved.point.dtype} if sources.takes_real else {}
+    own = {
+        name: macro_text(name, value, spec, sources.macro_uses) for name, value in values.items()
+    }
+    macros = {**real, **dict(sources.macros), **own}
+    return tuple((name, text) for name, text in macros.items() if text is not None)
+
+
+@dataclass(frozen=True)
+class Work:
+    flops: float | None
+    bytes: float
+    items: float | None
+
+
+def declared_work(workload: Workload, overrides: Names) -> Work:
+    spec = workload.resolved.variant.spec
+    names = workload.resolved.names_with(overrides) if overrides else workload.resolved.names
+
+    def amount(text: str | None) -> float | None:
+        if text is None:
+            return None
+        if (value := formula.number(text, names)) < 0:
+            raise UserError(f"The formula '{text}' gives {value:g}; work cannot be negative.")
+        return float(value)
+
+    moved = sum(array.nbytes * (array.is_input + array.is_output) for array in workload.arrays)
+    declared_bytes = amount(spec.bytes)
+    return Work(
+        flops=amount(spec.flops),
+        bytes=moved if declared_bytes is None else declared_bytes,
+        items=amount(spec.items),
+    )

@@ -1,0 +1,100 @@
+"""Each finding fires on its case, and stays quiet on a near miss."""
+
+from dataclasses import replace
+
+import pytest
+from kit import GPU, result
+
+from runner.analysis.findings.diagnosis import ADVICE, diagnose
+from runner.results.folder import SweepInfo
+from runner.results.point import Timing
+from runner.results.result import Status
+
+SWEEP = SweepInfo("id", "name", "", "", {"auto": GPU}, {}, {})
+MEMORY = {"flops": 1e6, "bytes": 8e6, "footprint_bytes": 8_000_000, "time_s": 2e-5}
+STEADY = (0.01,) * 6
+
+
+def codes(*results):
+    return [[finding.code for finding in found] for _, found in diagnose(results, SWEEP)]
+
+
+OWN = {
+    "unverified": ({"verified": False}, {"verified": False, "status": Status.CRASHED}),
+    "weak_check": ({"verified": False, "weak_check": "Zeros pass."}, {"weak_check": None}),
+    "unused_param": ({"unused_param": "Nothing uses STEP."}, {"unused_param": None}),
+    "transfer_bound": (
+        {"timing": Timing.SYSTEM, "h2d_s": 0.006},
+        {"timing": Timing.AMORTIZED, "h2d_s": 0.006},
+    ),
+    "launch_bound": ({"launch_floor_s": 0.005}, {"launch_floor_s": 0.002}),
+    "underfilled": ({"work_groups": 16, "time_s": 0.1}, {"work_groups": 16}),
+    "cache_resident": (MEMORY | {"cache": "warm"}, MEMORY),
+    "noisy": ({"time_ci_high_s": 0.015}, {"time_ci_high_s": 0.011}),
+    "drift": (
+        {"samples_s": tuple(0.01 + i * 2e-4 for i in range(30))},
+        {"samples_s": (0.01, 0.016) * 15},
+    ),
+    "cold_start": ({"warmup": 0, "samples_s": (0.05, *STEADY)}, {"samples_s": (*STEADY, 0.05)}),
+    "repeats_optimised_away": ({"repeats_removed": True}, {"repeats_removed": False}),
+}
+
+
+@pytest.mark.parametrize("code", OWN)
+def test_a_points_own_findings(code):
+    fires, quiet = OWN[code]
+    assert codes(result(**fires)) == [[code]]
+    assert codes(result(**quiet)) == [[]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"baseline_s": 0.02, "h2d_s": 0.05, "total_s": 0.06}, "transfer_bound"),
+        ({"timing": Timing.WALL, "kernel_s": 0.004}, "launch_bound"),
+        ({"first_launch_s": 0.5}, "cold_start"),
+        (MEMORY | {"bytes": 8e7}, "cache_resident"),
+    ],
+)
+def test_the_second_form_of_a_finding(changes, code):
+    assert codes(result(**changes)) == [[code]]
+
+
+def curve(sizes, time_of=lambda n: 2 * n**3 / 1e13, flops_of=lambda n: 2.0 * n**3):
+    return [result(n, time_of(n), flops=flops_of(n)) for n in sizes]
+
+
+def test_a_healthy_sweep_is_silent():
+    assert not any(codes(*curve(range(1024, 8193, 64))))
+
+
+def test_a_cliff_is_one_size_and_not_a_step():
+    sizes = range(4000, 4010)
+    dip = curve(sizes, lambda n: 0.05 if n == 4004 else 0.013)
+    assert codes(*dip) == [["cliff"] if n == 4004 else [] for n in sizes]
+    assert not any(codes(*curve(sizes, lambda n: 0.05 if n >= 4004 else 0.013)))
+    other_variant = [replace(r, variant=str(r.time_s)) for r in dip]
+    assert not any(codes(*other_variant))
+
+
+def test_flops_mismatch_is_a_power_and_not_one_step():
+    sizes = (1024, 2048, 4096, 8192, 16384)
+    diagnosed = diagnose(curve(sizes, lambda n: n**2 / 1e9), SWEEP)
+    assert [[f.code for f in found] for _, found in diagnosed] == [["flops_mismatch"]] * 5
+    assert "time grows as size^2.0 and the FLOP count as size^3.0" in diagnosed[0][1][0].evidence
+    out_of_cache = curve(sizes, lambda n: 2 * n**3 / 1e13 * (6 if n > 4096 else 1))
+    assert not any(codes(*out_of_cache))
+
+
+def test_repeats_are_seen_along_a_param_that_the_manifest_does_not_name():
+    def along(time_of):
+        return [
+            result(time_s=time_of(r), params={"R": r}, flops=None, items=1e6 * r) for r in (1, 100)
+        ]
+
+    assert codes(*along(lambda r: 0.01)) == [[], ["repeats_optimised_away"]]
+    assert codes(*along(lambda r: 0.01 * r)) == [[], []]
+
+
+def test_every_code_has_advice():
+    assert set(ADVICE) == {*OWN, "cliff", "flops_mismatch"}

@@ -1,0 +1,120 @@
+"""Every built-in variant is right at awkward sizes, on each runtime, with one build for all."""
+
+import pytest
+from kit import ROOT, RUNTIMES, Lab, built_in, point
+
+from runner.results.rates import rates
+
+KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
+VARIANTS = [(kernel, variant) for kernel in KERNELS for variant in built_in(kernel).variants]
+SIZES = (1, (33, 17), 256, (259, 301, 515))
+
+
+@pytest.fixture(scope="module", params=RUNTIMES)
+def session(request):
+    return Lab.open(*request.param)
+
+
+@pytest.fixture
+def any_lab(session, tmp_path):
+    return Lab(session, tmp_path)
+
+
+def fits(lab, variant):
+    """The CPU's matmul needs more local memory than a GPU has."""
+    return lab.session.device.kind == "cpu" or variant != "blocked_cpu"
+
+
+@pytest.mark.parametrize(("kernel", "variant"), VARIANTS)
+def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
+    manifest = built_in(kernel)
+    point_runner = any_lab.point_runner(manifest)
+    # Fewer images and repeats, and the same code.
+    params = {"conv2d": {"INPUTS": 3, "OUTPUTS": 11}, "fill": {"ACCUMULATE": 1}}.get(kernel)
+    sizes = SIZES if kernel in ("matmul", "conv2d") else (*SIZES, (1000, 1023))
+    if len(manifest.variant(variant, "cpu").spec.dims) == 1:
+        sizes = (1, 33, 1024, 100_003)
+    results = [
+        point_runner.measure(point(manifest, size, variant, params, iterations=1), 0).result
+        for size in sizes
+    ]
+    if not fits(any_lab, variant):
+        assert {result.status for result in results} == {"skipped"}
+        return
+    assert [(r.status, r.reason, r.verified) for r in results] == [("ok", "", True)] * len(sizes)
+    if variant != "blocked_gpu":  # Its tile depends on the size.
+        assert len({result.build_s for result in results}) == 1
+
+
+def blocked(rows, columns, depth, per_unit, local_size):
+    return {"ROWS": rows, "COLUMNS": columns, "DEPTH": depth, "PER_UNIT": per_unit}, local_size
+
+
+@pytest.mark.parametrize(
+    ("params", "local_size"),
+    [blocked(4, 4, 16, 0, "8x8"), blocked(4, 12, 4, 3, "4x4"), blocked(8, 4, 8, 1, "2x8")],
+)
+def test_the_gpu_matmul_shares_out_tiles_at_any_shape(any_lab, params, local_size):
+    manifest = built_in("matmul")
+    point_runner = any_lab.point_runner(manifest)
+    # Whole waves and a rest, one long tile, fewer slices than a share, and edges that overlap.
+    sizes = [(1601, 1027, 17), (64, 48, 3001), (64, 96, 64), (129, 67, 70)]
+    results = [
+        point_runner.measure(
+            point(manifest, size, "blocked_gpu", params, local_size=local_size), 0
+        ).result
+        for size in sizes
+    ]
+    assert [(r.status, r.reason, r.verified) for r in results] == [("ok", "", True)] * len(sizes)
+    assert len({result.build_s for result in results}) == 1
+    stages = {stage for result in results for stage in result.stages_s}
+    assert stages == ({"matmul", "add_shares"} if params["PER_UNIT"] else {"matmul"})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_the_tuned_matmul_is_right_in_every_row(tmp_path, dtype):
+    manifest = built_in("matmul")
+    point_runner = Lab(Lab.open("gpu"), tmp_path).point_runner(manifest)
+    sizes = [7, 300, 801, 1023, 1441, 1663, (5, 200_000, 3), (200_000, 5, 17), (70, 70, 50_001)]
+    for size in sizes:
+        result = point_runner.measure(point(manifest, size, dtype=dtype), 0).result
+        assert (result.status, result.reason, result.verified) == ("ok", "", True), size
+
+
+@pytest.mark.parametrize(
+    ("kernel", "variant"),
+    [pair for pair in VARIANTS if pair[0] in ("matmul", "matvec", "reduce", "spmv")],
+)
+def test_double_precision(any_lab, kernel, variant):
+    manifest = built_in(kernel)
+    chosen = point(manifest, (131, 68, 260), variant, dtype="double")
+    result = any_lab.point_runner(manifest).measure(chosen, 0).result
+    assert result.status == ("ok" if fits(any_lab, variant) else "skipped"), result.reason
+
+
+@pytest.mark.parametrize("local_size", ["1x1", "4x2", "8x8"])
+def test_default_matmul_takes_other_work_groups(lab, local_size):
+    manifest = built_in("matmul")
+    result = (
+        lab.point_runner(manifest).measure(point(manifest, 70, local_size=local_size), 0).result
+    )
+    assert (result.status, result.variant) == ("ok", "blocked_cpu"), result.reason
+
+
+def test_mandelbrot_flops_are_counted_on_its_own_data(any_lab):
+    manifest = built_in("mandelbrot")
+    point_runner = any_lab.point_runner(manifest)
+    # The one pixel is c = -0.5, which never escapes.
+    assert point_runner.measure(point(manifest, 1), 0).result.flops == 8 * 256
+    result = point_runner.measure(point(manifest, 128), 0).result
+    # The set covers 1.5 of the 9 units of area, and the rest escapes early.
+    assert 0.16 < result.flops / (8 * 256 * 128 * 128) < 0.21
+    assert rates(result).counting_overhead == pytest.approx(result.counting_s / result.kernel_s - 1)
+
+
+def test_mersenne_twister_is_rated_in_items(lab):
+    manifest = built_in("mersenne_twister")
+    result = lab.point_runner(manifest).measure(point(manifest, (3, 2000)), 0).result
+    assert rates(result).gflops is None
+    assert rates(result).items_per_s == pytest.approx(6000 / result.time_s)

@@ -1,0 +1,117 @@
+"""Shards read as one sweep, in which like devices make one curve and unlike ones never do."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from kit import GPU, ROOT
+from sweeps import measured, write_sweep
+
+import runner
+from runner.analysis.compare.matching import across
+from runner.cluster import task as joining
+from runner.errors import UserError
+from runner.export.table import Table
+from runner.plan.plan import Plan
+from runner.plan.stored import read_stored
+from runner.report import roofline
+from runner.report.data import ReportData, lines_of
+from runner.results.folder import SweepFolder
+from runner.tracking.summaries import series_contents
+
+PLAN = Plan("matmul", (), {}, None, {})
+ELSEWHERE = replace(GPU, id="1:3", hardware="another slot", global_bytes=GPU.global_bytes - 4096)
+UNLIKE = [{"name": "Other"}, {"driver": "2.0"}, {"compute_units": 50}]
+
+
+@pytest.fixture
+def spread(tmp_path, monkeypatch):
+    def write(name, *tasks, devices=None):
+        """Each task is a device, and the sizes with their times."""
+        folder = write_sweep(tmp_path / name, [], devices=devices or {})
+        for number, (device, times_s) in enumerate(tasks):
+            monkeypatch.setattr("platform.node", lambda number=number: f"node{number}")
+            sweep = folder.describe()
+            with closing(joining.open_shard(folder, "0-0", PLAN, sweep, {"auto": device})) as shard:
+                for size, time_s in times_s.items():
+                    result = measured(size, time_s)
+                    origin = {"device": device.name, "device_id": device.id, "finished_at": size}
+                    shard.append(replace(result, **origin))
+        return folder
+
+    return write
+
+
+def steady(*sizes, slowdown=1):
+    return {size: slowdown * size**3 * 1e-12 for size in sizes}
+
+
+@pytest.mark.parametrize("change", UNLIKE)
+def test_like_devices_make_one_curve_and_unlike_ones_two(spread, change):
+    folder = spread(
+        "mixed",
+        (GPU, steady(1000, 4000)),
+        (replace(GPU, **change), steady(3000, slowdown=5)),
+        (ELSEWHERE, steady(2000, 5000)),
+    )
+    frame = runner.load(folder.path)
+    assert list(frame["size"]) == [1000, 2000, 3000, 4000, 5000]  # in the order measured
+    assert list(frame.host) == ["node0", "node2", "node1", "node0", "node2"]
+    assert sorted(frame.device_id.value_counts()) == [1, 4]
+    assert not any("cliff" in codes for codes in frame.findings)
+    table = Table(folder)
+    series = list(series_contents(table.diagnosed, table.sweep, ""))
+    assert [content.tags["host"] for content in series] == ["node0,node2", "node1"]
+    assert len({content.name for content in series}) == 2
+    assert len({chart.title for chart in roofline.charts(lines_of([ReportData(folder)]))}) == 2
+
+
+def test_a_slow_size_on_a_like_device_is_still_a_cliff(spread):
+    tasks = (GPU, steady(1000, 2000, 4000, 5000)), (ELSEWHERE, steady(3000, slowdown=5))
+    assert "cliff" in runner.load(spread("like", *tasks).path).findings[2]
+
+
+def test_a_task_continues_the_curve_of_a_sweep_that_began_on_a_like_device(spread):
+    tasks = (ELSEWHERE, steady(1000)), (replace(GPU, driver="2.0"), steady(2000))
+    like, unlike = runner.load(spread("began", *tasks, devices={"auto": GPU}).path).device_id
+    assert like == GPU.id != unlike
+
+
+def test_compare_pairs_only_like_devices_where_nodes_differed(spread):
+    slow = replace(GPU, compute_units=50)
+    old = spread("old", (GPU, steady(1000, 2000)), (slow, steady(3000, slowdown=2)))
+    new = spread("new", (ELSEWHERE, steady(1000)), (slow, steady(2000, 3000, slowdown=2)))
+    pairing = across(old.describe(), old.reader(), new.describe(), new.reader())
+    assert [pair.new.first.shape[0] for pair in pairing.pairs] == [1000, 3000]
+    assert "unlike nodes" in " ".join(pairing.notes)
+
+
+def test_a_reader_follows_shards_as_they_appear_and_counts_a_point_once(spread):
+    folder = spread("twice", (GPU, steady(1000, 2000)), (GPU, steady(2000, 3000)))
+    whole = (folder.path / "shards/0-0-1.jsonl").read_bytes()
+    (folder.path / "shards/0-0-1.jsonl").write_bytes(whole[:30])  # Its header is on its way.
+    reader, sweep = folder.reader(), folder.describe()
+    assert (len(list(reader)), len(sweep.shards)) == (2, 1)
+    (folder.path / "shards/0-0-1.jsonl").write_bytes(whole)
+    assert [result.shape[0] for result in reader] == [3000]
+    assert len(list(folder.reader(sweep))) == 2
+
+
+def test_a_node_with_another_kind_of_device_than_planned_is_refused(spread):
+    plan, sweep = replace(PLAN, device_kinds={"auto": "gpu"}), spread("empty").describe()
+    joining.require_kinds(plan, sweep, {"auto": GPU})
+    with pytest.raises(UserError, match="planned for a gpu"):
+        joining.require_kinds(plan, sweep, {"auto": replace(GPU, kind="cpu")})
+
+
+def test_a_format_1_folder_with_shards_opens_whole():
+    folder = SweepFolder(ROOT / "tests/fixtures/format-1-shards")
+    frame, sweep = runner.load(folder.path), folder.describe()
+    assert list(frame["size"]) == [1000, 2000, 4000, 3000]
+    assert list(frame.host) == ["node1", "node2", "node3", "node4"]
+    assert list(frame.device_id) == ["cpu-f500f7d7", "cpu-f500f7d7", "cpu-9c8f7481", "cpu-f500f7d7"]
+    # A later release must give a like device the same id, or `resume` would split its curve.
+    assert [f"cpu-{device.model}" for device in sweep.all_devices.values()] == [*sweep.all_devices]
+    launcher = read_stored(sweep.plan).settings.launcher
+    assert (launcher.backend, launcher.tasks) == ("submitit_local", 2)
+    assert launcher.overrides["hydra.launcher.timeout_min"] == "30"

@@ -1,0 +1,203 @@
+"""Kernels, results and an in-process bench for tests to build on."""
+
+import os
+import re
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from runner.backends.opencl.devices import discover
+from runner.manifest.manifest import parse_manifest
+from runner.manifest.yaml_file import read_mapping
+from runner.measure.point import PointRunner
+from runner.measure.session import DeviceSession
+from runner.process.watchdog import Watchdog
+from runner.results.device import Device
+from runner.results.point import Point, Sampling, Timing
+from runner.results.rates import Rates, rates
+from runner.results.result import Result
+from runner.workload.outcome import WorkerOptions
+
+ROOT = Path(__file__).resolve().parents[2]
+
+DOUBLING = {
+    "source": "twice.cl",
+    "dims": ["n"],
+    "size": 1000,
+    "args": {
+        "n": {"type": "int", "value": "n"},
+        "x": {"type": "float", "shape": ["n"], "role": "in"},
+        "y": {"type": "float", "shape": ["n"], "role": "out"},
+    },
+    "global_size": ["n"],
+    "local_size": [8],
+    "flops": "n",
+    "reference": {"y": "2 * x"},
+}
+RUNTIMES = [  # as `Lab.open` takes them
+    pytest.param(("cpu", "Intel"), id="intel"),
+    pytest.param(("cpu", "Portable Computing Language"), id="pocl"),
+    pytest.param(("gpu",), id="gpu", marks=pytest.mark.gpu),
+]
+PASSWORD = "hunter2%40hunter2"  # Either half alone would be a leak.
+RIGHT = "if (i < n) y[i] = 2 * x[i];"
+
+
+def write_kernel(folder, body=RIGHT, *, name="twice", code=None, extra="", args=None, **fields):
+    """A manifest for y = 2 x, with `fields` replaced and `args` merged in. Returns its path.
+
+    `body` is the kernel's body, `extra` its further parameters; or `code` is the whole source.
+    """
+    merged = {
+        key: {**DOUBLING["args"].get(key, {}), **(args or {}).get(key, {})}
+        for key in {**DOUBLING["args"], **(args or {})}
+        if (args or {}).get(key, {}) is not None
+    }
+    x, y = (merged.get(key, {}).get("type", "float").replace("real", "REAL") for key in "xy")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.cl").write_text(
+        code
+        or f"kernel void twice(int n, global {x} *x, global {y} *y{extra}) {{\n"
+        f"    const int i = get_global_id(0);\n    {body}\n}}\n"
+    )
+    manifest = DOUBLING | {"source": f"{name}.cl", "args": merged} | fields
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.safe_dump(manifest, sort_keys=False))
+    return path
+
+
+def load_manifest(path):
+    return parse_manifest(read_mapping(path), path)
+
+
+def built_in(name):
+    return load_manifest(ROOT / "conf" / "kernel" / f"{name}.yaml")
+
+
+class Lab:
+    """Measures points in the test's own process, which is much quicker than a sweep."""
+
+    def __init__(self, session, folder):
+        self.session = session
+        self.folder = folder
+
+    @staticmethod
+    def open(kind, platform=""):
+        devices = [d for d, _ in discover().values() if d.kind == kind and platform in d.platform]
+        if platform:
+            need(devices, f"the OpenCL platform {platform}")
+        assert devices, f"The tests need an OpenCL {kind} device."
+        return DeviceSession(max(devices, key=lambda device: device.bundled).id, Watchdog())
+
+    def point_runner(self, manifest, **changes):
+        sampling = dict.fromkeys(Timing, Sampling(0.01, 0.02))
+        options = WorkerOptions(
+            0, 60, False, sampling, quiet_host=self.session.device.kind == "cpu"
+        )
+        return PointRunner(self.session, {manifest.name: manifest}, replace(options, **changes), {})
+
+    def measure(self, *body, n=1000, at=None, **fields):
+        """The result of one point of `write_kernel(body, **fields)`. `at` changes the point."""
+        manifest = load_manifest(write_kernel(self.folder, *body, **fields))
+        return self.point_runner(manifest).measure(point(manifest, n, **(at or {})), 0).result
+
+
+def point(manifest, size, variant=None, params=None, **changes):
+    rank = len(manifest.variant(variant, "cpu").spec.dims)
+    shape = (size,) if isinstance(size, int) else size
+    shape = (*shape, *shape[-1:] * rank)[:rank]
+    quick = {"iterations": 2, "warmup": 0, "cache": "warm"}
+    chosen = tuple(sorted((params or {}).items()))
+    return Point(manifest.name, variant, shape, params=chosen, **(quick | changes))
+
+
+GPU = Device(
+    *("0:0", "Test GPU", "gpu", "Test platform", "1.0", "OpenCL 1.2", "test", False),
+    compute_units=100,
+    clock_mhz=1000,
+    lanes=64,
+    vector_bytes=4,
+    fp64=True,
+    max_work_group=1024,
+    max_work_items=(1024, 1024, 64),
+    local_bytes=49152,
+    constant_bytes=65536,
+    max_buffer_bytes=2**32,
+    global_bytes=2**34,
+    cache_bytes=2**27,
+)
+
+
+def result(size=4096, time_s=0.01, **changes):
+    """A healthy matmul result on `GPU`, made of literal figures."""
+    fields = {
+        "point_id": f"{size}{sorted(changes.get('params', {}).items())}{changes.get('variant')}",
+        "round": 0,
+        "kernel": "matmul",
+        "variant": "tiled",
+        "shape": (size,) * 3,
+        "local_size": "16x16",
+        "params": {},
+        "dtype": "float",
+        "timing": Timing.KERNEL,
+        "iterations": "auto",
+        "warmup": "auto",
+        "cache": "cold",
+        "host_memory": "pinned",
+        "device": GPU.name,
+        "device_id": GPU.id,
+        "source_hash": "0" * 16,
+        "verified": True,
+        "samples_s": (time_s,) * 6,
+        **dict.fromkeys(("time_s", "time_min_s", "time_ci_low_s", "time_ci_high_s"), time_s),
+        **dict.fromkeys(("kernel_s", "first_launch_s"), time_s),
+        "h2d_s": 0.002,
+        "d2h_s": 0.001,
+        "total_s": time_s + 0.003,
+        "launch_floor_s": 3e-6,
+        "flops": 2.0 * size**3,
+        "bytes": 12.0 * size**2,
+        "footprint_bytes": 12 * size**2,
+        "work_items": size**2,
+        "work_groups": size**2 // 256,
+        "peak_gflops": 20000.0,
+        "peak_gbps": 1000.0,
+    }
+    return Result(**(fields | changes))
+
+
+def refused(result, status, pattern):
+    assert result.status == status, result.reason
+    assert re.search(pattern, result.reason, re.DOTALL), result.reason
+    assert (result.time_s, result.verified, rates(result)) == (None, False, Rates())
+
+
+def need(found, what):
+    """`make test` passes with only Python and make. CI installs the rest, and skips nothing."""
+    if not found and not os.environ.get("CI"):
+        pytest.skip(f"{what} is not installed")
+    assert found, f"CI needs {what}."
+    return found
+
+
+def require(program):
+    return need(shutil.which(program), program)
+
+
+def assert_no_password(folder, *texts):
+    """In no file under `folder`, MLflow's database and artifacts included, and in no text."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+    assert [text for text in texts if "hunter2" in text] == []
+
+
+def wait_for(condition, timeout_s=90):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.15)
+    return value

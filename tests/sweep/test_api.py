@@ -1,0 +1,108 @@
+"""`runner.run`, as a notebook or a script calls it."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import wait_for, write_kernel
+
+import runner
+from runner.api import _axis
+from runner.config.axis import parse_axis
+from runner.plan.sizes import parse_sizes
+
+QUICK = {"device": "cpu", "tracking": "none", "iterations": 2, "warmup": 0, "cache": "warm"}
+
+SCRIPT = f"""
+import os, signal, sys
+import hydra, runner
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+
+def state():
+    configs = ConfigStore.instance().list("")
+    handler = signal.getsignal(signal.SIGTERM)
+    return GlobalHydra.instance().hydra, configs, dict(os.environ), list(sys.path), handler
+
+print("began")
+hydra.initialize(version_base=None)
+before = state()
+sizes = [list(runner.run(kernel="twice.yaml", size=n, **{QUICK})["size"]) for n in (8, [16, 32])]
+print(sizes, state() == before, "mlflow" in sys.modules, hydra.compose(overrides=["+a=1"]).a)
+"""
+
+
+def test_run_returns_what_load_does(tmp_path):
+    body = "if (i < n) y[i] = TIMES * x[i];"
+    manifest = write_kernel(tmp_path / "a, b", body, params={"TIMES": [2, 3]})
+    keys = {"size": range(8, 25, 8), "params": {"TIMES": [2, 3]}, "out": tmp_path / "it's out"}
+    frame = runner.run("timing.precision=0.1", kernel=manifest, **keys, **QUICK)
+    pd.testing.assert_frame_equal(frame, runner.load(tmp_path / "it's out"))
+    assert sorted(frame["size"][frame.status == "ok"]) == [8, 16, 24]
+    assert set(frame.status[frame["params.TIMES"] == 3]) == {"wrong_output"}
+    assert Path(frame.attrs["folder"], "report.html").is_file()
+
+
+def test_a_script_without_a_guard_runs_twice_and_keeps_its_state(tmp_path):
+    write_kernel(tmp_path)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    assert printed == "began\n[[8], [16, 32]] True False 1\n"
+
+
+def test_an_interruption_keeps_the_results_and_reaches_the_caller(tmp_path):
+    write_kernel(tmp_path)
+    call = (
+        f"import runner; runner.run(kernel='twice.yaml', size=range(1, 99999), out='s', **{QUICK})"
+    )
+    journal = tmp_path / "s" / "journal.jsonl"
+    # A shell starts its background jobs with SIGINT ignored.
+    handled = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{handled}; {call}"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as caller:
+        try:
+            wait_for(lambda: journal.exists() and journal.stat().st_size > 2000)
+            caller.send_signal(signal.SIGINT)
+            printed = caller.communicate(timeout=60)[1]
+        finally:
+            caller.kill()
+    assert f"What was measured is in {journal.parent}" in printed
+    assert printed.endswith("KeyboardInterrupt\n")
+    assert (tmp_path / "s" / "report.html").is_file()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [({"sise": 8}, "Did you mean 'size'"), ({"size": range(0)}, "is empty")]
+)
+def test_bad_input_raises_user_error(keys, message):
+    with pytest.raises(runner.UserError, match=message):
+        runner.run(**keys)
+
+
+@pytest.mark.parametrize(
+    ("size", "shapes"),
+    [
+        ((8, 4), [(8, 4)]),
+        ([4, 8], [(4, 4), (8, 8)]),
+        ([(8, 4), "2x2"], [(2, 2), (8, 4)]),
+        (np.array([4, 8]), [(4, 4), (8, 8)]),
+        (np.int64(4), [(4, 4)]),
+        (["range(1,3)", 8], [(1, 1), (2, 2), (8, 8)]),
+    ],
+)
+def test_a_list_is_a_sweep_and_a_tuple_a_shape(size, shapes):
+    sizes = parse_sizes(_axis("size", size), "mn")
+    assert [sizes[index] for index in range(len(sizes))] == shapes
+
+
+@given(
+    st.lists(st.text("ab ,'\"()[é", min_size=1).map(lambda name: Path(f"{name}.yaml")), min_size=1)
+)
+def test_paths_in_a_list_arrive_whole(paths):
+    assert list(parse_axis("kernel", _axis("kernel", paths))) == list(map(str, paths))

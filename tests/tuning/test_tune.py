@@ -1,0 +1,138 @@
+"""`tune`, and its search on a scripted space."""
+
+import itertools
+import re
+import shlex
+
+import pytest
+from kit import GPU, write_kernel
+
+from runner.plan.request import Request
+from runner.tuning.search import Guided
+
+# WASTE decides the time by orders of magnitude. With none, the answer is wrong.
+BODY = """float v = x[i];
+    for (int r = 0; r < WASTE; r++) v = v * one + (one - 1);
+    y[i] = WASTE ? 2 * v : 0;"""
+FIELDS = {
+    "params": {"WASTE": [3000, 0, 1, 9000, 7]},
+    "constraints": "WASTE != 7",
+    "args": {"one": {"type": "float", "value": 1}},
+    "extra": ", float one",
+    "size": 4096,
+}
+
+
+def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path):
+    write_kernel(tmp_path, BODY, **FIELDS)
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "local_size=8")
+    assert done.status == 0, done.text
+    assert "4 of 4 valid points tried" in done.text
+    overrides = re.search(r"Use  (.*)", done.text)[1]
+    assert overrides == "params.WASTE=1 local_size=8"
+    frame = done.results
+    assert list(frame[frame["round"] == 0].status) == ["ok", "wrong_output", "ok", "ok"]
+    assert list(frame["round"][4:]) == [r for r in range(1, 6) for _ in range(3)]
+    assert "Run `tune` again" in cli("resume", "sweep").text
+    assert cli.sweep("kernel=twice.yaml", *shlex.split(overrides), out="again").status == 0
+
+
+def test_trials_bound_a_search_over_work_groups_for_each_size(cli, tmp_path):
+    write_kernel(tmp_path, params={"UNUSED": [1, 2]})
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "size=1k,2k", "trials=12")
+    assert (done.status, done.text.count("12 of 22 valid points tried")) == (0, 2), done.text
+    trials = done.results[done.results["round"] == 0]
+    assert len(trials) == len(set(trials.point_id)) == 24
+
+
+def test_a_budget_ends_the_search_with_a_winner(cli, tmp_path):
+    write_kernel(tmp_path, params={"UNUSED": list(range(50))})
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "budget=4s")
+    assert (done.status, "Use  " in done.text) == (0, True), done.text
+    assert (done.results["round"] == 0).sum() < 550
+
+
+def test_an_unverified_kernel_is_refused(cli, tmp_path):
+    write_kernel(tmp_path, reference=None)
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "trials=2")
+    assert (done.status, "needs a `reference`" in done.text) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "params", "work_groups"),
+    [
+        (["kernel=conv2d"], {"ROWS", "MAPS"}, True),
+        (["kernel=matmul", "variant=tiled"], {"TILE"}, False),
+        (["kernel=mandelbrot"], set(), True),
+        (["kernel=fill"], set(), True),
+    ],
+)
+def test_a_param_that_changes_the_problem_is_not_searched(overrides, params, work_groups):
+    (grid,) = Request(overrides, search=True).plan(lambda _: [GPU]).grids
+    assert (set(grid.params), len(grid.local_sizes) > 1) == (params, work_groups)
+
+
+def test_the_guided_search_closes_in_and_never_repeats():
+    space = [
+        {"kind": kind, "a": 2**a, "b": b}
+        for kind, a, b in itertools.product("xy", range(12), range(20))
+        if a != b
+    ]
+
+    def time_s(at):
+        return 1 + (at["kind"] == "x") + abs(at["a"].bit_length() - 9) + abs(at["b"] - 5)
+
+    search, seen = Guided(space, seed=0), []
+    for _ in range(60):
+        seen.append(search.ask())
+        search.tell(seen[-1], None if space[seen[-1]]["b"] > 17 else time_s(space[seen[-1]]))
+    assert (seen[0], len(set(seen))) == (0, 60)
+    assert min(time_s(space[index]) for index in seen) == 1
+
+
+def test_only_variants_of_one_task_compete(cli):
+    chosen = ["variant=copy,naive,tiled", "size=64", "params.TILE=16", "local_size=16x4"]
+    done = cli("tune", *cli.quick(), "kernel=transpose", *chosen)
+    assert ("1 of 1 valid" in done.text, "2 of 2 valid" in done.text) == (True, True), done.text
+
+
+WIDE = {"shape": ["n", "K"]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_searched"),
+    [
+        ({"args": {"x": WIDE}}, False),
+        ({"args": {"y": WIDE}}, False),
+        ({"let": {"rows": "n // K"}, "args": {"x": {"shape": ["rows"]}}}, False),
+        ({"reference": {"y": "x**K"}}, False),
+        ({"args": {"a": {"type": "int", "value": "K"}}, "reference": {"y": "a * x"}}, False),
+        ({"reference": "host.py:with_k"}, False),
+        ({"check": "host.py:with_k"}, False),
+        ({"args": {"x": {"init": "host.py:with_k"}}}, False),
+        ({"args": {"y": WIDE}, "check": "host.py:with_k"}, True),  # partial results
+        ({"args": {"spare": {"type": "int", "role": "scratch", **WIDE}}}, True),
+        ({"args": {"x": WIDE}, "tunables": "K"}, True),
+    ],
+)
+def test_the_inputs_and_the_answer_are_part_of_the_problem(tmp_path, fields, is_searched):
+    (tmp_path / "host.py").write_text("def with_k(x, K): pass")
+    path = write_kernel(tmp_path, params={"K": [4, 1]}, **fields)
+    (grid,) = Request([f"kernel={path}"], search=True).plan(lambda _: [GPU]).grids
+    assert ("K" in grid.params) == is_searched
+
+
+def test_a_work_group_that_sizes_the_input_is_not_searched(tmp_path):
+    path = write_kernel(tmp_path, args={"x": {"shape": ["n * local_x"]}})
+    (grid,) = Request([f"kernel={path}"], search=True).plan(lambda _: [GPU]).grids
+    assert grid.local_sizes == (None,)
+
+
+def test_variants_with_other_problem_sizes_do_not_compete(cli, tmp_path):
+    body = "for (int k = 0; k < K; k++) y[i * K + k] = variant * x[i * K + k] / variant * 2;"
+    variants = {"wide": None, "narrow": {"params": {"K": [1, 8]}}}
+    fields = {"params": {"K": [8, 1], "variant": [1, 2]}, "args": {"x": WIDE, "y": WIDE}}
+    write_kernel(tmp_path, body, variants=variants, **fields)
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "variant=all", "local_size=8")
+    assert (done.status, done.text.count("2 of 2 valid points")) == (0, 2), done.text
+    assert "would change: K." in done.text
