@@ -29,7 +29,9 @@ def timer() -> None:
         f"at most {used[tightest]:.0%} of the allowance, at {true_s[tightest] * 1e6:g} µs; "
         f"the floor is {results.launch_floor_s[largest] * 1e6:.1f} µs"
     )
-    met = len(results) == len(SPINS_NS) and bool((used <= 1).all())  # A missing time is a miss.
+    met = len(results) == len(SPINS_NS) and bool(
+        (used <= 1).all()
+    )  # A point with no time misses the target.
     report("Timer, against spins of 2 µs to 1 ms", text, "0.3 µs or 0.5%", met)
 
 
@@ -50,5 +52,5 @@ def tuner_repeatability() -> None:
 
 
 def _spread(times_s: Sequence[float]) -> float:
-    """From the least to the most."""
+    """The spread of the times, from the shortest to the longest."""
     return (max(times_s) - min(times_s)) / statistics.median(times_s)

@@ -45,6 +45,8 @@ reference: {y: x}
 
 @dataclass(frozen=True)
 class Mode:
+    """The kernel's loop counts, its sizes and the time limit, for one kind of device."""
+
     steps: int
     slower_steps: int
     sizes: str
@@ -79,7 +81,7 @@ def main(device: str, root: Path) -> None:
         kept.append(measure(root / str(index), device, steps))
     if len(slower) == TRIALS:
         identical, changed = list(itertools.pairwise(usual)), list(zip(usual, slower, strict=False))
-    else:  # Too few sweeps for a pair to each trial, so the comparisons share them.
+    else:  # There are too few sweeps to give each trial its own pair, so trials share sweeps.
         identical = list(itertools.permutations(usual, 2))
         changed = list(itertools.product(usual, slower))
     elapsed_s = time.monotonic() - started

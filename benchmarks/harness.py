@@ -21,7 +21,7 @@ from runner.results.device import Device
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
-ROWS: list[tuple[str, str, str, str]] = []  # all that has been reported
+ROWS: list[tuple[str, str, str, str]] = []  # These are the rows reported so far.
 
 
 class Unavailable(Exception):
@@ -57,7 +57,7 @@ def timed_s(arguments: list[str]) -> float:
 
 @cache
 def device(kind: str) -> Device:
-    """The one that `device=KIND` chooses."""
+    """The device that `device=KIND` chooses."""
     with DeviceFinder(print, "a benchmark") as finder:
         try:
             return finder.find(kind)[0]
@@ -81,4 +81,5 @@ def if_available(what: str) -> Iterator[None]:
 def report(what: str, measured: str, target: str = "", met: bool | None = None) -> None:
     verdict = "" if met is None else "met" if met else "MISSED"
     ROWS.append((what, measured, target, verdict))
-    print(f"{what}: {measured}" + f"  [target {target}: {verdict}]" * bool(verdict), flush=True)
+    against_target = f"  [target {target}: {verdict}]" if verdict else ""
+    print(f"{what}: {measured}{against_target}", flush=True)

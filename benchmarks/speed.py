@@ -70,7 +70,7 @@ def double() -> None:
 def bandwidth(size: int = 8192) -> None:
     matrix_bytes = 4 * size**2
     copy_gbps = 2 * matrix_bytes / times_s("kernel=transpose", "variant=copy", f"size={size}")[size]
-    with if_available("CUDA's copy"):  # The faster copy is the measure.
+    with if_available("CUDA's copy"):  # The faster of the two copies is the peer.
         copy_gbps = max(copy_gbps, 2 * matrix_bytes / cublas.copy_s(size))
     copy_gbps /= 1e9
     for kernel, passes, target in (("transpose", 2, 0.95), ("matvec", 1, 0.9)):

@@ -25,9 +25,16 @@ SHARES = list(itertools.product((4, 8, 16), (4, 8, 16, 20)))  # of the space: RO
 SIDES = [2**bit for bit in range(9)]
 GROUPS = [f"{x}x{y}" for x in SIDES for y in SIDES if 32 <= x * y <= 1024]
 SPACE = (
-    *("kernel=matmul", "variant=blocked_gpu", "size=2048", f"local_size={','.join(GROUPS)}"),
-    *("params.PTX=1", "params.DEPTH=8,16", "params.PER_UNIT=0,2"),
-    *("iterations=6", "warmup=1", "tracking=none"),
+    "kernel=matmul",
+    "variant=blocked_gpu",
+    "size=2048",
+    f"local_size={','.join(GROUPS)}",
+    "params.PTX=1",
+    "params.DEPTH=8,16",
+    "params.PER_UNIT=0,2",
+    "iterations=6",
+    "warmup=1",
+    "tracking=none",
 )
 SEEDS = 10
 SHARE = 0.2

@@ -19,6 +19,8 @@ ROW_MAJOR, AS_STORED = 101, 111
 
 
 class Clblast:
+    """Times the matrix product of the CLBlast library, on buffers that it allocates once."""
+
     def __init__(self, device_id: str, largest: int) -> None:
         try:
             self._library = ctypes.CDLL("libclblast.so.1")
@@ -36,7 +38,7 @@ class Clblast:
         self._gap_s = self._since_hold_s(lambda: self._instruments.empty.launch([1], [1]), own=True)
 
     def matmul_s(self, size: int) -> float:
-        self._sgemm(size).wait()  # holds the build
+        self._sgemm(size).wait()  # The first call compiles.
         row, matrix = np.empty(size, np.float32), self._data[: size**2].reshape(size, size)
         self._queue.download(row, self._c).wait()
         np.testing.assert_allclose(row, matrix[0] @ matrix, atol=0.01)

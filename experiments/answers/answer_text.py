@@ -25,14 +25,14 @@ def rows(results: pd.DataFrame, **wanted: object) -> list[Row]:
 
 
 def row(results: pd.DataFrame, **wanted: object) -> Row | None:
-    """The largest such result."""
+    """The `ok` result with these values that has the largest size."""
     return max(rows(results, **wanted), key=lambda found: found["size"], default=None)
 
 
 def by_device(
     results: pd.DataFrame, answer: Callable[[pd.DataFrame], Iterable[str]]
 ) -> Iterator[str]:
-    several = results.device_id.nunique() > 1  # Unlike devices can have the same name.
+    several = results.device_id.nunique() > 1  # Two different devices can have the same name.
     for device_id, own in results.groupby("device_id", sort=False):
         yield f"On {own.device.iloc[0]}{f' ({device_id})' if several else ''}:"
         yield from list(answer(own)) or [UNANSWERED]
@@ -40,6 +40,8 @@ def by_device(
 
 @dataclass(frozen=True)
 class Ratio:
+    """The ratio of two times, with the two ends of its interval."""
+
     value: float
     low: float
     high: float

@@ -46,12 +46,12 @@ def _answer(results: pd.DataFrame, device: dict[str, Any]) -> Iterator[str]:
 
 
 def _on_matrix_units(point: Row) -> bool:
-    """Their roof is a multiple of the measured peak."""
+    """Whether the point used matrix units. Its ceiling is then a multiple of the measured one."""
     return bool(point["dtype"] == "double" and point.get("params.PTX") == 1)
 
 
 def _line(point: Row) -> list[str]:
-    units = ", matrix units" * _on_matrix_units(point)
+    units = ", matrix units" if _on_matrix_units(point) else ""
     name = point["kernel"] + (f" (double{units})" if point["dtype"] == "double" else "")
     roof = [point["bound"], f"{point['pct_roofline']:.0f}%"]
     if pd.notna(point["gflops"]):

@@ -10,8 +10,16 @@ from answer_text import MATTERS, Ratio, by_device, row, rows, table
 from runner.units import figure, seconds
 
 LADDER = (
-    *("copy", "copy_tiled", "naive", "tiled", "padded", "wide"),
-    *("diagonal_unpadded", "diagonal", "coarse", "fine"),
+    "copy",
+    "copy_tiled",
+    "naive",
+    "tiled",
+    "padded",
+    "wide",
+    "diagonal_unpadded",
+    "diagonal",
+    "coarse",
+    "fine",
 )
 STRIDES = (256, 384, 512)
 
@@ -60,7 +68,7 @@ def _verdict(gains: list[Ratio]) -> str:
 
 
 def _banks(results: pd.DataFrame, size: int, kind: str) -> Iterator[str]:
-    """Camping can mask the conflicts, so padding is tried in both orders."""
+    """Partition camping can hide bank conflicts, so padding is tried in both tile orders."""
     plain = _gain(results, size, "tiled", "padded")
     diagonal = _gain(results, size, "diagonal_unpadded", "diagonal")
     if plain and diagonal:
@@ -76,7 +84,7 @@ def _banks(results: pd.DataFrame, size: int, kind: str) -> Iterator[str]:
 
 
 def _camping(results: pd.DataFrame, sizes: list[int]) -> Iterator[str]:
-    """Camping is a gain from diagonal order at a stride's multiple, beyond that at other sizes."""
+    """Partition camping shows if diagonal order gains more at a power of two than elsewhere."""
     gains = {size: gain for size in sizes if (gain := _gain(results, size, "padded", "diagonal"))}
     aligned = [size for size in gains if _divisors(size)]
     other = next((size for size in gains if not _divisors(size)), None)

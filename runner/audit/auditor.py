@@ -18,18 +18,18 @@ from runner.workload.outcome import Outcome, PointAborted, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import Workload, build_workload
 
-# A tail that is left out shows on the first input, or else on the second.
+# These inputs are also tried at sizes off the work-group, to find a kernel that drops its tail.
 AT_OTHER_SIZES = (USUAL, "large_last")
-SIZES_TO_TRY = 256  # in search of one that the manifest's constraints allow
+SIZES_TO_TRY = 256  # How far to search for a size that the manifest's constraints allow.
 
 
 @dataclass(frozen=True)
 class Audited:
-    """What came of one input. `point` repeats it."""
+    """The result of launching a kernel on one audit input. Launch `point` to repeat it."""
 
     point: AuditPoint
     result: Result
-    refused: bool  # the manifest is at fault, whatever the input
+    refused: bool  # The manifest itself has an error, whatever the input.
     is_other_size: bool = False
 
     @property
@@ -38,7 +38,7 @@ class Audited:
 
 
 class Auditor:
-    """Keeps a worker for each device that the audit uses, until it is closed."""
+    """Runs the audit of a plan. It keeps a worker on each device until the verb closes it."""
 
     def __init__(self, plan: Plan, finder: DeviceFinder, notify: Callable[[str], None]) -> None:
         self._plan = plan
@@ -47,12 +47,12 @@ class Auditor:
         self._supervisors: dict[str, Supervisor] = {}
 
     def points(self) -> Iterator[AuditPoint]:
-        """The plan's points, each once, however many ways of timing it the plan has."""
+        """Yield the plan's points. Points that differ only in how they are timed count once."""
         seen = set()
         for selector in self._plan.devices:
             device = self._finder.find(selector)[0]
             for planned in self._plan.points(selector):
-                # By name, since a CPU that tries the point first may have another default.
+                # The variant is named, since a CPU may run the point first and has another default.
                 variant = resolve_point(
                     planned, self._plan.manifests[planned.kernel], device
                 ).variant
@@ -70,9 +70,9 @@ class Auditor:
                     yield point
 
     def audit(self, point: AuditPoint, only: str | None) -> Iterator[Audited]:
-        """Every input at the point's own size, and then other sizes; or `only` that input."""
+        """Try every input at the point's size, then other sizes. `only` selects one input."""
         device = self._finder.find(point.device)[0]
-        workload = self._lay_out(point, device)
+        workload = self._workload_of(point, device)
         if only:
             if only != USUAL and workload and not INPUTS[only].applies_to(workload):
                 raise UserError(
@@ -85,11 +85,11 @@ class Auditor:
         if not workload or usual.result.status is not Status.OK:
             return
         names = [name for name, one in INPUTS.items() if one.applies_to(workload)]
-        spins = False
+        timed_out = False
         for name in names:
-            if not (spins and INPUTS[name].widens_integers):  # One wait for `timeout` is enough.
+            if not (timed_out and INPUTS[name].widens_integers):  # Wait for `timeout` only once.
                 yield (audited := self._try(replace(point, input=name), device))
-                spins |= audited.result.status is Status.TIMED_OUT
+                timed_out |= audited.result.status is Status.TIMED_OUT
         for shape in self._other_sizes(point, workload, device):
             for name in (name for name in AT_OTHER_SIZES if name in (USUAL, *names)):
                 audited = self._try(replace(point, shape=shape, input=name), device)
@@ -110,7 +110,7 @@ class Auditor:
         return Audited(point, outcome.result, outcome.refusal and point.input == USUAL)
 
     def _try_on_cpu(self, point: AuditPoint, device: Device) -> Audited | None:
-        """A wild access costs a CPU one process, and can hang a GPU. None if the point is safe."""
+        """Run the point on a CPU, where a bad index is harmless. Returns None if it passes."""
         try:
             cpu = self._finder.find("cpu")[0]
         except UserError:
@@ -140,7 +140,7 @@ class Auditor:
     def _other_sizes(
         self, point: AuditPoint, workload: Workload, device: Device
     ) -> list[tuple[int, ...]]:
-        """Just over the point's size, and just over one work-group, with unequal sides."""
+        """Two sizes off the work-group: just over the point's size, and just over one group."""
         group = math.lcm(*(workload.resolved.local_size or (16,)))
         starts = [point.shape, tuple(min(side, max(group, 16)) for side in point.shape)]
         found: list[tuple[int, ...]] = []
@@ -151,12 +151,12 @@ class Auditor:
                 tuple(side + step + apart * dim for dim, side in enumerate(start))
                 for step, apart in steps
             )
-            allowed = (s for s in shapes if self._lay_out(replace(point, shape=s), device))
+            allowed = (s for s in shapes if self._workload_of(replace(point, shape=s), device))
             found += itertools.islice(allowed, 1)
         return found
 
-    def _lay_out(self, point: Point, device: Device) -> Workload | None:
-        """None where the manifest rules the point out."""
+    def _workload_of(self, point: Point, device: Device) -> Workload | None:
+        """The point's workload, or None if the manifest's constraints exclude the point."""
         try:
             return build_workload(resolve_point(point, self._plan.manifests[point.kernel], device))
         except (PointAborted, Undefined):

@@ -18,9 +18,10 @@ from runner.workload.arguments import Array
 from runner.workload.distributions import default_distribution
 from runner.workload.workload import Workload
 
-USUAL = "usual"  # the data of an ordinary sweep
-DEVIATIONS = 4  # how far a normal distribution is taken to reach on either side
-LARGE = 1e4  # beside the default range; its square still fits a float, and it fits a half
+USUAL = "usual"  # This input is the data of an ordinary sweep.
+DEVIATIONS = 4  # A normal distribution's range ends this many deviations from its mean.
+# A value far outside the default range of floats. It fits a half, and its square fits a float.
+LARGE = 1e4
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,19 @@ def range_of(dtype: np.dtype[Any], init: Distribution | None) -> Range:
     return Range(low, high, dtype, is_whole, is_declared=init is not None)
 
 
-# Fills an array that has this range.
+# A function that fills an array with values from a range.
 Fill = Callable[[NDArray[Any], Range, np.random.Generator], None]
 
 
 @dataclass(frozen=True)
 class AuditInput:
-    """One way to fill the arguments."""
+    """One of the inputs that `audit` tries: a way to fill a kernel's input arrays."""
 
     description: str
     applies: Callable[[Range], bool]
     fill: Fill
-    widens_integers: bool = False  # They may be indices, and then the kernel accesses wild memory.
+    # Integers outside their usual range may be bad indices, so such an input runs on a CPU first.
+    widens_integers: bool = False
 
     def applies_to(self, workload: Workload) -> bool:
         random = (a for a in workload.arrays if a.is_input and not isinstance(a.init, str))
@@ -124,7 +126,7 @@ def _either(ends: Callable[[Range], tuple[float, float]]) -> Fill:
 
 
 def _one_large(index: int) -> Fill:
-    """The others are as near zero as the range allows, so that no sum can do without this one."""
+    """Make the element at `index` large and all others near zero, so it dominates any sum."""
 
     def fill(values: NDArray[Any], within: Range, _: np.random.Generator) -> None:
         values.fill(within.nearest(0))

@@ -14,7 +14,7 @@ def centred(n, rng):
 
 
 def tone(n, rng):
-    return np.exp(2j * np.pi * rng.integers(1, 100) * np.arange(n) / n)
+    return np.exp(2j * np.pi * (rng.integers(1, 100) * np.arange(n) / n + rng.random()))
 
 
 def others(n, rng):

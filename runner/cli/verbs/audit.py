@@ -18,7 +18,7 @@ from runner.results.naming import title
 from runner.results.result import Status
 from runner.workload.audit_inputs import INPUTS, USUAL, AuditPoint
 
-# The keys that say what is launched. The others say how to time it, or where to log it.
+# `audit` uses the config keys that say what to launch, and not those for timing or logging.
 _POINT_KEYS = ("experiment", "kernel", "variant", "size", "local_size", "params", "dtype", "device")
 _SETTING_KEYS = ("seed", "timeout")
 

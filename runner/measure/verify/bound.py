@@ -22,21 +22,30 @@ from runner.measure.verify.tolerance import Strictness, Tolerance, resolve_toler
 Values = NDArray[Any]
 Doubles = NDArray[np.float64]
 
-ROUNDINGS = 16  # how many roundings an honest computation may be off by
-CHUNK = 2**15  # elements at a time, so that temporaries stay in cache
-SAMPLE = 4096  # elements that stand for an array, where only its typical magnitude matters
-# OpenCL lets `cos` be off by 4 ulp. The geometric mean of a reference's errors is about 0.15 ulp.
+# A correct computation may be off by this many roundings of the type that it computes in.
+ROUNDINGS = 16
+# Arrays are compared this many elements at a time, so that NumPy's temporaries stay in cache.
+CHUNK = 2**15
+# Where only an array's typical magnitude matters, it is estimated from about this many elements.
+SAMPLE = 4096
+# A kernel's error may be this many times the average error of the reference in float. OpenCL lets
+# `cos` be off by 4 ulp, and NumPy's errors have a geometric mean of about 0.15 ulp.
 REFERENCE_ERRORS = 32
-MAX_REFERENCE_ERROR = 0.01  # of the RMS. A sloppier reference does not excuse a sloppier kernel.
-# An element that is this far off, and passes only as a pole or a tie, has hardly been tested.
+# The reference's own error excuses at most this share of the output's RMS. So an inexact
+# reference does not let an even less exact kernel pass.
+MAX_REFERENCE_ERROR = 0.01
+# An element counts as hardly tested if its relative error is over this, and it passed only because
+# it lies at a pole or a tie.
 GROSS_ERROR = 0.01
-LEAST_WITNESSES = 32  # elements that must pass before their errors say anything of the others'
-_EXPONENTS = 1100  # more than the binary exponents of a double on either side of zero
+# The errors of the elements that passed show the kernel's noise only if there are this many.
+LEAST_PASSED = 32
+# A double's binary exponent lies between minus and plus this number.
+_EXPONENTS = 1100
 
 
 @dataclass(frozen=True)
 class ErrorFigures:
-    """How far an output is from its reference. A NaN in place of a number is infinitely far."""
+    """The error of an output against its reference. It is infinite if a NaN replaces a number."""
 
     rel_error: float
     max_abs_error: float
@@ -51,19 +60,20 @@ class ErrorFigures:
 
 @dataclass(frozen=True)
 class InputFacts:
-    """What the bound needs to know of the inputs that the reference reads."""
+    """The facts about a reference's inputs that the error bound depends on."""
 
-    largest_size: int  # elements in the largest input
-    magnitude: Callable[[], float]  # that of a small input; infinite if there is no input
+    largest_size: int  # The number of elements in the largest input.
+    # Returns the lowest decile of the inputs' magnitudes, or infinity if there is no input.
+    magnitude: Callable[[], float]
     strictness: Strictness
 
     def typical(self) -> float:
-        """The top of a uniform range whose lowest decile is `magnitude`."""
+        """Estimate how large the inputs are. For data that is uniform in [0, 1), this gives 1."""
         return 10 * self.magnitude()
 
 
 class Comparison:
-    """One output, or one field of an output of structs, against the reference's values for it.
+    """Compares one output, or one field of a struct output, with the reference's values.
 
     All arrays are flat. Call the methods under `np.errstate(all="ignore")`.
     """
@@ -84,21 +94,21 @@ class Comparison:
         self.is_float = actual.dtype.kind == "f"
         self._storage_epsilon = float(np.finfo(actual.dtype).eps) if self.is_float else 0.0
         self.epsilon = arithmetic_epsilon(actual.dtype) if self.is_float else 0.0
-        # The rounding of a serial sum grows as the square root of its length. No output is told
-        # how many terms it has, so the inputs are taken to be shared out equally.
+        # The rounding error of a serial sum grows as the square root of its number of terms. That
+        # number is unknown, so it is estimated as the number of inputs for each output element.
         self._accumulation = 0.0
         if tolerance.rtol:
             terms = inputs.largest_size / actual.size
             self._accumulation = inputs.strictness.drift(self.epsilon, inputs.largest_size)
             if tolerance.atol is None and tolerance.rtol >= self._default.rtol:
                 self._accumulation += self.epsilon * math.sqrt(terms) / 2
-        self.finite_count = 0  # of the expected values
-        self.largest = 0.0  # finite expected magnitude
+        self.finite_count = 0  # How many expected values are neither NaN nor infinite.
+        self.largest = 0.0  # The largest finite magnitude among the expected values.
         self._norm = 0.0
         self._other: Values | None = None
         self.suspects, self.error = self._apply_cheap_bound()
-        self.widest_allowance = 0.0  # among the suspects that were cleared
-        self.hardly_tested = 0  # elements; see GROSS_ERROR
+        self.widest_allowance = 0.0  # The widest bound that any suspect needed to pass.
+        self.hardly_tested = 0  # How many elements passed with an error over GROSS_ERROR.
         self._sensitivity = np.zeros(self.suspects.size)
         self._rounding = np.zeros(self.suspects.size)
 
@@ -118,7 +128,7 @@ class Comparison:
                 max_error = max(max_error, float(farthest))
                 error_norm = math.hypot(error_norm, _norm(distance, farthest))
                 outside = distance > self._relative * magnitude
-                if outside.any():  # Only now is the floor worth working out.
+                if outside.any():  # The floor takes time to compute, and is rarely needed.
                     outside = distance > self._relative * magnitude + self._floor
                     suspects.append(part.start + np.flatnonzero(outside))
         relative = error_norm and (error_norm / self._norm if self._norm else math.inf)
@@ -134,9 +144,9 @@ class Comparison:
         self.keep(distance > self._relative * _finite_or_zero(magnitude) + self._floor)
 
     def allow_reference_rounding(self, rounded: Values) -> None:
-        """`rounded` is the reference in the kernel's own types, whose error a kernel may share.
+        """Allow the kernel an error like that of `rounded`, the reference evaluated in float.
 
-        This shows cancellation inside a formula such as 1 - cos(x). One element's error may be
+        This covers cancellation inside a formula such as 1 - cos(x). One element's error may be
         small by luck, so it is averaged over the elements with the same binary exponent.
         """
         if not (self.is_float and self.can_widen):
@@ -152,8 +162,8 @@ class Comparison:
             logs += np.bincount(bins, log_errors[known], logs.size)
             counts += np.bincount(bins, None, counts.size)
         errors = _finite_or_zero(np.exp(logs / counts))
-        # Where the reference has no digit left, its error is only the element's own size. A kernel
-        # may round the other way, and is then as far off as the next larger elements are.
+        # If the float reference rounds a tiny element to zero, its error is only as large as that
+        # element. A kernel may round the other way, so use the error of the next larger elements.
         lost = ~(errors < np.ldexp(1 / 8, np.arange(errors.size) - _EXPONENTS)) | (counts == 0)
         for exponent in np.flatnonzero(lost[:-1])[::-1]:
             errors[exponent] = max(errors[exponent], errors[exponent + 1])
@@ -164,10 +174,10 @@ class Comparison:
         self._widen(0.0, share * np.minimum(REFERENCE_ERRORS * typical, most))
 
     def allow_input_rounding(self, up: Values, down: Values, noise: float) -> None:
-        """`up` and `down` are the reference with opposite relative `noise` in its float inputs.
+        """Widen each suspect's bound by how far a rounding of the float inputs moves it.
 
-        The noise is as small as rounding, so the kernel may be as far off as either one is. That
-        also covers a value that jumps, as at a tie, and one that is next to a pole.
+        `up` and `down` are the reference's values with a relative `noise` added to the inputs, and
+        subtracted from them. This also covers a value that jumps at a tie, or lies next to a pole.
         """
         center = self._as_stored(self.expected[self.suspects])
         sides = [self._as_stored(side.reshape(-1)[self.suspects]) for side in (up, down)]
@@ -175,32 +185,33 @@ class Comparison:
         sensitivity = _finite_or_zero(np.minimum(*moves)) / noise
         rounding = np.maximum(*map(_finite_or_zero, moves))
         if self.is_float:
-            # Noise on either side of a pole shrinks the value. Then not one digit of it is known.
+            # If noise in both directions shrinks a large value, it lies at a pole: anything passes.
             at_pole = np.maximum(*map(np.abs, sides)) < np.abs(center) / 2
             rounding[at_pole & (np.abs(center) > ROUNDINGS * self._typical)] = np.inf
         still_suspect = np.ones(self.suspects.size, bool)
         for side, values in zip(sides, (up, down), strict=True):
-            # At the edge of a function's domain or of the type's range, one side is not finite.
+            # Noise can turn a number into NaN or infinity, as in sqrt(0). The kernel may do so too.
             at_edge = np.isfinite(side) != np.isfinite(center)
             distance = self._distances(self.suspects, values.reshape(-1))[0]
             still_suspect &= ~(at_edge & (distance <= _finite_or_zero(np.abs(side))))
         self._widen(sensitivity if self.is_float else 0.0, rounding, still_suspect)
 
     def allow_sensitivity(self, near: Values, far: Values, noise: float) -> None:
-        """`near` and `far` are the reference with `noise`, and twice that, in its exact inputs.
+        """Measure each suspect's sensitivity to the exact inputs, such as integers.
 
-        Such inputs, integers for example, are never rounded, so a jump excuses nothing. Both
-        evaluations have made the jump, and their difference holds only the smooth part.
+        `near` and `far` are the reference's values with `noise`, and twice that, in those inputs.
+        A step such as `x > 50` must not widen the bound, since an integer is never rounded. Both
+        evaluations lie past the step, so their difference holds only the smooth change.
         """
         near, far = (side.reshape(-1)[self.suspects].astype(np.float64) for side in (near, far))
         self._widen(_finite_or_zero(np.abs(far - near)) / noise, 0.0)
 
     def allow_even_noise(self) -> None:
-        """Let the smallest elements have the same absolute error as the other small ones.
+        """Allow elements near zero the same absolute error as the small elements that passed.
 
-        Rounding that no input shows, such as that of the angle in `sin(0.01f * i)`, leaves errors
-        of either sign in all elements. They exceed the relative bound only next to a zero. A fault
-        that picks on the small elements, or an offset, does not look like that.
+        Some rounding depends on no input, such as that of the angle in `sin(0.01f * i)`. It leaves
+        errors of both signs in all elements, and exceeds the relative bound only near zero. A
+        constant offset, or a fault in the small elements alone, gets no such allowance.
         """
         if not (self.is_float and self.suspects.size and self.tolerance.atol is None):
             return
@@ -209,12 +220,12 @@ class Comparison:
         errors, median = self.actual[sample] - expected, self._magnitude(0.5)
         passed = np.abs(errors) <= self._relative * np.abs(expected)
         errors = errors[passed & (np.abs(expected) <= median)]
-        if errors.size >= LEAST_WITNESSES and abs(errors.mean()) < np.abs(errors).mean() / 2:
+        if errors.size >= LEAST_PASSED and abs(errors.mean()) < np.abs(errors).mean() / 2:
             most = self.tolerance.sensitivity_rtol * min(median, self._inputs.typical())
             self._widen(0.0, min(8 * np.quantile(np.abs(errors), 0.99), most))
 
     def assume_typical_sensitivity(self) -> None:
-        """For an integer output with a relative tolerance, which no noise moves smoothly."""
+        """Give integers a typical magnitude as their sensitivity, which noise cannot measure."""
         if self.can_widen and not self.is_float:
             self._widen(self._typical, 0.0)
 
@@ -225,7 +236,7 @@ class Comparison:
 
     @property
     def can_widen(self) -> bool:
-        """Whether there are suspects, and the manifest leaves the absolute part to the runner."""
+        """Whether any suspects are left whose bound may grow. A declared `atol` fixes it."""
         return bool(self.suspects.size) and (self.tolerance.atol is None or self._drifts)
 
     @property
@@ -240,7 +251,7 @@ class Comparison:
         return int(self.suspects[np.nan_to_num(excess, nan=0, posinf=np.inf).argmax()])
 
     def smallest_atol(self, rtol: float) -> float:
-        """The least `atol` with which every element would pass beside this `rtol`."""
+        """The smallest `atol` that would let every element pass, together with this `rtol`."""
         needed = 0.0
         references = [self.expected] if self._other is None else [self.expected, self._other]
         for part in _chunks(self.actual.size):
@@ -259,7 +270,7 @@ class Comparison:
         return max(self.tolerance.rtol, float((excess / magnitude).max()))
 
     def missed_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
-        """The elements of an `inout` that kept their value, where the update is no rounding."""
+        """Find the elements of an `inout` that are unchanged, although they should change."""
         before = before.reshape(-1)
         unchanged = np.flatnonzero(self.actual == before)
         update = np.abs(expected.reshape(-1)[unchanged].astype(np.float64) - before[unchanged])
@@ -268,7 +279,7 @@ class Comparison:
         return unchanged[update > np.maximum(rounding, floor)]
 
     def wrong_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
-        """The elements of an `inout` that are off by over half of an update that is no rounding."""
+        """Find the elements of an `inout` whose error is over half of their expected change."""
         rounding = ROUNDINGS * self._storage_epsilon
         if self.error.rel_error < rounding or self.tolerance != self._default:
             return np.empty(0, np.intp)
@@ -304,7 +315,7 @@ class Comparison:
         absolute = self._floor + self._accumulation * self._sensitivity
         if self.tolerance.atol is not None:
             return absolute
-        # The RMS only limits this term, which an ill-conditioned element would otherwise blow up.
+        # The output's RMS caps the sensitivity, or an ill-conditioned element would pass anything.
         limited = sensitivity_rtol * np.minimum(self._sensitivity, self.rms)
         return absolute + limited + self._pole_allowance()
 
@@ -325,10 +336,10 @@ class Comparison:
 
     @cached_property
     def _floor(self) -> float:
-        """What every element may be off by: `atol`, or else a few roundings of a typical value.
+        """The absolute error allowed in every element: `atol`, or a few roundings of a typical one.
 
         A device's `cos` or `erf` has a small absolute error, which no noise in the inputs shows.
-        The small inputs limit the floor, so that masks and the large sums of a scan excuse nothing.
+        The size of the inputs caps this floor, so that huge outputs such as masks cannot raise it.
         """
         if self.tolerance.atol is not None or not self.is_float:
             return self.tolerance.atol or 0.0
@@ -352,7 +363,7 @@ class Comparison:
         return magnitude_at(quantile, self.expected, self.actual.dtype)
 
     def _as_stored(self, values: Values) -> Doubles:
-        """In double, after what storing them in the output's type does besides rounding."""
+        """Convert to double, with the overflow or truncation that the output's type would cause."""
         stored = values.astype(self.actual.dtype)
         if not self.is_float or self.tolerance.is_exact:
             return stored.astype(np.float64)
@@ -395,7 +406,7 @@ def magnitude_at(quantile: float, values: Values, dtype: np.dtype[Any]) -> float
 
 
 def differ(first: Values, second: Values) -> bool:
-    """Arrays mostly differ at their very start, which saves reading the rest."""
+    """Whether two arrays differ. Their starts are compared first, which mostly settles it."""
     same_start = np.array_equal(first.flat[:SAMPLE], second.flat[:SAMPLE])
     return not (same_start and np.array_equal(first, second))
 

@@ -18,14 +18,17 @@ from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance
 from runner.workload.outcome import PointAborted
 
-# The relative noise of each pair of evaluations, in roundings. It grows, for
-# a tie that lies at the end of a longer computation.
+# Each pair of evaluations adds this much relative noise to the inputs, in units of one rounding.
+# Later pairs add more, to find ties that a kernel reaches only after several roundings.
 NOISE_ROUNDINGS = (4, 4, 8, 16, 16, 16, 32, 32)
-EXACT_INPUT_DRAWS = 4  # Noise in exact inputs looks for no ties, so it needs fewer draws.
-# If this many elements are suspects and more noise clears none of them, the output is wrong.
+# Noise in integer inputs only measures a slope and looks for no ties, so fewer pairs are enough.
+EXACT_INPUT_DRAWS = 4
+# The evaluations stop early if at least this many suspects are left, and noise clears few of them.
 CLEARLY_WRONG = 8
-MANY = 0.2  # as a share of the elements
-ANOTHER_FUNCTION = 0.1  # a relative difference that a change of precision does not explain
+# They stop even earlier if this share of all elements are suspects.
+MANY = 0.2
+# If the reference's values in double and in float differ by this share, rounding is not the cause.
+ANOTHER_FUNCTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,13 @@ class Expectation:
         strictness: Strictness,
         in_double: bool,
     ) -> None:
-        """Unless `in_double`, the outputs are first compared in the kernel's own types."""
+        """With `in_double`, the reference gets its float inputs converted to double."""
         self._reference = reference
         self._inputs = inputs
         self._outputs = outputs
         self._strictness = strictness
         self._prefers_double = in_double
-        self._follows_double = True  # until the reference proves to hold only for its own types
+        self._follows_double = True  # False once the reference proves to work only in float.
         offered = reference.names | inputs
         self._read = {name: offered[name] for name in reference.read_by_reference(offered)}
         self._arrays = [
@@ -78,7 +81,7 @@ class Expectation:
         return self.as_written
 
     def compare(self, outputs: Mapping[str, Output]) -> dict[str, Comparison]:
-        """Compare those of `outputs` that the reference gives. The suspects left are wrong."""
+        """Compare each output that the reference covers. Suspects that remain are wrong."""
         comparisons = {
             label: Comparison(
                 one.values, self.values[label], one.tolerance, self._facts, one.poison
@@ -99,20 +102,22 @@ class Expectation:
                 comparison.allow_reference_rounding(self.as_written[label])
         for comparison in comparisons.values():
             comparison.allow_even_noise()
-        self._add_noise(comparisons, self._round_inputs)
-        self._add_noise({k: c for k, c in comparisons.items() if c.tolerance.rtol}, self._nudge)
+        self._add_noise(comparisons, self._perturb_float_inputs)
+        self._add_noise(
+            {k: c for k, c in comparisons.items() if c.tolerance.rtol}, self._perturb_exact_inputs
+        )
         for comparison in comparisons.values():
             comparison.assume_typical_sensitivity()
         return comparisons
 
     @cached_property
     def _in_double(self) -> Arrays | None:
-        """None if that changes no input, or if the reference does not work in double."""
+        """The reference's values in double. None if it fails, or has no float input to widen."""
         narrow = (leaf.dtype.kind == "f" and leaf.itemsize < 8 for leaf in self._leaves())
         return self._evaluate(lambda leaf: leaf) if any(narrow) else None
 
     def _holds_only_as_written(self, comparisons: dict[str, Comparison]) -> bool:
-        """Whether double makes the reference another function, as it does for a trick with bits."""
+        """Whether the reference works only in float, as one that reads a float's bits does."""
         for label, comparison in comparisons.items():
             if label not in self.as_written:
                 return True
@@ -126,14 +131,14 @@ class Expectation:
         return False
 
     def _trusted_as_written(self, label: str) -> Values:
-        """On extreme inputs, a reference that overflows does not excuse a kernel that does too."""
+        """The reference's values in float. In an audit, those that overflow are left out."""
         written = self.as_written[label]
         if self._strictness.extreme:
             return np.where(np.isfinite(written), written, self.values[label])
         return written
 
     def _excuse_the_reference(self, comparisons: dict[str, Comparison]) -> None:
-        """Judge no element at which the runner's own data has broken the reference itself."""
+        """On data that the runner chose, pass the elements where the reference itself fails."""
         for comparison in comparisons.values():
             expected = comparison.expected[comparison.suspects]
             comparison.keep(np.isfinite(expected) & fits(expected, comparison.actual.dtype))
@@ -149,23 +154,27 @@ class Expectation:
         comparisons: dict[str, Comparison],
         widen: Callable[[dict[str, Comparison], float, int], bool],
     ) -> None:
-        """Call `widen` with ever new noise, until the outputs are right or clearly wrong."""
+        """Call `widen` with new random noise until no suspect is left, or more would not help."""
         for draw, roundings in enumerate(NOISE_ROUNDINGS):
-            open_ = {label: one for label, one in comparisons.items() if one.can_widen}
-            if not open_:
+            unsettled = {label: one for label, one in comparisons.items() if one.can_widen}
+            if not unsettled:
                 return
-            before = sum(one.suspects.size for one in open_.values())
-            for epsilon in {self._epsilon(one) for one in open_.values()}:
-                alike = {k: one for k, one in open_.items() if self._epsilon(one) == epsilon}
-                if not widen(alike, roundings * epsilon, draw):
+            before = sum(one.suspects.size for one in unsettled.values())
+            for epsilon in {self._epsilon(one) for one in unsettled.values()}:
+                same_type = {
+                    k: one for k, one in unsettled.items() if self._epsilon(one) == epsilon
+                }
+                if not widen(same_type, roundings * epsilon, draw):
                     return
-            after = sum(one.suspects.size for one in open_.values())
-            # Neighbours share their luck with the noise, so a few suspects get more draws.
-            many = after > MANY * sum(one.actual.size for one in open_.values())
+            after = sum(one.suspects.size for one in unsettled.values())
+            # One draw may by chance hardly move a run of neighbours, so a few suspects get more.
+            many = after > MANY * sum(one.actual.size for one in unsettled.values())
             if draw >= (1 if many else 3) and after >= max(CLEARLY_WRONG, 0.9 * before):
                 return
 
-    def _round_inputs(self, comparisons: dict[str, Comparison], noise: float, draw: int) -> bool:
+    def _perturb_float_inputs(
+        self, comparisons: dict[str, Comparison], noise: float, draw: int
+    ) -> bool:
         if not any(map(is_rounded, self._leaves())):
             return False
         up, down = (self._evaluate(_noisy(is_rounded, sign * noise, draw)) for sign in (1, -1))
@@ -175,13 +184,15 @@ class Expectation:
             comparison.allow_input_rounding(up[label], down[label], noise)
         return True
 
-    def _nudge(self, comparisons: dict[str, Comparison], noise: float, draw: int) -> bool:
+    def _perturb_exact_inputs(
+        self, comparisons: dict[str, Comparison], noise: float, draw: int
+    ) -> bool:
         """Measure the sensitivity to the exact inputs: integers, and floats such as 3 or 0.5."""
         if draw >= EXACT_INPUT_DRAWS or not (names := self._exact_numbers):
             return False
         chosen = [leaf for leaf in self._leaves(names) if not is_rounded(leaf)]
         largest = max(np.abs(leaf.astype(np.float64)).max() for leaf in chosen)
-        # Well under the step between two integers, so that the nearest tie is the only one crossed.
+        # The noise stays well under 1, so that no integer input gets near the next integer.
         noise = min(4 * noise, 0.1 / max(largest, 1.0))
         near, far = (
             self._evaluate(_noisy(_is_exact, factor * noise, draw), names) for factor in (1, 2)
@@ -195,7 +206,7 @@ class Expectation:
 
     @cached_property
     def _exact_numbers(self) -> list[str]:
-        """The exact inputs that the reference uses as numbers. One that is an index raises."""
+        """The exact inputs that can take noise. As floats, indices make the reference raise."""
         exact = [name for name in self._read if any(map(_is_exact, self._leaves([name])))]
         as_floats = _noisy(_is_exact, 0.0, 0)
         return [name for name in exact if self._evaluate(as_floats, [name]) is not None]
@@ -205,7 +216,7 @@ class Expectation:
     ) -> Arrays | None:
         """The reference in double, with `change` applied to the inputs `names`; by default, to all.
 
-        None if the reference fails, since it owes the runner nothing on inputs like these.
+        Returns None if the reference raises an error. It was not written for such inputs.
         """
         changed = set(self._read if names is None else names)
         inputs: dict[str, Any] = dict(self._inputs)
@@ -228,13 +239,13 @@ class Expectation:
             yield from leaves(name, np.asarray(self._read[name])).values()
 
     def _epsilon(self, comparison: Comparison) -> float:
-        """For an integer output, that of the floats that it was computed from."""
+        """The size of one rounding. For an integer output, it is that of the float inputs."""
         floats = [values.dtype for values in self._arrays if values.dtype.kind == "f"]
         all_double = floats and all(dtype.itemsize == 8 for dtype in floats)
         return comparison.epsilon or float(np.finfo("f8" if all_double else "f4").eps)
 
     def _input_magnitude(self) -> float:
-        """The lowest decile of the smallest input. Integers beside floats are mostly indices."""
+        """The lowest decile of the inputs' magnitudes. Integers count only without floats."""
         arrays = [values for values in self._arrays if values.dtype.kind == "f"] or self._arrays
         deciles = (magnitude_at(0.1, values, values.dtype) for values in arrays)
         return min(filter(None, deciles), default=math.inf)
@@ -252,7 +263,7 @@ def fits(values: Values, dtype: np.dtype[Any]) -> Values:
 
 
 def is_rounded(values: Values) -> bool:
-    """Whether these floats fill their digits. Such values tie only by chance, or by rounding."""
+    """Whether these are floats that use all their digits, unlike 3, 0.5 or any integer."""
     if values.dtype.kind != "f":
         return False
     sample = values.flat[:: values.size // SAMPLE | 1].astype(np.float64)
@@ -268,7 +279,7 @@ def _is_exact(values: Values) -> bool:
 def _noisy(
     applies: Callable[[Values], bool], noise: float, draw: int
 ) -> Callable[[Values], Values]:
-    """A change that adds relative noise. Two with the same `draw` use the same random numbers."""
+    """Return a function that adds relative noise. Equal `draw`s give equal random numbers."""
     generator = np.random.default_rng(draw)
 
     def change(values: Values) -> Values:
@@ -280,7 +291,7 @@ def _noisy(
 
 
 def _converted(value: Any, change: Callable[[Values], Values], in_double: bool) -> Any:
-    """An input in its own form, with `change` applied to each array of numbers in it."""
+    """Apply `change` to an input: a float, an array, or each field of an array of structs."""
     values = np.asarray(value)
     if values.dtype.names is None:
         result = change(values)

@@ -25,24 +25,25 @@ from runner.results.result import Status
 from runner.workload.arguments import Array
 from runner.workload.outcome import PointAborted
 
-UNCHANGED_BY_CHANCE = 0.01  # the share of an `inout` that rounding may leave as it was
-OFF_BY_CHANCE = 0.25  # the share whose update rounding may spoil
+UNCHANGED_BY_CHANCE = 0.01  # Rounding may leave this share of an `inout`'s elements unchanged.
+OFF_BY_CHANCE = 0.25  # Rounding may spoil the update of this share of an `inout`'s elements.
 
 _UNWRITTEN = "never written, or added into. If the kernel does that on purpose, use role inout"
 
 
 @dataclass(frozen=True)
 class Scrutiny:
-    """What an `OutputChecker` does besides comparing, where that is worth its cost."""
+    """The options of an `OutputChecker`. They switch on tests too costly for every launch."""
 
     strictness: Strictness = ON_TIMED_DATA
-    chosen_data: bool = False  # by the runner, so the manifest's Python may not expect it
+    # The runner chose the data, so the manifest's reference and check may not be made for it.
+    chosen_data: bool = False
     # Compare floats with the reference in double, which `rel_error` needs. It takes more memory.
     in_double: bool = True
-    # Evaluate the reference on the kernel's own types first, so that its errors are about those.
+    # Call the reference with float inputs first, so that any exception is about the user's types.
     as_written_first: bool = False
-    test_the_reference: bool = False  # for `weak_check`
-    spoiled_outputs: int = 0  # how many to show the check, for `weak_check`
+    test_the_reference: bool = False  # Find out whether the reference could have failed at all.
+    spoiled_outputs: int = 0  # How many wrong outputs to show the check, to see if it rejects them.
 
 
 class OutputChecker:
@@ -66,9 +67,9 @@ class OutputChecker:
         self._later = False
         self._first_integers: dict[str, Values] = {}
         self._has_unjudged_nan = False
-        self.error: ErrorFigures | None = None  # the worst of all outputs and launches
+        self.error: ErrorFigures | None = None  # The worst error of any output and launch.
         self.is_rejected_by_check = False
-        self.weakness: str | None = None  # why the test could not have failed
+        self.weakness: str | None = None  # Why the test could not have failed, if that is so.
 
     @property
     def is_verified(self) -> bool:
@@ -76,7 +77,7 @@ class OutputChecker:
         return covered and not self._has_unjudged_nan and not self.weakness
 
     def evaluate_reference(self) -> None:
-        """Do now what `fault` would do later, to learn before a launch whether that fails."""
+        """Evaluate the reference before the launch, to learn early whether it raises an error."""
         if self._spec.reference and self._values.keys() - self._checked:
             with np.errstate(all="ignore"):
                 _ = self._expectation.values
@@ -88,8 +89,8 @@ class OutputChecker:
         the buffers in which the device may have seen a NaN.
         """
         self._later = later
-        self._reference.announce("check", "")  # which ends the launch's deadline
-        # A NaN passes `if error > tolerance`, so a check's word is not taken for one.
+        self._reference.announce("check", "")  # The launch's time limit ends here.
+        # A NaN passes a check such as `if error > tolerance`, so the reference judges NaNs too.
         suspect = {label for label in self._values if self._holds_nan(label, with_nans)}
         with np.errstate(all="ignore"):
             if self._spec.check and (complaint := self._complaint()):
@@ -113,7 +114,7 @@ class OutputChecker:
         tolerance, started = self._check_tolerance(), time.perf_counter()
         try:
             complaint = self._reference.complaint(self._inputs, self._outputs, tolerance)
-        except PointAborted:  # The check may have used our own poison as an index.
+        except PointAborted:  # The check may have used an unwritten element as an index.
             for label in (label for label, array in self._arrays.items() if array.role == "out"):
                 untouched = poison.holds_poison(self._values[label], self._poison(label))
                 if self._values[label].itemsize > 1 and untouched.any():
@@ -136,7 +137,7 @@ class OutputChecker:
             )
 
     def _check_drift(self, tolerance: Tolerance) -> float:
-        """What `Strictness` adds to the tolerance that the check gets."""
+        """The extra relative tolerance that a check gets on data that the runner chose."""
         floats = [values.dtype for values in self._values.values() if values.dtype.kind == "f"]
         if not (floats and tolerance.rtol and self._inputs):
             return 0.0
@@ -164,7 +165,7 @@ class OutputChecker:
             )
 
     def _is_worth_checking(self, label: str) -> bool:
-        """A struct may have fields that are only padding, or that the kernel carries along."""
+        """Whether a check must notice a wrong `label`. It may ignore a struct's unused fields."""
         if self._arrays[label].name == label:
             return True
         return bool(self._is_written(label) or not any(map(self._is_written, self._checked)))
@@ -232,12 +233,12 @@ class OutputChecker:
         return not comparison.is_float and poison.added_to_poison(actual, expected, pattern)[0]
 
     def _passing_tolerances(self, label: str, comparison: Comparison) -> str:
-        """As the manifest would spell them. Each keeps the other half of a declared mapping."""
+        """The smallest tolerances that would pass, as text such as `{atol: 0.1} or {rtol: 2}`."""
         declared, dtype = self._declared_tolerance(label), comparison.actual.dtype
         kept = {}
         if isinstance(declared, arguments.Tolerance):
             kept = declared.model_dump(exclude_none=True)
-        if kept.get("rtol") != comparison.tolerance.rtol:  # It was meant for the floats.
+        if kept.get("rtol") != comparison.tolerance.rtol:  # That rtol applies to the floats only.
             kept.pop("rtol", None)
         rtol = kept.get("rtol", resolve_tolerance(None, dtype).rtol)
         smallest = {"atol": comparison.smallest_atol(rtol), "rtol": comparison.smallest_rtol()}
@@ -261,7 +262,7 @@ class OutputChecker:
         )
         for find, share, problem in tests:
             found = find(before, comparison.expected)
-            if found.size > share * before.size:  # In float, small steps may rightly vanish.
+            if found.size > share * before.size:  # In float, a tiny update may be lost.
                 found = find(before, self._expectation.as_written[label])
             if found.size > share * before.size:
                 return f"{self._describe_wrong(label, comparison, found)} They {problem}."
@@ -316,7 +317,7 @@ class OutputChecker:
         return self._spec.tolerance if own is None else own
 
     def _own_tolerance(self, label: str) -> float | arguments.Tolerance | None:
-        argument = self._spec.args.get(self._arrays[label].name)  # A counter is not declared.
+        argument = self._spec.args.get(self._arrays[label].name)  # The counter has no entry.
         return argument.tolerance if argument else None
 
     def _tolerance(self, label: str) -> Tolerance:
@@ -328,7 +329,7 @@ class OutputChecker:
         return resolve_tolerance(declared, self._values[label].dtype, beside_floats)
 
     def _check_tolerance(self) -> Tolerance:
-        """A check gets one tolerance for all outputs, so it gets the widest."""
+        """The tolerance to pass to a check: the widest `rtol` and `atol` of all the outputs."""
         every = [self._tolerance(label) for label in self._values]
         rtol = max((one.rtol for one in every), default=0.0)
         return Tolerance(rtol, max((one.atol or 0.0 for one in every), default=0.0), rtol)

@@ -21,7 +21,10 @@ Arrays = dict[str, NDArray[Any]]
 
 
 class Reference:
-    """The manifest's Python for one point and seed. An error in it raises `script_failed`."""
+    """Calls the manifest's `reference` and `check` for one point and one seed.
+
+    An error in either one ends the point with the status `script_failed`.
+    """
 
     def __init__(self, workload: Workload, seed: int, announce: Announce = unannounced) -> None:
         self._spec = workload.resolved.variant.spec
@@ -31,7 +34,7 @@ class Reference:
         self.names = offered_names(workload, seed)
 
     def bound(self, inputs: Mapping[str, Any], may_overwrite: bool = False) -> Callable[[], Any]:
-        """The reference as a call with nothing left to prepare, which gives a dict of outputs."""
+        """Bind the reference to its inputs. The call that is returned gives a dict of outputs."""
         reference, offered = self._spec.reference or {}, {**self.names, **inputs}
         if isinstance(reference, str):
             # Copies, since a function may well update its inputs in place.
@@ -125,14 +128,14 @@ class Reference:
         return bool(complaint) and not witness.was_used
 
     def running(self, field: str) -> AbstractContextManager[None]:
-        """For a `with` around the user's code in the manifest's `field`."""
+        """A context for running the user's `reference` or `check`, whose errors fail the point."""
         target = getattr(self._spec, field)
         self.announce(field, target if isinstance(target, str) else "")
         return user_code(f"The {field} of {self._kernel}")
 
 
 class _Witness:
-    """Stands in for an output, and notes any use of it that would not raise by itself."""
+    """A dummy that is passed to a check in place of an output. It notes whether it was used."""
 
     was_used = False
 

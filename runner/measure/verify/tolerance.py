@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.manifest import arguments
 
-_DEFAULT_RTOLS = {2: 1e-2, 4: 1e-4, 8: 1e-10}  # by the bytes in a float
+_DEFAULT_RTOLS = {2: 1e-2, 4: 1e-4, 8: 1e-10}  # The key is the size of the float in bytes.
 
 
 @dataclass(frozen=True)
@@ -29,21 +29,21 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Strictness:
-    """What is allowed besides the tolerance. On the data that is timed, that is nothing.
+    """The error that is allowed on top of the tolerance, on data that the runner chose.
 
-    Data that the runner chose can be much harder on an honest kernel than the manifest's own. A
+    Such data can be much harder on a correct kernel than the manifest's own data. For example, a
     million equal floats add up 1% wrong, and a sub-range shrinks the outputs but not the absolute
     error of `cos`. The faults that such data is there to find are far larger than that.
     """
 
-    max_drift: float = 0.0  # the most relative error to allow for a serial sum of all the inputs
-    floor_factor: float = 1.0  # multiplies the absolute error that every float may have
+    max_drift: float = 0.0  # The largest relative error to allow for a long serial sum.
+    floor_factor: float = 1.0  # It multiplies the absolute error that every float may have.
     # Whether the inputs may repeat one value, or leave the reference's own domain or range.
     extreme: bool = False
 
     def drift(self, epsilon: float, terms: int) -> float:
-        """The rounding errors of equal terms all point the same way; those of others mostly not."""
-        last_rounding = min(1.0, epsilon * terms)  # of the finished sum, relative to one term
+        """The relative error of a serial sum of `terms` floats. It is larger for equal terms."""
+        last_rounding = min(1.0, epsilon * terms)  # The sum's last rounding, relative to one term.
         return min(self.max_drift, last_rounding ** (1 if self.extreme else 2) / 4)
 
 
@@ -55,9 +55,11 @@ ON_EXTREME_DATA = Strictness(max_drift=0.05, floor_factor=8, extreme=True)
 def resolve_tolerance(
     declared: float | arguments.Tolerance | None, dtype: np.dtype[Any], beside_floats: bool = False
 ) -> Tolerance:
-    """`beside_floats` says that the same declaration also covers a float output.
+    """Turn the manifest's `tolerance` into the one for an output of this type.
 
-    Its relative part is then meant for the floats. It must not let an index be off by one.
+    `beside_floats` says that the same declaration also covers a float output. Its relative part
+    then applies to the floats only, so that it cannot let an integer index be off by one.
+
     """
     default = _DEFAULT_RTOLS[dtype.itemsize] if dtype.kind == "f" else 0.0
     takes_rtol = dtype.kind == "f" or not beside_floats

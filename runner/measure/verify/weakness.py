@@ -15,15 +15,17 @@ from runner.measure.verify.tolerance import resolve_tolerance
 from runner.workload.outcome import PointAborted, TimeIsUp, time_limit
 from runner.workload.workload import Workload
 
-# An answer counts as zero if even this multiple of it is within rounding.
+# An answer counts as truly zero if this many times the answer would still be within rounding.
 NEGLIGIBLE = 32
-ALL_VERSIONS = 6  # of a spoiled output
-MOSTLY_UNTESTED = 0.1  # the share of elements that may pass as poles or ties with a gross error
-LEAST_TIES = 8  # An integer output may have a few, however short it is.
-PARTIAL_RESULTS = 16  # An output with this many inputs for each element may be a reduction's.
-# A spoiled output can send a check into an endless loop. It gets this long, and then counts as
-# rejected.
-PATIENCE = 20  # times what the check took on the real output
+ALL_VERSIONS = 6  # The most spoiled versions of one output that a check is shown.
+# A test is weak if over this share of the elements passed with a gross error, as poles or ties.
+MOSTLY_UNTESTED = 0.1
+LEAST_TIES = 8  # An integer output may always have this many ties, however short it is.
+# An output with this many inputs for each element may hold the partial results of a reduction.
+PARTIAL_RESULTS = 16
+# A spoiled output can send a check into an endless loop. So the check gets PATIENCE times
+# its time on the real output, plus PATIENCE_S. After that, the output counts as rejected.
+PATIENCE = 20
 PATIENCE_S = 2.0
 
 _ILL_CONDITIONED = (
@@ -35,7 +37,7 @@ _ILL_CONDITIONED = (
 def weak_reference(
     label: str, output: Output, comparison: Comparison, expectation: Expectation
 ) -> str | None:
-    """Call this for an output that has passed `comparison`."""
+    """Say why the reference could not have failed an output that has passed, if that is so."""
     if misfit := describe_misfit(label, output.values, comparison, expectation):
         return misfit
     if not comparison.finite_count:
@@ -99,7 +101,7 @@ def _zeros_pass(
     relative = tolerance.rtol + tolerance.sensitivity_rtol + ROUNDINGS * comparison.epsilon
     underflow = float(np.finfo(output.values.dtype).tiny) if comparison.is_float else 0.0
     absolute = (tolerance.atol or underflow) + comparison.widest_allowance
-    if largest > relative * largest + absolute:  # as it nearly always is
+    if largest > relative * largest + absolute:  # Zeros clearly fail, as they nearly always do.
         return False
     zeros = np.where(np.isfinite(output.values), 0, output.values)
     return _passes(label, replace(output, values=zeros), expectation)
@@ -108,11 +110,12 @@ def _zeros_pass(
 def _is_only_rounding(
     label: str, output: Output, comparison: Comparison, expectation: Expectation
 ) -> bool:
-    """Whether the answer really is zero, as a residual is, but for the reference's rounding."""
+    """Whether the true answer is zero, and the reference's values are only rounding errors."""
     if not comparison.is_float:
         return False
-    if np.nanmax(np.abs(expectation.as_written[label])) > NEGLIGIBLE * comparison.largest:
-        return True  # It shrinks as the precision grows.
+    in_float = np.abs(expectation.as_written[label])
+    if in_float.max(initial=0, where=np.isfinite(in_float)) > NEGLIGIBLE * comparison.largest:
+        return True  # The answer is far smaller in double than in float, so it is only rounding.
     dtype = output.values.dtype
     enlarged = (NEGLIGIBLE * expectation.values[label]).astype(dtype)
     return _passes(
@@ -172,7 +175,7 @@ def weak_check(
             PointAborted,
             MemoryError,
             TimeIsUp,
-        ):  # A check that breaks on nonsense has not passed it.
+        ):  # An error in the check counts as a rejection.
             passed = False
         if passed:
             return (
@@ -185,12 +188,12 @@ def weak_check(
 def spoiled_versions(
     actual: Values, before: Values | None, largest_input: int
 ) -> Iterator[tuple[str, Values]]:
-    """Outputs that are wrong for any problem, even one with many right answers.
+    """Yield wrong versions of an output, each with its description, to test a user's check.
 
-    So nothing is shuffled, shifted or scaled: partial sums, labels and eigenvectors survive that.
+    None is shuffled, shifted or scaled, since partial sums, labels or eigenvectors stay right then.
     `before` is an `inout` before the launch.
     """
-    # The check of partial minima rightly passes zeros if one of them is zero.
+    # A check of partial minima rightly passes all zeros if the true minimum is zero.
     may_be_zero = PARTIAL_RESULTS * actual.size <= largest_input and not actual.all()
     if not may_be_zero and differ(zeros := np.zeros(actual.shape, actual.dtype), actual):
         yield "filled with zeros", zeros
@@ -215,7 +218,7 @@ def _half_spoiled(actual: Values, before: Values | None, far: list[float]) -> Va
 
 
 def _plausible_values(actual: Values) -> list[float]:
-    """One of the output's own values, for a check of its range. None if all are much alike."""
+    """A value from the output, to expose a check of range alone. None if all are similar."""
     distinct = np.unique(actual.flat[:: actual.size // SAMPLE | 1])
     low, high = distinct[distinct.size // 4].item(), distinct[distinct.size * 3 // 4].item()
     return [low] if distinct.size >= 32 and high - low > max(abs(low), abs(high)) / 4 else []

@@ -153,6 +153,11 @@ def test_a_check_of_partial_extremes_is_sound(lab, kind, extreme):
     assert (result.verified, result.weak_check) == (True, None), result.reason
 
 
+def test_an_infinite_mask_does_not_make_a_wide_tolerance_sound(lab):
+    fields = {"reference": {"y": "np.where(x > 0, -np.inf, x)"}, "tolerance": {"atol": 2}}
+    weak(lab, lab.measure("y[i] = x[i] > 0 ? -INFINITY : 0;", **fields), "All zeros would pass")
+
+
 def test_junk_that_passes_only_because_the_problem_is_ill_conditioned(lab):
     fields = {"args": {"x": {"init": {"uniform": [1e5, 1e5 + 1]}}}, "reference": {"y": "x - x[0]"}}
     assert lab.measure("y[i] = x[i] - x[0];", **fields).verified
