@@ -1,19 +1,17 @@
 """What the process under Oclgrind serves: one launch of a point, on buffers with no guards."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from runner.backends.opencl.context import DriverError, Memory, Queue
 from runner.backends.opencl.devices import discover
+from runner.backends.opencl.executable import Compiler
 from runner.errors import UserError
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
-from runner.measure.handles import handle, image_for
+from runner.measure.buffer_cache import BufferCache
+from runner.measure.builds import BuildCache
 from runner.measure.inputs import make_inputs
-from runner.measure.pipeline import Pipeline
-from runner.measure.preparation import prepare
-from runner.measure.programs import Programs
-from runner.measure.storage import BufferCache
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point
@@ -25,7 +23,7 @@ from runner.workload.resolved_point import resolve_point
 class Simulator:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
-        self._programs: Programs | None = None
+        self._builds: BuildCache | None = None
 
     @cached_property
     def _queue(self) -> Queue:
@@ -41,29 +39,29 @@ class Simulator:
         self, manifest: Manifest, point: Point, seed: int, timeout_s: float
     ) -> tuple[Result, bool]:
         """The point with its status, and whether the manifest was refused."""
-        self._programs = self._programs or Programs(self._queue, self._watchdog, timeout_s, {})
         queue = self._queue
+        self._builds = self._builds or BuildCache(Compiler(queue), self._watchdog, timeout_s, {})
         asked = resolve_point(point, manifest, queue.device)
         blank = asked.blank_result(0, seed)
         resolved = replace(asked, point=replace(point, host_memory="pageable"))
         try:
-            workload, built = prepare(resolved, self._programs, guard_overhead=0)
+            workload, build = self._builds.prepare(resolved, guard_overhead=0)
             inputs = make_inputs(workload, BufferCache(queue, seed), seed)
             memory: dict[str, Memory] = {}
             for array in workload.arrays:
                 name = array.name
                 if array.image:
-                    memory[name] = image_for(queue, array)
+                    memory[name] = queue.create_image(array)
                 else:
                     memory[name] = buffer = queue.allocate(array.nbytes)
                     queue.fill(buffer, 0, array.nbytes)
                 if name in inputs:
                     queue.upload(memory[name], inputs[name]).wait()
             self._watchdog.expect("launch", timeout_s)
-            Pipeline(workload, built, partial(handle, queue, memory))()
+            build.executable.bind(workload, memory).enqueue()
             queue.wait()
-        except PointAborted as stop:
-            return replace(blank, status=stop.status, reason=stop.reason), stop.refusal
+        except PointAborted as aborted:
+            return replace(blank, status=aborted.status, reason=aborted.reason), aborted.refusal
         except Undefined as error:
             return replace(blank, status=Status.SKIPPED, reason=str(error)), False
         except DriverError as error:

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from runner.backends.opencl.context import Bytes
+from runner.backends.base import Bytes
 from runner.manifest.arguments import Distribution
+from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
+from runner.measure.builds import Build
 from runner.measure.inputs import Window, make_inputs
-from runner.measure.pipeline import Pipeline
-from runner.measure.programs import Built
 from runner.measure.session import DeviceSession
-from runner.measure.storage import BufferCache
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
@@ -30,17 +29,19 @@ _ON_CHOSEN_INPUT = Scrutiny(ON_EXTREME_DATA, chosen_data=True)
 
 def launch_on_input(
     session: DeviceSession,
-    storage: BufferCache,
+    buffer_cache: BufferCache,
     point: AuditPoint,
     workload: Workload,
-    built: Built,
+    build: Build,
     seed: int,
 ) -> OutputChecker:
     """Raises Stop: `wrong_output` for a broken kernel, `script_failed` if it cannot be judged."""
     announce = announcer(session.watchdog)
-    inputs = make_inputs(workload, storage, seed, announce, _window(point.input, storage, seed))
+    inputs = make_inputs(
+        workload, buffer_cache, seed, announce, _window(point.input, buffer_cache, seed)
+    )
     session.watchdog.expect("set-up")
-    buffers = PointBuffers(workload, session.queue, session.instruments, storage, inputs)
+    buffers = PointBuffers(workload, session.queue, session.instruments, buffer_cache, inputs)
     reference = Reference(workload, seed, announce)
     is_usual = point.input == USUAL
     spec = workload.resolved.variant.spec
@@ -54,8 +55,10 @@ def launch_on_input(
         if is_usual or not INPUTS[point.input].widens_integers:
             with time_limit(session.timeout_s):
                 checker.evaluate_reference()
-        sampler = Sampler(session, Pipeline(workload, built, buffers.handle), buffers, cold=False)
-        sampler.stepwise(buffers, verifier.note_inputs)
+        launch = build.executable.bind(workload, buffers.memory)
+        Sampler(session, launch, buffers, cold=False).checked_round_trip(
+            buffers, verifier.note_inputs
+        )
         verifier.require_first_bounds()
         with time_limit(session.timeout_s):
             verifier.require_first_outputs(checker)
@@ -65,12 +68,12 @@ def launch_on_input(
     return checker
 
 
-def _window(name: str, storage: BufferCache, seed: int) -> Window:
+def _window(name: str, buffer_cache: BufferCache, seed: int) -> Window:
     def window(array: Array, distribution: Distribution, pinned: bool) -> Bytes:
         init = array.init if isinstance(array.init, Distribution) else None
         within = range_of(array.type.dtype, init)
         if name == USUAL or not array.is_input or not INPUTS[name].applies(within):
-            return storage.pool.window(array, distribution, pinned)
+            return buffer_cache.pool.window(array, distribution, pinned)
         memory = np.zeros(array.nbytes, np.uint8)
         generator = np.random.default_rng([seed, array.position])
         INPUTS[name].fill(array.view(memory), within, generator)

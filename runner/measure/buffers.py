@@ -1,15 +1,12 @@
 """One point's data, on the host and on the device, and the commands that move it."""
 
-from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from runner.backends.opencl.context import Bytes, Event, Memory, Queue
-from runner.backends.opencl.instruments import Inspection, Instruments
-from runner.measure.handles import handle, image_for
+from runner.backends.base import Bytes, Event, Inspection, Instruments, Memory, Queue
+from runner.measure.buffer_cache import BufferCache
 from runner.measure.inputs import read_only
-from runner.measure.storage import BufferCache
 from runner.measure.verify.poison import poison_of
 from runner.workload.arguments import Array
 from runner.workload.workload import Workload
@@ -23,7 +20,7 @@ class PointBuffers:
         workload: Workload,
         queue: Queue,
         instruments: Instruments,
-        storage: BufferCache,
+        buffer_cache: BufferCache,
         inputs: dict[str, Bytes],
     ) -> None:
         self.workload = workload
@@ -31,32 +28,31 @@ class PointBuffers:
         self._queue = queue
         self._instruments = instruments
         pinned = workload.resolved.point.host_memory == "pinned"
-        self.own_inputs = self._inputs = inputs
+        self.timed_inputs = self._inputs = inputs
         self._outputs = {
-            array.name: storage.host("output", array.position, array.nbytes, pinned)
+            array.name: buffer_cache.host("output", array.position, array.nbytes, pinned)
             for array in workload.arrays
             if array.is_output
         }
         self._guarded = {}
-        self._memory: dict[str, Memory] = {}
+        self.memory: dict[str, Memory] = {}
         self._originals = {}
         for array in workload.arrays:
             name = array.name
             if name in workload.constant_buffers:
-                block = storage.constant_block(instruments, array.position, array.nbytes)
+                block = buffer_cache.constant_block(instruments, array.position, array.nbytes)
             else:
-                block = storage.block(instruments, "data", array.position, array.nbytes)
+                block = buffer_cache.block(instruments, "data", array.position, array.nbytes)
             self._guarded[name] = instruments.guard(block, array.nbytes, array.position + 1)
-            self._memory[name] = image_for(queue, array) if array.image else block.data
+            self.memory[name] = queue.create_image(array) if array.image else block.data
             if array.role == "inout":
-                self._originals[name] = storage.block(
+                self._originals[name] = buffer_cache.block(
                     instruments, "original", array.position, array.nbytes
                 ).data
                 queue.upload(self._originals[name], self._inputs[name]).wait()
             if array.image:  # A new image is touched, like a new buffer.
                 self._fill(array, 0)
         self.reset_scratch()
-        self.handle = partial(handle, queue, self._memory)
 
     def inputs(self) -> dict[str, NDArray[Any]]:
         arrays = (array for array in self.workload.arrays if array.is_input)
@@ -72,7 +68,7 @@ class PointBuffers:
         self._inputs = inputs
         for array in self.workload.arrays:
             if array.is_input or array.init not in (None, "zeros"):
-                memory = self._originals.get(array.name) or self._memory[array.name]
+                memory = self._originals.get(array.name) or self.memory[array.name]
                 self._queue.upload(memory, inputs[array.name]).wait()
 
     def poison(self) -> None:
@@ -89,29 +85,29 @@ class PointBuffers:
 
     def restore(self) -> None:
         for name, original in self._originals.items():
-            self._queue.copy(self._memory[name], original, self._guarded[name].nbytes)
+            self._queue.copy(self.memory[name], original, self._guarded[name].nbytes)
 
     def upload(self) -> list[Event]:
         return [
-            self._queue.upload(self._memory[array.name], self._inputs[array.name])
+            self._queue.upload(self.memory[array.name], self._inputs[array.name])
             for array in self.workload.arrays
             if array.is_input
         ]
 
     def download(self) -> list[Event]:
         return [
-            self._queue.download(data, self._memory[name]) for name, data in self._outputs.items()
+            self._queue.download(data, self.memory[name]) for name, data in self._outputs.items()
         ]
 
     def first_change(self, array: Array) -> int:
         """The first byte of an input that is no longer as it was uploaded."""
         now = self._inputs[array.name].copy()
-        self._queue.download(now, self._memory[array.name]).wait()
+        self._queue.download(now, self.memory[array.name]).wait()
         return int((now != self._inputs[array.name]).argmax())
 
     def inspect(self, arrays: tuple[Array, ...]) -> dict[str, Inspection]:
         for array in (array for array in arrays if array.image):
-            self._queue.copy(self._guarded[array.name].data, self._memory[array.name], array.nbytes)
+            self._queue.copy(self._guarded[array.name].data, self.memory[array.name], array.nbytes)
         found = self._instruments.inspect([self._guarded[a.name] for a in arrays])
         return {array.name: inspection for array, inspection in zip(arrays, found, strict=True)}
 
@@ -119,10 +115,10 @@ class PointBuffers:
         if array.init in (None, "zeros"):
             self._fill(array, 0)
         else:
-            self._queue.upload(self._memory[array.name], self._inputs[array.name]).wait()
+            self._queue.upload(self.memory[array.name], self._inputs[array.name]).wait()
 
     def _fill(self, array: Array, pattern: int) -> None:
         buffer = self._guarded[array.name].data
         self._queue.fill(buffer, pattern, array.nbytes)
         if array.image:
-            self._queue.copy(self._memory[array.name], buffer, array.nbytes)
+            self._queue.copy(self.memory[array.name], buffer, array.nbytes)

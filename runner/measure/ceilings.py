@@ -12,10 +12,9 @@ import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
 from runner import units
-from runner.backends.opencl.context import DriverError
-from runner.backends.opencl.probes import NoRoom, Probes, launch_floor_s
-from runner.backends.opencl.program import BuildError
+from runner.backends.base import DeviceError
 from runner.measure.session import OWN_WORK_S, DeviceSession
+from runner.measure.timing.sampler import launch_floor_s
 from runner.results.device import Ceilings
 from runner.results.outputs import write_atomically
 from runner.results.point import Timing
@@ -25,6 +24,8 @@ from runner.workload.workload import Work, Workload
 
 PROBE_AGAIN_AFTER_S = 60.0
 TRUSTED_FOR_S = 3600.0  # Another program may have had the device during the last probe.
+# A declared rate of more than this many times the ceiling is refused as `implausible`.
+IMPLAUSIBLE_ABOVE = 2.0
 _VERSION = 1  # of the probes: a change discards cached figures
 _CEILINGS = TypeAdapter(Ceilings)
 _UNKNOWN = Ceilings(0.0, None, 0.0, 0.0, 0.0, None)
@@ -38,6 +39,7 @@ _PROBES = {
 }
 # A failure that begins so is not tried again while the cache is trusted: a hang costs minutes.
 _ENDED_THE_WORKER = "it ended the worker"
+_MATRIX_UNITS_HINT = " If the kernel uses matrix units, set `ceiling_factor`."
 
 
 class CeilingCache:
@@ -53,7 +55,7 @@ class CeilingCache:
         name = f"ceilings-{_VERSION}-{session.device.allotted().model}.json"
         self._path = platformdirs.user_cache_path("opencl-runner") / name
         self._session = session
-        self._probes = Probes(session)
+        self._probes = session.probes
         self._probed_again: dict[str, float] = {}
         try:
             self.ceilings = _CEILINGS.validate_json(self._path.read_bytes())
@@ -101,8 +103,9 @@ class CeilingCache:
             if reason is None:
                 self._session.watchdog.expect("probe", OWN_WORK_S, name)
                 try:
-                    found = self._with_probe(found, name)
-                except (BuildError, DriverError, MemoryError, NoRoom) as error:
+                    with self._session.translate_errors():
+                        found = self._with_probe(found, name)
+                except (DeviceError, MemoryError) as error:
                     reason = str(error).strip() or type(error).__name__
                 self._session.watchdog.expect("set-up")  # A later crash is not this probe's.
             if reason is not None:
@@ -147,11 +150,8 @@ def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
     return replace(best, failures={name: failures[name] for name in unknown if name in failures})
 
 
-IMPLAUSIBLE_ABOVE = 2.0
-
-
 def require_plausible(
-    keeper: CeilingCache, workload: Workload, work: Work, kernel_s: float, verified: bool
+    ceilings: CeilingCache, workload: Workload, work: Work, kernel_s: float, verified: bool
 ) -> None:
     """Only a declared formula can be at fault, and data that fits in cache may beat memory.
 
@@ -164,15 +164,15 @@ def require_plausible(
     if workload.footprint_bytes > device.cache_bytes:
         claims.append(("bytes", "memory", work.bytes, 1.0, "GB/s"))
     for field, resource, amount, factor, unit in claims:
-        if not keeper.value(resource):
+        if not ceilings.value(resource):
             continue
         rate = amount / kernel_s / 1e9
-        if rate > keeper.value(resource) * factor * (1 if verified else IMPLAUSIBLE_ABOVE):
-            keeper.probe_again(resource)
-        ceiling = keeper.value(resource) * factor
+        if rate > ceilings.value(resource) * factor * (1 if verified else IMPLAUSIBLE_ABOVE):
+            ceilings.probe_again(resource)
+        ceiling = ceilings.value(resource) * factor
         declared = getattr(spec, field)
         if declared and rate > IMPLAUSIBLE_ABOVE * ceiling:
-            remedy = " If the kernel uses matrix units, set `ceiling_factor`." * (field == "flops")
+            remedy = _MATRIX_UNITS_HINT if field == "flops" else ""
             raise PointAborted(
                 Status.IMPLAUSIBLE,
                 f"The formula `{field}: {declared}` gives {amount:.4g} in {units.seconds(kernel_s)}"

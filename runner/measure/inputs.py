@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from runner.backends.opencl.context import Bytes
+from runner.backends.base import Bytes
 from runner.errors import UserError
 from runner.manifest.arguments import Distribution
 from runner.manifest.code import scripts
 from runner.manifest.types import ElementType, as_pairs, element_type, labelled, leaves
-from runner.measure.storage import BufferCache
+from runner.measure.buffer_cache import BufferCache
 from runner.workload.arguments import Array, Scalar
 from runner.workload.distributions import default_distribution
 from runner.workload.outcome import Announce, skip, unannounced, user_code
@@ -31,7 +31,7 @@ def offered_names(workload: Workload, seed: int) -> dict[str, Any]:
 
 def make_inputs(
     workload: Workload,
-    storage: BufferCache,
+    buffer_cache: BufferCache,
     seed: int,
     announce: Announce = unannounced,
     window: Window | None = None,
@@ -42,7 +42,7 @@ def make_inputs(
     `window` replaces the worker's pool as the source of random data. A second set of inputs needs
     another `purpose`, or it would overwrite the first.
     """
-    window = window or storage.pool.window
+    window = window or buffer_cache.pool.window
     pinned = workload.resolved.point.host_memory == "pinned"
     wanted = [array for array in workload.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
@@ -52,7 +52,7 @@ def make_inputs(
         if not isinstance(array.init, str) and not array.type.members:
             inputs[array.name] = window(array, _distribution_of(array), pinned)
             continue
-        memory = storage.host(purpose, array.position, array.nbytes, pinned)
+        memory = buffer_cache.host(purpose, array.position, array.nbytes, pinned)
         memory.fill(0)
         if not isinstance(array.init, str):
             _fill_fields(array, window, memory)

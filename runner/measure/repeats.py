@@ -11,9 +11,7 @@ from runner.errors import UserError
 from runner.manifest.code.literals import python_value
 from runner.manifest.formula import Value
 from runner.measure.buffers import PointBuffers
-from runner.measure.pipeline import Pipeline
-from runner.measure.preparation import prepare
-from runner.measure.programs import Programs
+from runner.measure.builds import BuildCache
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
 from runner.measure.timing.stopping import Fixed
@@ -23,24 +21,31 @@ from runner.workload.resolved_point import ResolvedPoint
 SAMPLES = 4
 PATIENCE = 32  # times `timeout`: these launches are longer than the user asked for
 
+FEWER = 8
+MORE = (8, 128, 2048)
+GROWTH = 3.0  # a time that grows this much follows the repeats
+FLAT = 1.3  # a time that grows less than this does not
+MERGED_ABOVE = 1.5  # the time that the repeats would take at the long loop's pace, over their own
+MERGED_OVER = 4  # repeats at least, since noise can make two take as long as one
+FLAT_OVER = 128  # the range of counts that must be flat, if the longest loops cannot be run
+ATTEMPTS = 3
+
+# Times the kernel at a number of repeats, or gives None if it cannot be run with that number.
+Timer = Callable[[int], float | None]
+
 
 def time_with_repeats(
-    session: DeviceSession, programs: Programs, buffers: PointBuffers, repeats: int
+    session: DeviceSession, builds: BuildCache, buffers: PointBuffers, repeats: int
 ) -> float | None:
     """The fastest of a few launches on the point's own buffers. None if it cannot be run."""
     resolved = _with_repeats(buffers.workload.resolved, repeats)
     try:
-        launch = Pipeline(
-            *prepare(resolved, programs, session.instruments.guard_overhead), buffers.handle
-        )
-        sampler = Sampler(
-            session, launch, buffers, resolved.point.cache == "cold", patience=PATIENCE
-        )
+        workload, build = builds.prepare(resolved, session.instruments.guard_overhead)
+        launch = build.executable.bind(workload, buffers.memory)
+        sampler = Sampler(session, launch, buffers, workload.is_cold, patience=PATIENCE)
         samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
-    except (
-        PointAborted,
-        UserError,
-    ):  # A formula, too, may hold only for the counts that were meant.
+    except (PointAborted, UserError):
+        # A formula of the manifest may fail for a count that its author never meant to use.
         return None
     return min(sample.time_s for sample in samples)
 
@@ -63,19 +68,6 @@ def _typed_like(model: Value, number: int) -> Value:
         return float(number) if is_float else number
     suffix = model[len(model.rstrip("fFhHlL" if is_float else "uUlL")) :]
     return f"{number}.0{suffix}" if is_float else f"{number}{suffix}"
-
-
-FEWER = 8
-MORE = (8, 128, 2048)
-GROWTH = 3.0  # a time that grows this much follows the repeats
-FLAT = 1.3  # a time that grows less than this does not
-MERGED_ABOVE = 1.5  # the time that the repeats would take at the long loop's pace, over their own
-MERGED_OVER = 4  # repeats at least, since noise can make two take as long as one
-FLAT_OVER = 128  # the range of counts that must be flat, if the longest loops cannot be run
-ATTEMPTS = 3
-
-# Times the kernel at a number of repeats, or gives None if it cannot be run with that number.
-Timer = Callable[[int], float | None]
 
 
 def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:

@@ -1,8 +1,7 @@
 """What the worker process serves. It alone loads a driver."""
 
-from runner.backends.opencl.context import DriverError
-from runner.backends.opencl.devices import discover
-from runner.backends.opencl.program import BuildError
+from runner.backends import load_backend
+from runner.backends.base import DeviceError
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
 from runner.measure.ceilings import CeilingCache
@@ -22,14 +21,16 @@ class Worker:
 
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
+        self._backend = load_backend()
 
     def devices(self) -> list[Device]:
-        return [device for device, _ in discover().values()]
+        return self._backend.devices()
 
     def open(self, device_id: str) -> None:
         try:
-            self._session = DeviceSession(device_id, self._watchdog)
-        except (BuildError, DriverError) as error:
+            with self._backend.translate_errors():
+                self._session = DeviceSession(self._backend, device_id, self._watchdog)
+        except DeviceError as error:
             raise UserError(str(error)) from None
 
     def ceilings(self, fatal: Failures | None = None) -> Ceilings:
@@ -39,7 +40,7 @@ class Worker:
         self, manifests: dict[str, Manifest], options: WorkerOptions, fatal: Failures
     ) -> Ceilings:
         self._point_runner = PointRunner(self._session, manifests, options, fatal)
-        return self._point_runner.keeper.ceilings
+        return self._point_runner.ceiling_cache.ceilings
 
     def measure(self, point: Point, round_: int) -> Outcome:
         return self._point_runner.measure(point, round_)

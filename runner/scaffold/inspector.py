@@ -8,13 +8,13 @@ from functools import partial
 from runner import locations
 from runner.backends.opencl.context import DriverError, Queue
 from runner.backends.opencl.devices import discover
+from runner.backends.opencl.introspection import TypeIntrospector, element_type_name
 from runner.backends.opencl.program import BuildError, Program, build_user
 from runner.errors import UserError
 from runner.manifest.code.sources import Sources, read_with_headers
 from runner.manifest.formula import Value
 from runner.manifest.signature import Interface, Parameter, Signature
 from runner.manifest.types import canonical, is_builtin, stored_as
-from runner.measure.questions import TypeIntrospector, element_type_name
 from runner.measure.session import OWN_WORK_S
 from runner.process.watchdog import Watchdog
 from runner.scaffold import struct_text
@@ -159,9 +159,9 @@ def _failure(attempts: list[_Attempt], code: str, device: str) -> str:
 class _Types:
     """Gives the source's types the names that a manifest uses, and collects its structs."""
 
-    def __init__(self, code: str, questions: TypeIntrospector) -> None:
+    def __init__(self, code: str, introspector: TypeIntrospector) -> None:
         self._code = code
-        self._questions = questions
+        self._introspector = introspector
         self._names: dict[str, str] = {}  # of the structs, by their C text
         self.structs: dict[str, dict[str, str]] = {}
 
@@ -176,7 +176,7 @@ class _Types:
         """`c_text` is how the compiler can be asked about the type, and `body` a struct's text."""
         if c_text in self._names:
             return self._names[c_text]
-        if body is None and (builtin := self._questions.builtin_type(c_text)):
+        if body is None and (builtin := self._introspector.builtin_type(c_text)):
             return builtin
         try:
             fields = {
@@ -206,5 +206,5 @@ class _Types:
             kind = self._name(element_type_name(struct, field.name, rank), field.type, body, owner)
         lengths: tuple[object, ...] = field.lengths
         if not all(re.fullmatch(r"[1-9]\d*", length) for length in field.lengths):
-            lengths = tuple(self._questions.lengths(struct, field.name, rank))
+            lengths = tuple(self._introspector.lengths(struct, field.name, rank))
         return kind + "".join(f"[{length}]" for length in lengths)

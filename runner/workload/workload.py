@@ -55,6 +55,11 @@ class Workload:
         return sum(array.nbytes for array in self.arrays)
 
     @property
+    def is_cold(self) -> bool:
+        """Whether the device's caches are flushed before each sample."""
+        return self.resolved.point.cache == "cold"
+
+    @property
     def ceiling_factor(self) -> float:
         text = self.resolved.variant.spec.ceiling_factor
         if (factor := formula.number(text, self.resolved.names)) < 1:

@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 from kit import GPU, ROOT, built_in, load_manifest, point, result, write_kernel
 
 from runner.backends.opencl import devices as discovery
+from runner.backends.opencl import limits, probes
 from runner.backends.opencl.instruments import Instruments
 from runner.backends.opencl.probes import Probes
 from runner.backends.opencl.program import Kernel
 from runner.cli.verbs.devices import _ceilings
 from runner.cluster import slurm
 from runner.cluster.job_folder import launches
-from runner.measure import cgroups, limits
 from runner.measure.ceilings import CeilingCache
 from runner.plan.request import Request
 from runner.results.device import Ceilings
@@ -30,6 +30,7 @@ from runner.results.folder import SweepFolder
 from runner.results.rates import rates
 from runner.sweep.estimate import weigh
 from runner.sweep.resume import same_devices
+from runner.workload import memory
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
@@ -134,16 +135,18 @@ def test_a_released_folder_resumes_on_a_device_whose_lock_has_a_new_name():
     assert new.model == old.model
 
 
-def case_on(device, manifest, size=1000, **changes):
+def workload_on(device, manifest, size=1000, **changes):
     return build_workload(resolve_point(point(manifest, size, **changes), manifest, device))
 
 
 def test_an_integrated_gpu_takes_host_memory_and_only_a_cold_point_is_flushed(describe, tmp_path):
     manifest = load_manifest(write_kernel(tmp_path))
     discrete, integrated = describe(), describe(unified=True)
-    assert limits.device_bytes(case_on(discrete, manifest, cache="warm")) == 8000
-    assert limits.device_bytes(case_on(discrete, manifest, cache="cold")) == 8000 + 256 * MIB
-    on_host = [limits.host_bytes(case_on(device, manifest)) for device in (discrete, integrated)]
+    assert memory.device_bytes(workload_on(discrete, manifest, cache="warm")) == 8000
+    assert memory.device_bytes(workload_on(discrete, manifest, cache="cold")) == 8000 + 256 * MIB
+    on_host = [
+        memory.host_bytes(workload_on(device, manifest)) for device in (discrete, integrated)
+    ]
     assert on_host[1] - on_host[0] == 8000
 
 
@@ -157,7 +160,7 @@ def test_a_full_device_gives_up_the_flush_buffer_of_an_earlier_point(lab, monkey
         return allocate(nbytes)
 
     monkeypatch.setattr(lab.session.queue, "allocate", allocate_if_room)
-    assert instruments.block(64).data.size >= 64
+    assert instruments.allocate_block(64).data.size >= 64
     instruments.flush()  # A later cold point gets a new one.
     lab.session.queue.wait()
 
@@ -177,7 +180,7 @@ def test_every_built_in_default_fits_rocms_256_work_items(name):
 
 
 def test_rocm_runs_a_larger_work_group_only_if_the_kernel_requires_it(tmp_path):
-    workload = case_on(ROCM, load_manifest(write_kernel(tmp_path)), local_size="512")
+    workload = workload_on(ROCM, load_manifest(write_kernel(tmp_path)), local_size="512")
     limits.require_device(workload, 0)
     parameters = [SimpleNamespace(space=space) for space in ("private", "global", "global")]
 
@@ -185,14 +188,14 @@ def test_rocm_runs_a_larger_work_group_only_if_the_kernel_requires_it(tmp_path):
         kernel = SimpleNamespace(
             name="k", local_bytes=0, stated_max_work_group=most, required_local_size=required
         )
-        limits._require_kernel(workload.launches[0], kernel, parameters, device)
+        limits.require_kernel(workload.launches[0], kernel, parameters, device)
 
     require(ROCM, 512, (512, 1, 1))
     require(replace(GPU, compute_capability=90), 256, None)  # NVIDIA understates the limit.
-    with pytest.raises(PointAborted) as stop:
+    with pytest.raises(PointAborted) as aborted:
         require(ROCM, 256, None)
-    assert stop.value.status == "skipped"
-    assert "Try 256, or give the kernel reqd_work_group_size(512, 1, 1)" in stop.value.reason
+    assert aborted.value.status == "skipped"
+    assert "Try 256, or give the kernel reqd_work_group_size(512, 1, 1)" in aborted.value.reason
 
 
 def test_the_probes_keep_to_each_kernels_own_work_group_limit(lab, monkeypatch):
@@ -208,7 +211,7 @@ def test_the_probes_keep_to_each_kernels_own_work_group_limit(lab, monkeypatch):
 
     monkeypatch.setattr(Kernel, "__init__", create_limited)
     monkeypatch.setattr(Kernel, "launch", note_launch)
-    assert Probes(lab.session).gflops("float") > 0
+    assert Probes(lab.session.queue).gflops("float") > 0
     assert used == {(32,)}
 
 
@@ -228,17 +231,17 @@ def test_a_probe_that_fails_costs_its_ceiling_and_is_tried_again(lab, tmp_path, 
     assert "probe failed: clCreateBuffer failed: MEM_OBJECT_ALLOCATION_FAILURE" in shown["float"]
 
     monkeypatch.setattr(Probes, "gflops", lambda *_: 100.0)
-    keeper = CeilingCache(lab.session)
-    assert (keeper.value("float"), keeper.ceilings.failures) == (100, {})
+    cache = CeilingCache(lab.session)
+    assert (cache.value("float"), cache.ceilings.failures) == (100, {})
 
 
 def test_a_probe_takes_no_more_host_memory_than_is_free(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(Probes, "gflops", lambda *_: 100.0)
-    monkeypatch.setattr(limits, "free_host_bytes", lambda: 32 * MIB)
-    keeper = CeilingCache(lab.session)
-    assert (keeper.value("memory"), set(keeper.ceilings.failures)) == (0, {"memory", "transfer"})
-    assert "32.0 MiB is free" in keeper.ceilings.failures["memory"]
+    monkeypatch.setattr(probes, "free_host_bytes", lambda: 32 * MIB)
+    cache = CeilingCache(lab.session)
+    assert (cache.value("memory"), set(cache.ceilings.failures)) == (0, {"memory", "transfer"})
+    assert "32.0 MiB is free" in cache.ceilings.failures["memory"]
 
 
 @pytest.mark.parametrize("unknown", ["peak_gflops", "peak_gbps"])
@@ -255,7 +258,7 @@ def test_a_sweep_is_estimated_without_any_ceiling():
 
 @pytest.fixture
 def free_in(tmp_path, monkeypatch):
-    """`free_bytes` for a process with these memberships, mounts and files under the mounts."""
+    """`free_in_cgroups` for a process with these memberships, mounts and files under the mounts."""
 
     def free(membership, mounts, files):
         (tmp_path / "cgroup").write_text(membership)
@@ -270,9 +273,9 @@ def free_in(tmp_path, monkeypatch):
             path = tmp_path / "c groups" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"{text}\n")
-        return cgroups.free_bytes(own_bytes=7)
+        return memory.free_in_cgroups(process_bytes=7)
 
-    monkeypatch.setattr(cgroups, "PROCESS", tmp_path)
+    monkeypatch.setattr(memory, "PROCESS", tmp_path)
     return free
 
 
@@ -327,7 +330,7 @@ HYBRID = [("/", "/unified", "cgroup2", "rw"), ("/", "/memory", "cgroup", "rw,cpu
 )
 def test_the_tightest_control_group_counts(free_in, membership, mounts, files, free):
     assert free_in(membership, mounts, files) == free
-    assert free is None or limits.free_host_bytes() <= 1000
+    assert free is None or memory.free_host_bytes() <= 1000
 
 
 def test_any_text_in_the_control_groups_files_is_read_without_an_error(free_in):

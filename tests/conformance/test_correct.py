@@ -1,13 +1,9 @@
 """Correct kernels are never refused."""
 
 import pytest
-from kit import RIGHT, load_manifest, point, write_kernel
+from kit import RIGHT, accepted, load_manifest, point
 
 from runner.results.point import Timing
-
-
-def accepted(result):
-    assert (result.status, result.reason, result.verified) == ("ok", "", True)
 
 
 @pytest.mark.parametrize("timing", Timing)
@@ -25,14 +21,13 @@ def test_atomics(any_lab, iterations):
         "y": {"type": "int", "shape": [100], "role": "inout", "init": "zeros"},
     }
     reference = {"y": "np.bincount(x, minlength=100)"}
-    body = "if (i < n) atomic_inc(y + x[i]);"
+    body = "if (i < n) " + any_lab.source.atomic_increment("y + x[i]")
     accepted(any_lab.measure(body, args=args, reference=reference, at={"iterations": iterations}))
 
 
 def test_long_sums_in_another_order_even_when_they_cancel(lab):
     body = "float sum = 0; for (int j = 0; j < n - SHORT; j++) sum += x[j]; y[0] = sum;"
-    path = write_kernel(
-        lab.folder,
+    path = lab.write(
         body,
         args={"x": {"init": "host.py:cancelling"}, "y": {"shape": [1]}},
         params={"SHORT": [0, 100]},
@@ -70,28 +65,16 @@ def test_an_idle_kernel_does_not_pass_for_nan(any_lab):
 def test_rounding_that_differs_from_launch_to_launch(any_lab):
     body = "if (i < n) y[i] = (2 + 1e-6f * (seen[i]++ % 7)) * x[i];"
     args = {"seen": {"type": "int", "shape": ["n"], "role": "scratch"}}
-    accepted(any_lab.measure(body, args=args, extra=", global int *seen"))
+    accepted(
+        any_lab.measure(
+            body,
+            args=args,
+        )
+    )
 
 
 def test_the_devices_largest_work_group_is_tried(any_lab):
     accepted(any_lab.measure(at={"local_size": str(any_lab.session.device.max_work_group)}))
-
-
-def test_a_work_group_over_an_understated_limit(lab, monkeypatch):
-    from runner.backends.opencl.program import Kernel
-
-    understated = property(lambda _: 4, lambda *_: None)
-    monkeypatch.setattr(Kernel, "stated_max_work_group", understated, raising=False)
-    accepted(lab.measure(at={"local_size": "64"}))
-
-
-def test_typedefs_and_other_parameter_names(any_lab):
-    code = "typedef float T;\nkernel void k(const int count, constant T *in, global T *out) {\n"
-    accepted(
-        any_lab.measure(
-            code=code + "int i = get_global_id(0); if (i < count) out[i] = 2 * in[i]; }"
-        )
-    )
 
 
 def test_without_a_reference_a_kernel_runs_unverified(any_lab):
@@ -101,7 +84,10 @@ def test_without_a_reference_a_kernel_runs_unverified(any_lab):
 
 def test_an_output_that_the_reference_leaves_out_is_unverified(lab):
     args = {"z": {"type": "uchar", "shape": ["n"], "role": "out"}}
-    result = lab.measure(f"{RIGHT} if (i < n) z[i] = i;", args=args, extra=", global uchar *z")
+    result = lab.measure(
+        f"{RIGHT} if (i < n) z[i] = i;",
+        args=args,
+    )
     assert (result.status, result.verified) == ("ok", False)
 
 

@@ -1,12 +1,9 @@
 """Faulty kernels get no figure, and a reason that a person can act on."""
 
-import numpy as np
 import pytest
-from kit import RIGHT, ROOT, built_in, load_manifest, point, refused, write_kernel
+from kit import RIGHT, load_manifest, point, refused
 
-from runner.backends.opencl.program import in_own_lines
-from runner.manifest.code import scripts
-from runner.measure import trial
+from runner.measure import launches
 from runner.measure.timing.sampler import Sampler
 from runner.results.point import Timing
 
@@ -50,7 +47,7 @@ def test_an_integer_that_equals_its_poison_must_still_be_written(any_lab):
 
 def test_an_idle_variant_right_after_a_correct_one(any_lab):
     variants = {"right": {"defines": {"WORK": 1}}, "idle": {"defines": {"WORK": 0}}}
-    manifest = load_manifest(write_kernel(any_lab.folder, f"if (WORK) {RIGHT}", variants=variants))
+    manifest = load_manifest(any_lab.write(f"if (WORK) {RIGHT}", variants=variants))
     point_runner = any_lab.point_runner(manifest)
     right, idle = (point_runner.measure(point(manifest, 1000, name), 0).result for name in variants)
     assert (right.status, idle.status) == ("ok", "wrong_output")
@@ -61,14 +58,12 @@ def test_a_later_size_of_a_built_program_is_verified_too(
     any_lab, monkeypatch, long_s, most_at_once
 ):
     counts, kernels = [], Sampler.kernels
-    monkeypatch.setattr(trial, "LONG_LAUNCH_S", long_s)
+    monkeypatch.setattr(launches, "LONG_LAUNCH_S", long_s)
     monkeypatch.setattr(
         Sampler, "kernels", lambda self, n, *rest: counts.append(n) or kernels(self, n, *rest)
     )
-    manifest = load_manifest(write_kernel(any_lab.folder, f"if (n != 500) {RIGHT}"))
-    point_runner = any_lab.point_runner(
-        manifest, quiet_host=False
-    )  # The check may overlap the samples.
+    manifest = load_manifest(any_lab.write(f"if (n != 500) {RIGHT}"))
+    point_runner = any_lab.point_runner(manifest, quiet_host=False)  # lets the check overlap
     results = [
         point_runner.measure(point(manifest, n, iterations=9), 0).result for n in (100, 500, 900)
     ]
@@ -115,50 +110,25 @@ def test_a_guard_hit_after_rounding_suggests_round_up(any_lab):
 def test_right_at_first_and_not_later(any_lab, later, timing):
     body = f"if (i >= n) return; if (seen[i]++ < 2) y[i] = 2 * x[i]; else {later}"
     at = {"timing": Timing(timing), "iterations": 3}
-    result = any_lab.measure(body, args=COUNTER, extra=", global int *seen", at=at)
+    result = any_lab.measure(body, args=COUNTER, at=at)
     refused(result, "wrong_output", "first launch was right, but not the last")
 
 
 def test_swapped_operands_do_not_verify(any_lab):
     args = {"z": {"type": "float", "shape": ["n"], "role": "in"}}
-    fields = {"args": args, "extra": ", global float *z", "reference": {"y": "x - z"}}
+    fields = {"args": args, "reference": {"y": "x - z"}}
     assert any_lab.measure("if (i < n) y[i] = x[i] - z[i];", **fields).status == "ok"
     refused(any_lab.measure("if (i < n) y[i] = z[i] - x[i];", **fields), "wrong_output", "wrong")
 
 
 def test_a_build_failure_has_the_users_own_line_and_is_not_repeated(any_lab):
-    path = write_kernel(any_lab.folder, "y[i] = missing;", params={"A": 1, "B": 2})
+    path = any_lab.write("y[i] = missing;", params={"A": 1, "B": 2})
     manifest = load_manifest(path)
     point_runner = any_lab.point_runner(manifest)
     first = point_runner.measure(point(manifest, 8), 0).result
-    refused(first, "build_failed", r"twice\.cl:3:.*missing")
-    path.with_suffix(".cl").unlink()  # A second build would notice.
+    refused(first, "build_failed", any_lab.source.body_line_pattern + ".*missing")
+    path.with_suffix(any_lab.source.suffix).unlink()  # A second build would notice.
     assert point_runner.measure(point(manifest, 16), 0).result.reason == first.reason
-
-
-def test_a_log_that_ignores_line_marks_is_mapped_back():
-    source = '#define A 1\n#line 1 "a.cl"\none\n#line 1 "b.cl"\none\ntwo\n'
-    log = "<kernel>:3:1: error\n<kernel>:6:2: error\nx.h:6:1: note"
-    assert in_own_lines(log, source) == "a.cl:1:1: error\nb.cl:2:2: error\nx.h:6:1: note"
-
-
-@pytest.mark.parametrize(
-    ("parameters", "pattern"),
-    [
-        ("int n, global float *x, global float *y, int more", "Add more"),
-        ("int n, global float *y", "Remove x"),
-        ("int n, float x, global float *y", "argument x is a scalar in the kernel"),
-        ("int n, local float *x, global float *y", "argument x is local memory"),
-        ("long n, global float *x, global float *y", "argument n has type long"),
-        ("int n, global int *x, global float *y", "argument x has type int"),
-        ("int n, global whole *x, global float *y", "argument x has type (whole|int)"),
-        ("int n, global float *y, global float *x", "argument x is number 3"),
-        ("int n, global float *x, global const float *y", "argument y is read-only"),
-    ],
-)
-def test_arguments_that_differ_from_the_manifest(any_lab, parameters, pattern):
-    code = f"typedef int whole;\nkernel void k({parameters}) {{}}"
-    refused(any_lab.measure(code=code), "build_failed", pattern)
 
 
 @pytest.mark.parametrize("field", ["flops", "bytes"])
@@ -171,34 +141,3 @@ def test_an_impossible_rate_points_at_its_formula(any_lab, field):
 def test_cached_data_and_matrix_units_may_pass_the_ceilings(lab):
     assert lab.measure(bytes="1e6 * n").status == "ok"
     assert lab.measure(flops="1e9 * n", ceiling_factor=1e9).status == "ok"
-
-
-@pytest.fixture(scope="module")
-def product():
-    """A float product with the headline's row length and depth, and fewer rows."""
-    rng = np.random.default_rng(0)
-    a, b = (rng.random((rows, 8192), np.float32) * 2 - 1 for rows in (64, 8192))
-    return a, b, a @ b
-
-
-def freivalds(a, b, c, seed=0):
-    offered = {"a": a, "b": b, "c": c, "tolerance": 1e-4, "seed": seed}
-    return scripts.call(built_in("matmul").data["check"], ROOT / "conf" / "kernel", offered)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_matmuls_check_finds_one_element_off_by_a_hundredth_of_the_rms(product, seed):
-    a, b, c = product
-    assert freivalds(a, b, c, seed) is None
-    wrong = c.copy()
-    wrong[seed * 20, 8191 - seed] += (-1) ** seed * 0.01 * np.sqrt(np.mean(c**2))
-    found = freivalds(a, b, wrong, seed)
-    assert found.startswith(f"1 of 524,288 elements of c are wrong. The first is c[{seed * 20}, ")
-
-
-def test_matmuls_check_finds_swapped_operands_and_swapped_elements(product):
-    a, b = product[1][:300, :300], product[1][300:600, :300]
-    assert "wrong" in freivalds(a, b, b @ a)
-    c = a @ b
-    c[5, [1, 2]] = c[5, [2, 1]]
-    assert freivalds(a, b, c).startswith("2 of 90,000")

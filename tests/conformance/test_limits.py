@@ -4,13 +4,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from kit import RIGHT
-
-
-def skipped(result, *quoted):
-    assert result.status == "skipped", result.reason
-    for text in quoted:
-        assert text in result.reason
+from kit import RIGHT, skipped
 
 
 def test_work_group(any_lab):
@@ -19,24 +13,10 @@ def test_work_group(any_lab):
     skipped(result, f"is {2 * most} work-items", f"allows {most}", f"Try {most}")
 
 
-def test_required_work_group(any_lab):
-    code = "__attribute__((reqd_work_group_size(4, 1, 1)))\n"
-    code += "kernel void k(int n, global float *x, global float *y) {}"
-    skipped(any_lab.measure(code=code), "reqd_work_group_size(4, 1, 1)", "local_size=4")
-
-
 def test_local_memory_in_the_source(any_lab):
     most = any_lab.session.device.local_bytes
-    body = (
-        f"local float big[{most}]; big[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE); y[i] = big[n - i];"
-    )
+    body = any_lab.source.body_with_local_array(most)
     skipped(any_lab.measure(body), "local memory", f"{most:,}")
-
-
-def test_local_memory_as_an_argument(any_lab):
-    most = any_lab.session.device.local_bytes
-    args = {"big": {"type": "float", "shape": [most], "role": "local"}}
-    skipped(any_lab.measure(args=args, extra=", local float *big"), f"allows {most:,}")
 
 
 def test_buffer(any_lab):

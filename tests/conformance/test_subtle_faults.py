@@ -36,7 +36,6 @@ def test_a_check_covers_only_what_it_takes_and_no_nan(lab):
     )
     second = {
         "args": {"z": {"type": "float", "shape": ["n"], "role": "out"}},
-        "extra": ", global float *z",
     }
     body, check = f"{RIGHT} z[i] = -1;", "host.py:judge"
     assert not lab.measure(body, check=check, reference=None, **second).verified
@@ -49,7 +48,7 @@ def test_a_check_covers_only_what_it_takes_and_no_nan(lab):
 def test_a_result_remembered_in_scratch_is_no_speed(any_lab):
     body = f"if (memo[i] == 0) {{ {HEAVY} memo[i] = 2 * v; }} y[i] = memo[i];"
     memo = {"type": "float", "shape": ["n"], "role": "scratch"}
-    fields = {"extra": ", float one, global float *memo", "n": 8192}
+    fields = {"n": 8192}
     if any_lab.session.device.kind == "gpu":
         body = body.replace("20000", "500000")
     result = any_lab.measure(body, args=ONE | {"memo": memo}, **fields)
@@ -61,26 +60,16 @@ def test_amortized_launches_that_find_their_work_done(lab):
     body = f"if (y[i] == 0) {{ {HEAVY} y[i] = 2 * v; }}"
     args = {"y": {"role": "inout", "init": "zeros"}} | ONE
     at = {"timing": Timing.AMORTIZED, "iterations": 32}
-    result = lab.measure(body, args=args, extra=", float one", n=8192, at=at)
+    result = lab.measure(body, args=args, n=8192, at=at)
     assert (result.status, "timing=system" in result.reason) == ("implausible", True)
 
 
 def test_a_tolerance_for_floats_leaves_integers_exact(lab):
     args = {"z": {"type": "int", "shape": ["n"], "role": "out"}}
-    fields = {"args": args, "extra": ", global int *z", "reference": {"y": "2 * x", "z": 100000}}
+    fields = {"args": args, "reference": {"y": "2 * x", "z": 100000}}
     assert lab.measure(f"{RIGHT} z[i] = 100001;", tolerance=1e-3, **fields).status == "wrong_output"
 
 
 def test_an_integer_output_that_is_added_into_needs_no_reference_to_be_caught(any_lab):
     result = any_lab.measure("y[i] += 1;", args={"y": {"type": "int"}}, reference=None)
     assert "added into" in result.reason
-
-
-@pytest.mark.parametrize(
-    "prefix", ["// the REAL part", "typedef float REAL;", "enum { REAL, IMAG };"]
-)
-def test_a_source_with_a_real_of_its_own_builds_and_is_never_double(lab, prefix):
-    code = f"{prefix}\nkernel void k(int n, global float *x, global float *y) {{"
-    code += f"int i = get_global_id(0); {RIGHT} }}"
-    assert lab.measure(code=code).verified
-    assert lab.measure(code=code, at={"dtype": "double"}).status == "skipped"

@@ -6,15 +6,13 @@ import time
 from dataclasses import replace
 
 import pytest
-from kit import Lab, load_manifest, point, write_kernel
+from kit import load_manifest, point
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from runner.backends.opencl import context as queue
-from runner.backends.opencl.instruments import Instruments
-from runner.backends.opencl.probes import Probes
-from runner.backends.opencl.program import Kernel
 from runner.measure import ceilings
 from runner.measure.buffers import PointBuffers
-from runner.measure.timing.event_clock import Clock
+from runner.measure.timing.baseline import Baseline
+from runner.measure.timing.event_clock import EventClock
 from runner.results.columns import BREAKDOWN
 from runner.results.point import Timing
 
@@ -35,24 +33,38 @@ def test_every_mode_fills_the_whole_breakdown(any_lab, timing, cache, memory):
     assert (result.flops, result.bytes) == (100_000, 800_000)
 
 
+def spy_on_launches(lab, monkeypatch, note):
+    """Call `note` each time that the user's kernel is enqueued."""
+    build = lab.session.compiler.build
+
+    def build_with_spy(workload):
+        executable = build(workload)
+        bind = executable.bind
+
+        def bind_with_spy(*arguments):
+            launch = bind(*arguments)
+            return replace(launch, enqueue=lambda: note() or launch.enqueue())
+
+        executable.bind = bind_with_spy
+        return executable
+
+    monkeypatch.setattr(lab.session.compiler, "build", build_with_spy)
+
+
+def spy(monkeypatch, owner, name, note):
+    """Call `note` with the same arguments before each call of the method `name`."""
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: note(*arguments) or original(*arguments))
+
+
 @pytest.fixture
-def commands(monkeypatch):
+def commands(lab, monkeypatch):
     """A letter for each command on the point's data: Poison, Restore, Flush, Up, Launch, Down."""
     seen = []
-
-    def spy(owner, name, letter, only=lambda _: True):
-        original = getattr(owner, name)
-
-        def recorded(self, *arguments):
-            seen.append(letter if only(self) else "")
-            return original(self, *arguments)
-
-        monkeypatch.setattr(owner, name, recorded)
-
     for name in ("poison", "restore", "upload", "download"):
-        spy(PointBuffers, name, name[0].upper())
-    spy(Instruments, "flush", "F")
-    spy(Kernel, "launch", "L", lambda kernel: kernel.name == "twice")
+        spy(monkeypatch, PointBuffers, name, lambda _, name=name: seen.append(name[0].upper()))
+    spy(monkeypatch, lab.session.instruments, "flush", lambda: seen.append("F"))
+    spy_on_launches(lab, monkeypatch, lambda: seen.append("L"))
     return seen
 
 
@@ -66,7 +78,7 @@ def commands(monkeypatch):
     ],
 )
 def test_what_a_sample_is(lab, commands, at, after_verification):
-    manifest = load_manifest(write_kernel(lab.folder))
+    manifest = load_manifest(lab.write())
     point_runner = lab.point_runner(manifest)
     point_runner.measure(point(manifest, 8, iterations=3, **at), 0)
     commands.clear()
@@ -74,19 +86,52 @@ def test_what_a_sample_is(lab, commands, at, after_verification):
     assert "".join(commands).startswith("PULD" + after_verification)
 
 
+def test_a_kernel_sample_waits_in_the_queue_behind_a_spinning_kernel(lab, commands, monkeypatch):
+    """On an idle queue, the launch's event would include the host's latency."""
+    manifest = load_manifest(lab.write())
+    point_runner = lab.point_runner(manifest)
+    point_runner.measure(point(manifest, 8, cache="cold"), 0)
+    spins, queue = [], lab.session.queue
+    spy(monkeypatch, lab.session.instruments, "spin", lambda _: commands.append("S"))
+    spy(monkeypatch, lab.session.instruments, "spin", spins.append)
+    spy(monkeypatch, queue, "wait", lambda: commands.append("W"))
+    commands.clear()
+    point_runner.measure(point(manifest, 1000, iterations=3, cache="cold"), 0)
+    # The Spin comes after the Flush and just before the Launch, with no Wait between them.
+    assert "".join(commands).count("PRFSL") == 3
+    assert len(spins) == 3
+    assert min(spins) > 0
+
+
+def blas_threads():
+    return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+
+@pytest.mark.parametrize(("quiet_host", "in_launches"), [(True, 1), (False, 2)])
+def test_blas_keeps_to_one_thread_on_a_quiet_host_except_for_the_baseline(
+    lab, monkeypatch, quiet_host, in_launches
+):
+    """Idle BLAS threads spin for a while, and would take cores from a timed launch."""
+    launches, baselines = set(), set()
+    with threadpool_limits(limits=2, user_api="blas"):
+        lab = lab.reopened()
+        spy_on_launches(lab, monkeypatch, lambda: launches.add(blas_threads()))
+        spy(monkeypatch, Baseline, "samples_s", lambda *_: baselines.add(blas_threads()))
+        manifest = load_manifest(lab.write())
+        point_runner = lab.point_runner(manifest, quiet_host=quiet_host, baseline=True)
+        for size in (8, 16):
+            assert point_runner.measure(point(manifest, size), 0).result.status == "ok"
+    assert (launches, baselines) == ({in_launches}, {2})
+
+
 def test_a_fixed_count_under_six_has_no_interval(lab):
     result = lab.measure(at={"iterations": 5})
     assert (len(result.samples_s), result.time_ci_low_s, result.time_ci_high_s) == (5, None, None)
 
 
-def test_the_driver_can_choose_the_work_group(any_lab):
-    result = any_lab.measure(n=1001, at={"local_size": "driver"})
-    assert (result.status, result.local_size, result.work_items) == ("ok", "driver", 1001)
-
-
 def test_inputs_follow_the_seed_and_not_the_order(lab):
     (lab.folder / "host.py").write_text("def tell(x):\n    return str(x[-3:])\n")
-    manifest = load_manifest(write_kernel(lab.folder, check="host.py:tell"))
+    manifest = load_manifest(lab.write(check="host.py:tell"))
 
     def data(seed, *sizes):
         point_runner = lab.point_runner(manifest, seed=seed)
@@ -99,11 +144,11 @@ def test_inputs_follow_the_seed_and_not_the_order(lab):
     ("factor", "symptom"),
     [(0, "gives zeros"), (-1, "runs backwards"), (42, "disagrees"), (1 / 42, "disagrees")],
 )
-def test_a_faulty_event_clock(tmp_path, monkeypatch, factor, symptom):
-    true_s = queue.elapsed_s
-    monkeypatch.setattr(queue, "elapsed_s", lambda event: factor * true_s(event))
+def test_a_faulty_event_clock(lab, tmp_path, monkeypatch, factor, symptom):
+    lab = lab.reopened()
+    true_s = lab.session.queue.elapsed_s
+    monkeypatch.setattr(lab.session.queue, "elapsed_s", lambda event: factor * true_s(event))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    lab = Lab(Lab.open("cpu"), tmp_path)
     result = lab.measure()
     assert result.status == "implausible"
     assert symptom in result.reason
@@ -113,24 +158,23 @@ def test_a_faulty_event_clock(tmp_path, monkeypatch, factor, symptom):
 
 
 def test_a_right_clock_is_trusted_on_a_device_that_others_use(lab, monkeypatch):
-    spin = Instruments.spin
-    monkeypatch.setattr(Instruments, "spin", lambda *call: (time.sleep(0.02), spin(*call))[1])
-    assert Clock(lab.session.queue, lab.session.instruments).fault is None
+    spy(monkeypatch, lab.session.instruments, "spin", lambda _: time.sleep(0.02))
+    assert EventClock(lab.session.queue, lab.session.instruments).fault is None
 
 
 def test_a_clock_that_fails_after_its_calibration(lab, monkeypatch):
     assert lab.measure().status == "ok"
-    monkeypatch.setattr(queue, "elapsed_s", lambda event: 0.0)
+    monkeypatch.setattr(lab.session.queue, "elapsed_s", lambda event: 0.0)
     assert lab.measure().status == "implausible"
 
 
 def test_ceilings_are_cached_and_only_ever_raised(lab, monkeypatch):
     measured = ceilings.CeilingCache(lab.session).ceilings
     assert min(measured.float_gflops, measured.memory_gbps, measured.h2d_gbps) > 0
-    monkeypatch.setattr(Probes, "gflops", lambda *_: 1e-3)
-    keeper = ceilings.CeilingCache(lab.session)
-    keeper.probe_again("float")
-    assert keeper.ceilings == measured
+    monkeypatch.setattr(lab.session.probes, "gflops", lambda *_: 1e-3)
+    cache = ceilings.CeilingCache(lab.session)
+    cache.probe_again("float")
+    assert cache.ceilings == measured
 
 
 def test_an_old_ceiling_is_probed_again_and_the_higher_one_kept(lab, tmp_path, monkeypatch):
@@ -146,9 +190,11 @@ def test_an_old_ceiling_is_probed_again_and_the_higher_one_kept(lab, tmp_path, m
 
 
 def test_a_verified_result_above_a_ceiling_has_it_probed_again(lab):
-    manifest = load_manifest(write_kernel(lab.folder))
+    manifest = load_manifest(lab.write())
     point_runner = lab.point_runner(manifest)
-    point_runner.keeper.ceilings = replace(point_runner.keeper.ceilings, float_gflops=1e-6)
+    point_runner.ceiling_cache.ceilings = replace(
+        point_runner.ceiling_cache.ceilings, float_gflops=1e-6
+    )
     result = point_runner.measure(point(manifest, 1000), 0).result
     assert result.status == "ok"
     assert result.peak_gflops > 1e-6
@@ -160,14 +206,14 @@ def test_a_removed_loop_never_inflates_a_rate(any_lab):
     assert (removed.repeats_removed, removed.flops) == (True, 200_000)
     body = "float v = x[i]; for (int r = 0; r < R; r++) v = v * one + (one - 1); y[i] = 2 * v;"
     args = {"one": {"type": "float", "value": 1}}
-    kept = any_lab.measure(body, args=args, extra=", float one", **fields)
+    kept = any_lab.measure(body, args=args, **fields)
     assert (kept.repeats_removed, kept.flops) == (False, 200_000_000)
 
 
 def test_the_baseline_times_the_reference(lab):
     script = "import time\ndef slow(x):\n    time.sleep(0.01)\n    return {'y': 2 * x}\n"
     (lab.folder / "host.py").write_text(script)
-    manifest = load_manifest(write_kernel(lab.folder, reference="host.py:slow"))
+    manifest = load_manifest(lab.write(reference="host.py:slow"))
     assert lab.point_runner(manifest).measure(point(manifest, 8), 0).result.baseline_s is None
     assert (
         lab.point_runner(manifest, baseline=True).measure(point(manifest, 8), 0).result.baseline_s

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kit import RIGHT, load_manifest, point, refused, write_kernel
 
-from runner.measure import repeats
+from runner.measure.builds import BuildCache
 from runner.measure.repeats import loop_was_removed
 from runner.measure.timing import baseline
 from runner.measure.timing.stopping import Fixed
@@ -188,14 +188,14 @@ def test_a_busy_moment_does_not_remove_a_loop():
     ("value", "literal"), [(6, "48"), ("6u", "48u"), ("0xF", "120"), ("6.0f", "48.0f")]
 )
 def test_the_repeats_probe_builds_what_was_timed(lab, value, literal, monkeypatch):
-    built, prepare = {}, repeats.prepare
+    built, prepare = {}, BuildCache.prepare
 
-    def record(resolved, *rest):
-        workload, program = prepare(resolved, *rest)
+    def record(builds, resolved, *rest):
+        workload, program = prepare(builds, resolved, *rest)
         built[dict(workload.defines)["R"]] = resolved.variant.name
         return workload, program
 
-    monkeypatch.setattr(repeats, "prepare", record)
+    monkeypatch.setattr(BuildCache, "prepare", record)
     monkeypatch.setattr("runner.measure.repeats.MORE", (8,))
     monkeypatch.setattr("runner.measure.repeats.GROWTH", np.inf)
     variants = {"picky": {"constraints": "compute_units < 0 or R > 20"}, "plain": {}}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from runner.backends.opencl.devices import discover
+from runner.backends import load_backend
 from runner.manifest.manifest import parse_manifest
 from runner.manifest.yaml_file import read_mapping
 from runner.measure.point import PointRunner
@@ -21,6 +21,10 @@ from runner.results.point import Point, Sampling, Timing
 from runner.results.rates import Rates, rates
 from runner.results.result import Result
 from runner.workload.outcome import WorkerOptions
+
+# The back end sets variables that pyopencl reads when it is imported. So the back end is loaded
+# here, before any test module can import pyopencl itself.
+load_backend()
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -47,24 +51,32 @@ PASSWORD = "hunter2%40hunter2"  # Either half alone would be a leak.
 RIGHT = "if (i < n) y[i] = 2 * x[i];"
 
 
-def write_kernel(folder, body=RIGHT, *, name="twice", code=None, extra="", args=None, **fields):
+def merged_args(args):
+    """Return the arguments of `DOUBLING` with `args` merged in. The value None removes one."""
+    defaults, args = DOUBLING["args"], args or {}
+    return {
+        name: defaults.get(name, {}) | args.get(name, {})
+        for name in defaults | args
+        if args.get(name, {}) is not None
+    }
+
+
+def write_kernel(
+    folder, body=RIGHT, *, name="twice", code=None, extra="", args=None, suffix=".cl", **fields
+):
     """A manifest for y = 2 x, with `fields` replaced and `args` merged in. Returns its path.
 
     `body` is the kernel's body, `extra` its further parameters; or `code` is the whole source.
     """
-    merged = {
-        key: {**DOUBLING["args"].get(key, {}), **(args or {}).get(key, {})}
-        for key in {**DOUBLING["args"], **(args or {})}
-        if (args or {}).get(key, {}) is not None
-    }
+    merged = merged_args(args)
     x, y = (merged.get(key, {}).get("type", "float").replace("real", "REAL") for key in "xy")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{name}.cl").write_text(
+    (folder / f"{name}{suffix}").write_text(
         code
         or f"kernel void twice(int n, global {x} *x, global {y} *y{extra}) {{\n"
         f"    const int i = get_global_id(0);\n    {body}\n}}\n"
     )
-    manifest = DOUBLING | {"source": f"{name}.cl", "args": merged} | fields
+    manifest = DOUBLING | {"source": f"{name}{suffix}", "args": merged} | fields
     path = folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump(manifest, sort_keys=False))
     return path
@@ -86,12 +98,18 @@ class Lab:
         self.folder = folder
 
     @staticmethod
-    def open(kind, platform=""):
-        devices = [d for d, _ in discover().values() if d.kind == kind and platform in d.platform]
+    def open(kind, platform="", backend="opencl"):
+        """Open a `DeviceSession` on a "cpu" or "gpu" whose platform's name contains `platform`."""
+        loaded = load_backend(backend)
+        devices = [d for d in loaded.devices() if d.kind == kind and platform in d.platform]
         if platform:
             need(devices, f"the OpenCL platform {platform}")
-        assert devices, f"The tests need an OpenCL {kind} device."
-        return DeviceSession(max(devices, key=lambda device: device.bundled).id, Watchdog())
+        assert devices, f"The tests need a {kind} device of the back end {backend}."
+        return DeviceSession(loaded, max(devices, key=lambda device: device.bundled).id, Watchdog())
+
+    def write(self, *body, **fields):
+        """Write a kernel and its manifest into the lab's folder, and return the manifest's path."""
+        return write_kernel(self.folder, *body, **fields)
 
     def point_runner(self, manifest, **changes):
         sampling = dict.fromkeys(Timing, Sampling(0.01, 0.02))
@@ -102,7 +120,7 @@ class Lab:
 
     def measure(self, *body, n=1000, at=None, **fields):
         """The result of one point of `write_kernel(body, **fields)`. `at` changes the point."""
-        manifest = load_manifest(write_kernel(self.folder, *body, **fields))
+        manifest = load_manifest(self.write(*body, **fields))
         return self.point_runner(manifest).measure(point(manifest, n, **(at or {})), 0).result
 
 
@@ -116,7 +134,14 @@ def point(manifest, size, variant=None, params=None, **changes):
 
 
 GPU = Device(
-    *("0:0", "Test GPU", "gpu", "Test platform", "1.0", "OpenCL 1.2", "test", False),
+    id="0:0",
+    name="Test GPU",
+    kind="gpu",
+    platform="Test platform",
+    driver="1.0",
+    opencl="OpenCL 1.2",
+    hardware="test",
+    bundled=False,
     compute_units=100,
     clock_mhz=1000,
     lanes=64,
@@ -168,6 +193,17 @@ def result(size=4096, time_s=0.01, **changes):
         "peak_gbps": 1000.0,
     }
     return Result(**(fields | changes))
+
+
+def accepted(result):
+    found = (result.status, result.reason, result.verified)
+    assert found == ("ok", "", True), (found, result.weak_check)
+
+
+def skipped(result, *quoted):
+    assert result.status == "skipped", result.reason
+    for text in quoted:
+        assert text in result.reason
 
 
 def refused(result, status, pattern):

@@ -10,13 +10,17 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from runner.backends.base import Bytes
 from runner.results.device import Device
+from runner.workload.arguments import Array, ImageSampler
+from runner.workload.outcome import skip
 
 Buffer: TypeAlias = cl.Buffer
 Memory: TypeAlias = cl.Buffer | cl.Image
 Event: TypeAlias = cl.Event
 DriverError: TypeAlias = cl.Error
-Bytes: TypeAlias = NDArray[np.uint8]
+
+_CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 
 
 def elapsed_s(event: Event) -> float:
@@ -57,6 +61,22 @@ class Queue:
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
         self.fill(buffer, 0x0101, nbytes)
         return buffer
+
+    def create_image(self, array: Array) -> cl.Image:
+        pixel = array.type
+        order = getattr(cl.channel_order, _CHANNEL_ORDERS[pixel.width])
+        wanted = cl.ImageFormat(order, getattr(cl.channel_type, _channel_type(array)))
+        flags, kind = cl.mem_flags.READ_WRITE, cl.mem_object_type.IMAGE2D
+        if wanted not in cl.get_supported_image_formats(self.context, flags, kind):
+            raise skip(
+                f"{self.device.name} has no images of {pixel.name}, which {array.name} needs."
+            )
+        return cl.create_image(self.context, flags, wanted, array.shape[::-1])
+
+    def create_sampler(self, sampler: ImageSampler) -> cl.Sampler:
+        addressing = getattr(cl.addressing_mode, sampler.addressing.upper())
+        filter_mode = getattr(cl.filter_mode, sampler.filter.upper())
+        return cl.Sampler(self.context, sampler.normalized, addressing, filter_mode)
 
     def host_memory(self, nbytes: int, pinned: bool) -> Bytes:
         """Touched memory on the host. Pinned memory is a mapped buffer, freed with the array."""
@@ -114,38 +134,16 @@ class Queue:
     def wait(self) -> None:
         self._queue.finish()
 
-
-Image: TypeAlias = cl.Image
-
-_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
+    def elapsed_s(self, event: Event) -> float:
+        return elapsed_s(event)
 
 
-def create_image(
-    context: cl.Context,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    channels: int,
-    normalized: bool,
-) -> Image | None:
-    """An image of [height, width] pixels, or None if the device lacks the format."""
+def _channel_type(array: Array) -> str:
+    """Return OpenCL's name for the type of one channel of an image, such as UNORM_INT8."""
+    dtype = array.type.dtype
     bits = 8 * dtype.itemsize
     if dtype.kind == "f":
-        name = "FLOAT" if bits == 32 else "HALF_FLOAT"
-    elif normalized:
-        name = f"{'S' if dtype.kind == 'i' else 'U'}NORM_INT{bits}"
-    else:
-        name = f"{'' if dtype.kind == 'i' else 'UN'}SIGNED_INT{bits}"
-    wanted = cl.ImageFormat(
-        getattr(cl.channel_order, _ORDERS[channels]), getattr(cl.channel_type, name)
-    )
-    flags = cl.mem_flags.READ_WRITE
-    if wanted not in cl.get_supported_image_formats(context, flags, cl.mem_object_type.IMAGE2D):
-        return None
-    return cl.create_image(context, flags, wanted, shape[::-1])
-
-
-def create_sampler(
-    context: cl.Context, normalized: bool, addressing: str, filter_: str
-) -> cl.Sampler:
-    mode = getattr(cl.addressing_mode, addressing.upper())
-    return cl.Sampler(context, normalized, mode, getattr(cl.filter_mode, filter_.upper()))
+        return "FLOAT" if bits == 32 else "HALF_FLOAT"
+    if array.normalized:
+        return f"SNORM_INT{bits}" if dtype.kind == "i" else f"UNORM_INT{bits}"
+    return f"SIGNED_INT{bits}" if dtype.kind == "i" else f"UNSIGNED_INT{bits}"

@@ -1,49 +1,17 @@
 """The kernels in `instruments.cl`: guard zones, checksums, the cache flush and the spin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from runner.backends import base
+from runner.backends.base import Block, Guarded, Inspection
 from runner.backends.opencl.context import Buffer, DriverError, Event, Queue, is_out_of_memory
 from runner.backends.opencl.program import build_own
+from runner.workload.memory import flush_bytes
 
 GUARD_BYTES = 4096
-_FLUSH_STEP = 2**16
 _NO_DAMAGE = 2**32 - 1
-
-
-@dataclass(frozen=True)
-class Block:
-    """Device memory with room for guard zones. `data` starts after the front one.
-
-    The sub-buffer lasts as long as its parent: NVIDIA's driver crashes now and then if
-    sub-buffers of a buffer in use are made and released point after point.
-    """
-
-    whole: Buffer
-    data: Buffer
-
-
-@dataclass(frozen=True)
-class Guarded:
-    """A block with a guard zone on either side of exactly `nbytes`."""
-
-    whole: Buffer
-    data: Buffer
-    nbytes: int
-    salt: int
-
-
-@dataclass(frozen=True)
-class Inspection:
-    checksum: tuple[int, int]
-    may_hold_nan: bool  # as floats or doubles
-    damaged_at: int | None  # in bytes from the data's start; negative before it
-
-
-def flush_bytes(cache_bytes: int, max_buffer_bytes: int) -> int:
-    return min(2 * cache_bytes, max_buffer_bytes) // _FLUSH_STEP * _FLUSH_STEP
 
 
 class Instruments:
@@ -51,9 +19,11 @@ class Instruments:
         self._queue = queue
         device = queue.device
         program = build_own(queue, "instruments.cl", f"-DGUARD={GUARD_BYTES}")
-        self._arm, self._inspect, self._spin, self._flush, self.empty = map(
-            program.kernel, ("arm", "inspect", "spin", "flush", "empty")
-        )
+        self._arm = program.kernel("arm")
+        self._inspect = program.kernel("inspect")
+        self._spin = program.kernel("spin")
+        self._flush = program.kernel("flush")
+        self.empty = program.kernel("empty")
         on_cpu = device.kind == "cpu"
         self._vector_bytes = 64 if on_cpu else 16
         self._group = 1 if on_cpu else min(256, self._inspect.stated_max_work_group)
@@ -65,7 +35,7 @@ class Instruments:
         self._reports = queue.allocate(16)
         self._flush_data: Buffer | None = None
 
-    def block(self, nbytes: int, exact: bool = False) -> Block:
+    def allocate_block(self, nbytes: int, exact: bool = False) -> Block:
         """If `exact`, the rear guard zone lies behind the end of `data`, and not within it."""
         try:
             whole = self._queue.allocate(nbytes + self.guard_overhead)
@@ -78,6 +48,8 @@ class Instruments:
             self._flush_data = None
             whole = self._queue.allocate(nbytes + self.guard_overhead)
         data_bytes = nbytes if exact else nbytes + GUARD_BYTES
+        # The sub-buffer lasts as long as its parent: NVIDIA's driver crashes now and then if
+        # sub-buffers of a buffer in use are made and released point after point.
         return Block(whole, whole.get_sub_region(self._start, data_bytes))
 
     def guard(self, block: Block, nbytes: int, salt: int) -> Guarded:
@@ -95,8 +67,12 @@ class Instruments:
         for buffer in buffers:
             groups = min(self._max_groups, 1 + buffer.nbytes // 2**16)
             self._inspect.bind(
-                *(buffer.whole, np.uint64(self._start), np.uint64(buffer.nbytes)),
-                *(np.uint32(buffer.salt), self._reports, np.uint32(starts[-1])),
+                buffer.whole,
+                np.uint64(self._start),
+                np.uint64(buffer.nbytes),
+                np.uint32(buffer.salt),
+                self._reports,
+                np.uint32(starts[-1]),
             ).launch([groups * self._group], [self._group])
             starts.append(starts[-1] + groups)
         reports = np.empty((starts[-1], 4), np.uint32)
@@ -108,13 +84,15 @@ class Instruments:
             for (first, second, nans, _), damaged, buffer in zip(sums, damage, buffers, strict=True)
         ]
 
-    def spin(self, turns: int) -> Event:
-        self._spin.bind(self._sink, np.uint32(turns))
+    def spin(self, iterations: int) -> Event:
+        self._spin.bind(self._sink, np.uint32(iterations))
         return self._spin.launch([self._queue.device.compute_units], [1])
 
+    def launch_empty(self) -> list[base.Event]:
+        return [self.empty.launch([1], [1])]
+
     def flush(self) -> None:
-        device = self._queue.device
-        nbytes = flush_bytes(device.cache_bytes, device.max_buffer_bytes)
+        nbytes = flush_bytes(self._queue.device)
         if self._flush_data is None:
             self._flush_data = self._queue.allocate(nbytes)
             self._flush.bind(self._flush_data, self._sink)

@@ -1,6 +1,5 @@
 """Measure a device's ceilings. They use the host's clock, so a faulty event clock spoils none."""
 
-import statistics
 from collections.abc import Callable
 from functools import cached_property, partial
 from time import perf_counter
@@ -8,63 +7,30 @@ from time import perf_counter
 import numpy as np
 
 from runner import units
-from runner.backends.opencl.context import Event
+from runner.backends.opencl.context import Queue
 from runner.backends.opencl.program import Kernel, Program, build_own
-from runner.measure import limits
-from runner.measure.session import DeviceSession
-from runner.measure.timing.sampler import Sampler
-from runner.measure.timing.stopping import Fixed
-from runner.results.point import Timing
+from runner.workload.memory import free_host_bytes
 
 SPAN_S = 0.015  # long enough for the host's latency to vanish
 TRIES = 4
-FLOOR_SAMPLES = 15
 _FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
 _MEMORY_PASSES = {"memory_copy": 2, "memory_read": 1, "memory_update": 2, "memory_add": 3}
 _TRANSFER_BYTES = 64 * 2**20
 
 
-class NoRoom(Exception):
-    """The host has too little free memory for a probe's buffers."""
-
-
-class _Empty:
-    def __init__(self, session: DeviceSession) -> None:
-        self._kernel = session.instruments.empty
-        self.stages: list[str | None] = [None]
-
-    def __call__(self) -> list[Event]:
-        return [self._kernel.launch([1], [1])]
-
-
-def launch_floor_s(
-    session: DeviceSession, timing: Timing, cold: bool, launches: int = 1
-) -> float | None:
-    """The event of an empty kernel, launched as this mode launches the real one."""
-    sampler = Sampler(session, _Empty(session), None, cold)
-    if timing is Timing.KERNEL:
-        take = partial(sampler.kernel, strict=False)
-    else:
-        take = partial(sampler.taker(timing, launches))
-    spans = [s.kernel_s for s in sampler.collect(take, Fixed(FLOOR_SAMPLES)) if s.kernel_s]
-    return statistics.median(spans) if spans else None
-
-
 class Probes:
-    def __init__(self, session: DeviceSession) -> None:
-        self._session = session
-        self._queue = session.queue
-        self._on_cpu = session.device.kind == "cpu"
-        self._group = _power_of_two_within(
-            min(64 if self._on_cpu else 256, session.device.max_work_group)
-        )
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._device = device = queue.device
+        self._on_cpu = device.kind == "cpu"
+        self._group = _power_of_two_within(min(64 if self._on_cpu else 256, device.max_work_group))
 
     @cached_property
     def _program(self) -> Program:
         return build_own(self._queue, "probes.cl")
 
     def gflops(self, scalar: str) -> float:
-        items = self._session.device.compute_units * self._group * (8 if self._on_cpu else 64)
+        items = self._device.compute_units * self._group * (8 if self._on_cpu else 64)
         self._require_room(2 * items * 64)
         source, target = self._queue.allocate(items * 64), self._queue.allocate(items * 64)
         self._queue.fill(source, 0x3F3F, items * 64)  # ordinary numbers, as floats and as doubles
@@ -82,7 +48,7 @@ class Probes:
         )
 
     def memory_gbps(self) -> float:
-        device = self._session.device
+        device = self._device
         wanted = (4 if self._on_cpu else 8) * device.cache_bytes
         nbytes = min(wanted, device.max_buffer_bytes, device.global_bytes // 4) // 2**16 * 2**16
         self._require_room(2 * nbytes)  # Smaller buffers would measure the cache.
@@ -98,7 +64,7 @@ class Probes:
 
     def transfer_gbps(self) -> tuple[float, float]:
         """To the device and back, with pinned memory."""
-        nbytes = min(_TRANSFER_BYTES, self._session.device.max_buffer_bytes)
+        nbytes = min(_TRANSFER_BYTES, self._device.max_buffer_bytes)
         self._require_room(nbytes, host_bytes=nbytes)
         buffer, memory = self._queue.allocate(nbytes), self._queue.host_memory(nbytes, pinned=True)
         up = self._repeated(partial(self._queue.upload, buffer, memory))
@@ -111,9 +77,9 @@ class Probes:
 
     def _require_room(self, device_bytes: int, host_bytes: int = 0) -> None:
         """Linux kills a process that passes its control group's limit, so no error would come."""
-        needed = host_bytes + (device_bytes if self._session.device.shares_host_memory else 0)
-        if needed and needed > (free := limits.free_host_bytes()):
-            raise NoRoom(
+        needed = host_bytes + (device_bytes if self._device.shares_host_memory else 0)
+        if needed and needed > (free := free_host_bytes()):
+            raise MemoryError(
                 f"it needs {units.memory(needed)} of host memory, and {units.memory(free)} is free"
             )
 

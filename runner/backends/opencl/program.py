@@ -139,7 +139,7 @@ def build_user(
     include_dirs: Sequence[Path],
 ) -> Program:
     """Build with argument info. Macros go into the text, where no driver misreads their quotes."""
-    lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * queue.device.fp64
+    lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if queue.device.fp64 else []
     lines += [f"#define {name} {value}" for name, value in defines]
     return Program(
         queue, "\n".join([*lines, source]), ["-cl-kernel-arg-info", *options], include_dirs

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.manifest.types import leaves
-from runner.measure.timing.stopping import Rule
+from runner.measure.timing.stopping import StoppingCriterion
 from runner.measure.verify.reference import Arrays, Reference
 
 _IDLE_SHARE = 0.2
@@ -40,7 +40,7 @@ class Baseline:
             for label, values in {name: output, **leaves(name, output)}.items()
         }
 
-    def samples_s(self, rule: Rule) -> list[float]:
+    def samples_s(self, rule: StoppingCriterion) -> list[float]:
         first = dict(_arrays_in(self._reference.bound(self._inputs, may_overwrite=True)()))
         overwritten = [
             name

@@ -1,10 +1,9 @@
 """The device's event clock, checked against the host's."""
 
 import time
+from collections.abc import Sequence
 
-from runner.backends.opencl import context as commands
-from runner.backends.opencl.context import Event, Queue
-from runner.backends.opencl.instruments import Instruments
+from runner.backends.base import Event, Instruments, Queue
 from runner.results.result import Status
 from runner.workload.outcome import PointAborted
 
@@ -18,34 +17,35 @@ HOLD_S = 100e-6  # long enough for the host to enqueue a few launches
 MAX_HOLDS = 100
 
 
-class Clock:
+class EventClock:
     def __init__(self, queue: Queue, instruments: Instruments) -> None:
         self._queue = queue
         self._instruments = instruments
         self._turns = 4096
         self._spin()  # holds the JIT
-        while (
-            host_s := min(self._spin()[0], self._spin()[0])
-        ) < CALIBRATION_S and self._turns < 2**30:
+        while True:
+            host_s = min(self._spin()[0], self._spin()[0])
+            if host_s >= CALIBRATION_S or self._turns >= 2**30:
+                break
             self._turns *= 2
         self._hold_turns = max(1, round(self._turns * HOLD_S / host_s))
         self.fault = self._calibrate()
 
-    def hold(self, launches: int) -> None:
+    def hold_queue(self, launches: int) -> None:
         """Keep the queue busy, so that the next launches are waiting when their turn comes."""
         self._instruments.spin(self._hold_turns * min(1 + launches // 4, MAX_HOLDS))
 
-    def span_s(self, events: list[Event], within_s: float) -> float | None:
+    def span_s(self, events: Sequence[Event], within_s: float) -> float | None:
         """The events' total, which the host saw end in `within_s`. None for a faulty clock."""
         if self.fault:
             return None
-        spans = [commands.elapsed_s(event) for event in events]
+        spans = [self._queue.elapsed_s(event) for event in events]
         if spans and not (min(spans) >= 0 and 0 < sum(spans) <= AGREEMENT * within_s + 1e-5):
             return None
         return sum(spans)
 
-    def refusal(self, events: list[Event], within_s: float) -> PointAborted:
-        problem = self.fault or _describe(sum(map(commands.elapsed_s, events)), within_s)
+    def refusal(self, events: Sequence[Event], within_s: float) -> PointAborted:
+        problem = self.fault or _describe(sum(map(self._queue.elapsed_s, events)), within_s)
         return PointAborted(
             Status.IMPLAUSIBLE,
             f"The device's event clock {problem}. Use timing=wall, which reads the host's clock.",
@@ -56,7 +56,7 @@ class Clock:
         started = time.perf_counter()
         event = self._instruments.spin(self._turns)
         self._queue.wait()
-        return time.perf_counter() - started, commands.elapsed_s(event)
+        return time.perf_counter() - started, self._queue.elapsed_s(event)
 
     def _calibrate(self) -> str | None:
         tries = 0

@@ -1,18 +1,20 @@
 """Take samples in each timing mode. Restores, poison and flushes stay outside every span."""
 
 import itertools
+import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Protocol
 
-from runner.backends.opencl import context as commands
-from runner.backends.opencl.context import Event
+from runner.backends.base import BoundLaunch, Event
 from runner.measure.buffers import PointBuffers
 from runner.measure.session import DeviceSession
-from runner.measure.timing.stopping import Rule
+from runner.measure.timing.stopping import Fixed, StoppingCriterion
 from runner.results.point import Timing
+
+FLOOR_SAMPLES = 15
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,11 @@ class Sample:
     stages_s: dict[str, float] | None = None
 
 
-class Launcher(Protocol):
-    stages: list[str | None]  # for each event; None outside a pipeline
-
-    def __call__(self) -> list[Event]: ...
-
-
 class Sampler:
     def __init__(
         self,
         session: DeviceSession,
-        launch: Launcher,
+        launch: BoundLaunch,
         data: PointBuffers | None,
         cold: bool,
         patience: int = 1,
@@ -50,7 +46,7 @@ class Sampler:
         self._patience = patience
 
     def collect(
-        self, take: Callable[[], Sample], rule: Rule, taken: Sequence[Sample] = ()
+        self, take: Callable[[], Sample], rule: StoppingCriterion, taken: Sequence[Sample] = ()
     ) -> list[Sample]:
         """Go on from the samples already `taken` until the rule is done."""
         samples = list(taken)
@@ -62,7 +58,7 @@ class Sampler:
             rule.add(samples[-1].time_s)
         return samples
 
-    def taker(self, timing: Timing, launches: int = 1) -> Callable[[], Sample]:
+    def sample_function(self, timing: Timing, launches: int = 1) -> Callable[[], Sample]:
         """`launches` counts only in `amortized`."""
         return {
             Timing.KERNEL: self.kernel,
@@ -87,9 +83,9 @@ class Sampler:
         for index in range(count):
             self._prepare(restore=True)
             if not index:
-                clock.hold(len(self._launch.stages))
+                clock.hold_queue(len(self._launch.stages))
             started = perf_counter()
-            launched.append((self._launch(), started, perf_counter() - started))
+            launched.append((self._launch.enqueue(), started, perf_counter() - started))
         self._session.queue.submit()
         try:
             meanwhile()
@@ -122,7 +118,7 @@ class Sampler:
         started = perf_counter()
         uploads = self._data.upload() if self._data else []
         uploaded = perf_counter()
-        events = [event for _ in range(launches) for event in self._launch()]
+        events = [event for _ in range(launches) for event in self._launch.enqueue()]
         enqueue_s = perf_counter() - uploaded
         downloads = self._data.download() if self._data else []
         self._wait_for(events)
@@ -140,7 +136,7 @@ class Sampler:
             stages_s=self._by_stage(events, kernel_s),
         )
 
-    def stepwise(self, data: PointBuffers, after_upload: Callable[[], None]) -> Sample:
+    def checked_round_trip(self, data: PointBuffers, after_upload: Callable[[], None]) -> Sample:
         """A round trip with a pause after the upload, which the clock does not count."""
         self._session.expect_launch()
         data.poison()
@@ -174,23 +170,39 @@ class Sampler:
         if self._cold:
             self._session.instruments.flush()
 
-    def _launch_and_wait(self) -> tuple[list[Event], float, float]:
+    def _launch_and_wait(self) -> tuple[Sequence[Event], float, float]:
         started = perf_counter()
-        events = self._launch()
+        events = self._launch.enqueue()
         enqueued = perf_counter()
         self._wait_for(events)
         return events, enqueued - started, perf_counter() - started
 
-    def _wait_for(self, events: list[Event]) -> None:
+    def _wait_for(self, events: Sequence[Event]) -> None:
         self._session.queue.wait()
         events[-1].wait()  # raises if a launch ended in an error, which waiting for the queue hides
 
-    def _by_stage(self, events: list[Event], kernel_s: float | None) -> dict[str, float] | None:
+    def _by_stage(self, events: Sequence[Event], kernel_s: float | None) -> dict[str, float] | None:
         """`events` are those of one or more passes through the pipeline."""
         stages = self._launch.stages
         if kernel_s is None or stages[0] is None:
             return None
         times: dict[str, float] = defaultdict(float)
         for stage, event in zip(itertools.cycle(stages), events):
-            times[str(stage)] += commands.elapsed_s(event) * len(stages) / len(events)
+            times[str(stage)] += self._session.queue.elapsed_s(event) * len(stages) / len(events)
         return times
+
+
+def median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def launch_floor_s(
+    session: DeviceSession, timing: Timing, cold: bool, launches: int = 1
+) -> float | None:
+    """Measure the event time of an empty kernel, launched in the same way as the real kernel."""
+    sampler = Sampler(session, BoundLaunch(session.instruments.launch_empty, [None]), None, cold)
+    take = sampler.sample_function(timing, launches)
+    if timing is Timing.KERNEL:
+        take = partial(sampler.kernel, strict=False)
+    return median(sample.kernel_s or None for sample in sampler.collect(take, Fixed(FLOOR_SAMPLES)))

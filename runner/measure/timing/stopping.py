@@ -14,7 +14,7 @@ SETTLE_MIN_S = 0.02  # a GPU's clock takes this long to rise from idle
 SETTLE_CAP_S = 0.3
 
 
-class Rule(Protocol):
+class StoppingCriterion(Protocol):
     def add(self, sample_s: float) -> None: ...
 
     def done(self, elapsed_s: float) -> bool: ...

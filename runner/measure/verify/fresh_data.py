@@ -14,19 +14,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner import units
-from runner.backends.opencl.context import Bytes
-from runner.backends.opencl.instruments import Inspection
+from runner.backends.base import Bytes, Inspection
 from runner.manifest.arguments import Distribution
 from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.manifest import Manifest
 from runner.manifest.types import leaves
+from runner.measure.buffer_cache import BufferCache, RandomPool
 from runner.measure.buffers import PointBuffers
+from runner.measure.builds import Build, BuildCache
 from runner.measure.inputs import make_inputs
-from runner.measure.pipeline import Pipeline
-from runner.measure.pool import RandomPool
-from runner.measure.programs import Built, Programs
 from runner.measure.session import DeviceSession
-from runner.measure.storage import BufferCache
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.bound import Values, differ
 from runner.measure.verify.expectation import is_rounded
@@ -66,9 +63,8 @@ class Data:
 
     inputs: dict[str, Bytes]
     seed: int
-    is_altered: bool = (
-        False  # scaled by the runner, which may have broken a rule such as unit length
-    )
+    # True if the runner scaled the values, which may have broken a rule such as unit length.
+    is_altered: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,14 +89,14 @@ class FreshData:
     def __init__(
         self,
         session: DeviceSession,
-        storage: BufferCache,
+        buffer_cache: BufferCache,
         manifests: Iterable[Manifest],
         seed: int,
         failed: Iterable[str],
     ) -> None:
         """`failed` names the kernels that have already given a wrong result in this sweep."""
         self._session = session
-        self._storage = storage
+        self._buffer_cache = buffer_cache
         self._failed = set(failed)
         # The sources enter the seed, so that no source can hold the answers for its fresh data.
         digests = [v.sources.digest for manifest in manifests for v in manifest.variants.values()]
@@ -108,8 +104,8 @@ class FreshData:
         self._pool_seed = self.next_seed()
         self._shifts = itertools.count(0, SHIFT)
 
-    def is_due(self, workload: Workload, built: Built) -> bool:
-        passed = built.passed[workload.resolved.local_size]
+    def is_due(self, workload: Workload, build: Build) -> bool:
+        passed = build.passed[workload.resolved.local_size]
         return passed % EVERY == 0 or workload.resolved.point.kernel in self._failed
 
     def note_failure(self, kernel: str) -> None:
@@ -124,7 +120,7 @@ class FreshData:
 
     def in_sub_range(self, buffers: PointBuffers) -> Data:
         """Large inputs take long to draw, so many launches share a pool, at new offsets."""
-        pool, shift = self._storage.fresh_pool(self._pool_seed), next(self._shifts)
+        pool, shift = self._buffer_cache.fresh_pool(self._pool_seed), next(self._shifts)
         generator = np.random.default_rng(self._pool_seed)
         width, place = generator.uniform(0.5, 0.75), generator.uniform(0.15, 0.35)
 
@@ -141,10 +137,15 @@ class FreshData:
     ) -> Data:
         workload, seed = buffers.workload, self.next_seed()
         inputs = make_inputs(
-            workload, self._storage, seed, announcer(self._session.watchdog), window, "fresh input"
+            workload,
+            self._buffer_cache,
+            seed,
+            announcer(self._session.watchdog),
+            window,
+            "fresh input",
         )
         data = Data(inputs, seed)
-        if any(differ(inputs[name], old) for name, old in buffers.own_inputs.items()):
+        if any(differ(inputs[name], old) for name, old in buffers.timed_inputs.items()):
             return data
         return self.scaled(workload, data) or replace(data, is_altered=True)
 
@@ -171,7 +172,7 @@ class FreshLaunch:
         session: DeviceSession,
         source: FreshData,
         buffers: PointBuffers,
-        built: Built,
+        build: Build,
         accepted: dict[str, Inspection],
         in_double: bool,
     ) -> None:
@@ -179,7 +180,7 @@ class FreshLaunch:
         self._session = session
         self._source = source
         self._buffers = buffers
-        self._sampler = self._sampler_for(built)
+        self._sampler = self._sampler_for(build)
         self._accepted = accepted
         self._in_double = in_double
         self._noise_s = NOISE_S.get(session.device.kind, NOISE_S["cpu"])
@@ -194,11 +195,11 @@ class FreshLaunch:
             fresh_s, doubt = self._judge_on_fresh_data()
             if self._is_slower(fresh_s, typical_s):
                 self._require_time_to_follow_data()
-        except PointAborted as stop:
-            if stop.status.failed and stop.status is not Status.SCRIPT_FAILED:
+        except PointAborted as aborted:
+            if aborted.status.failed and aborted.status is not Status.SCRIPT_FAILED:
                 self._source.renew()
                 raise
-            return f"The kernel could not be judged on fresh data. {stop.reason}"
+            return f"The kernel could not be judged on fresh data. {aborted.reason}"
         return doubt
 
     def _judge_on_fresh_data(self) -> tuple[float, str | None]:
@@ -207,8 +208,8 @@ class FreshLaunch:
         try:
             data = source.in_sub_range(buffers)
             launch = self._launch_and_judge(data)
-        except PointAborted as stop:
-            if stop.status is not Status.SCRIPT_FAILED:
+        except PointAborted as aborted:
+            if aborted.status is not Status.SCRIPT_FAILED:
                 raise
             # A reference may count on the whole range, as `bincount` does for its length.
             return self._launch_and_judge(source.in_whole_range(buffers)).require_right(), None
@@ -258,10 +259,10 @@ class FreshLaunch:
         checker = OutputChecker(buffers, reference, scrutiny)
         try:
             verifier.judge(checker, found, when)
-        except PointAborted as stop:
-            if stop.status is not Status.WRONG_OUTPUT:
+        except PointAborted as aborted:
+            if aborted.status is not Status.WRONG_OUTPUT:
                 raise
-            return Judged(time_s, is_stale, stop, checker.is_rejected_by_check)
+            return Judged(time_s, is_stale, aborted, checker.is_rejected_by_check)
         return Judged(time_s, is_stale)
 
     def _output_fields(self) -> list[Values]:
@@ -277,8 +278,8 @@ class FreshLaunch:
         own_s, firsts_s, repeats_s = [], [], []
         for _ in range(MORE_DRAWS):
             data = self._source.in_whole_range(self._buffers)
-            self._launch_on(self._buffers.own_inputs)
-            own_s.append(self._launch_on(self._buffers.own_inputs))
+            self._launch_on(self._buffers.timed_inputs)
+            own_s.append(self._launch_on(self._buffers.timed_inputs))
             firsts_s.append(self._launch_on(data.inputs))
             repeats_s.append(self._launch_on(data.inputs))
             if not self._is_slower(firsts_s[-1], statistics.median(own_s)):
@@ -303,7 +304,7 @@ class FreshLaunch:
                 "Remove any shortcut for that data, or try another `seed`.",
             )
 
-    def require_no_kept_work(self, programs: Programs, typical_s: float) -> None:
+    def require_no_kept_work(self, builds: BuildCache, typical_s: float) -> None:
         """Time the first launch of a new build, whose program-scope variables hold nothing yet.
 
         This needs no other data, so it also covers a kernel whose inputs are fixed.
@@ -311,11 +312,11 @@ class FreshLaunch:
         workload, firsts_s = self._buffers.workload, []
         if not self._is_stateful:
             return
-        self._buffers.use_inputs(self._buffers.own_inputs)
+        self._buffers.use_inputs(self._buffers.timed_inputs)
         for _ in range(REBUILDS):
             # PoCL shares the variables between two builds of one source, so the source differs.
             unique = (f"RUNNER_REBUILD_{self._source.next_seed()}", "")
-            rebuilt = programs.get(replace(workload, defines=(*workload.defines, unique)))
+            rebuilt = builds.get(replace(workload, defines=(*workload.defines, unique)))
             firsts_s.append(self._sampler_for(rebuilt).kernel(strict=False).kernel_s or 0)
             # Any first launch is slow, since its code and its variables are not in cache yet.
             if not self._is_slower(firsts_s[-1], typical_s + 2 * self._noise_s, MUCH_SLOWER):
@@ -327,12 +328,10 @@ class FreshLaunch:
             "earlier launches saves work. Make each launch do all of its work.",
         )
 
-    def _sampler_for(self, built: Built) -> Sampler:
+    def _sampler_for(self, build: Build) -> Sampler:
         buffers = self._buffers
-        launch = Pipeline(buffers.workload, built, buffers.handle)
-        return Sampler(
-            self._session, launch, buffers, buffers.workload.resolved.point.cache == "cold"
-        )
+        launch = build.executable.bind(buffers.workload, buffers.memory)
+        return Sampler(self._session, launch, buffers, buffers.workload.is_cold)
 
     def _launch_on(self, inputs: dict[str, Bytes]) -> float:
         self._buffers.use_inputs(inputs)

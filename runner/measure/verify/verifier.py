@@ -1,7 +1,7 @@
 """Check what a launch left on the device: its guard zones, its inputs and its outputs."""
 
 from runner import units
-from runner.backends.opencl.instruments import Inspection
+from runner.backends.base import Inspection
 from runner.measure.buffers import PointBuffers
 from runner.measure.verify.outputs import OutputChecker
 from runner.results.result import Status
@@ -78,10 +78,10 @@ class Verifier:
         kept = [a.name for a in self._workload.arrays if a.role == "scratch" and not a.reset]
         if when and kept:
             fault += f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
-        stop = PointAborted(Status.WRONG_OUTPUT, when + fault)
+        aborted = PointAborted(Status.WRONG_OUTPUT, when + fault)
         if error := checker.error:
-            stop.rel_error, stop.max_abs_error = error.rel_error, error.max_abs_error
-        raise stop
+            aborted.rel_error, aborted.max_abs_error = error.rel_error, error.max_abs_error
+        raise aborted
 
     def _stray(self, array: Array, offset: int) -> str:
         elements = array.nbytes // array.type.nbytes

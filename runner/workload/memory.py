@@ -9,13 +9,56 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import psutil
+
+from runner.results.device import Device
+from runner.workload.workload import Workload
+
 PROCESS = Path("/proc/self")
+_FLUSH_STEP = 2**16
 
 
-def free_bytes(own_bytes: int) -> int | None:
+def flush_bytes(device: Device) -> int:
+    """Return the size of the buffer that a cache flush reads: twice the caches, if that fits."""
+    return min(2 * device.cache_bytes, device.max_buffer_bytes) // _FLUSH_STEP * _FLUSH_STEP
+
+
+def device_bytes(workload: Workload) -> int:
+    """The buffers, the copies of each `inout` and image, and the flush buffer if it is used."""
+    copies = sum(array.nbytes for array in workload.arrays if array.role == "inout" or array.image)
+    needed = workload.footprint_bytes + copies
+    if workload.is_cold:
+        needed += flush_bytes(workload.resolved.device)
+    return needed
+
+
+def host_bytes(workload: Workload) -> int:
+    inputs = sum(array.nbytes for array in workload.arrays if array.is_input)
+    outputs = sum(array.nbytes for array in workload.arrays if array.is_output)
+    needed = inputs + outputs
+    if workload.resolved.variant.spec.reference and not workload.resolved.variant.spec.check:
+        needed += 2 * outputs  # the expected values, and one temporary
+    if workload.resolved.device.shares_host_memory:
+        needed += device_bytes(workload)
+    return needed
+
+
+def free_host_bytes() -> int:
+    """What the system has free, within the limits of this process and of its control groups."""
+    process = psutil.Process()
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available]
+    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free.append(address_space - used.vms)
+    if (in_groups := free_in_cgroups(used.rss)) is not None:
+        free.append(in_groups)
+    return min(free)
+
+
+def free_in_cgroups(process_bytes: int) -> int | None:
     """The least room under any limit, or None if no group has one.
 
-    `own_bytes` is what this process uses. It stands in where a group's usage cannot be read.
+    `process_bytes` is what this process uses. It stands in where a group's usage cannot be read.
     """
     rooms = []
     for group in _groups():
@@ -28,7 +71,7 @@ def free_bytes(own_bytes: int) -> int | None:
         ]
         if numbers := [int(limit) for limit in limits if limit.isdecimal()]:
             used = _used_bytes(group, stat)
-            rooms.append(max(0, min(numbers) - (own_bytes if used is None else used)))
+            rooms.append(max(0, min(numbers) - (process_bytes if used is None else used)))
     return min(rooms, default=None)
 
 

@@ -2,16 +2,12 @@
 
 import math
 
-import psutil
-
 from runner import units
-from runner.backends.opencl.instruments import flush_bytes
 from runner.backends.opencl.program import Kernel
 from runner.manifest.signature import Parameter
-from runner.measure import cgroups
-from runner.measure.programs import Built
 from runner.results.device import Device
 from runner.workload.arguments import Array, ImageSampler
+from runner.workload.memory import device_bytes
 from runner.workload.outcome import skip
 from runner.workload.workload import Launch, Workload
 
@@ -43,44 +39,7 @@ def require_device(workload: Workload, guard_overhead: int) -> None:
         )
 
 
-def device_bytes(workload: Workload) -> int:
-    """The buffers, the copies of each `inout` and image, and the flush buffer if it is used."""
-    device = workload.resolved.device
-    copies = sum(array.nbytes for array in workload.arrays if array.role == "inout" or array.image)
-    needed = workload.footprint_bytes + copies
-    if workload.resolved.point.cache == "cold":
-        needed += flush_bytes(device.cache_bytes, device.max_buffer_bytes)
-    return needed
-
-
-def host_bytes(workload: Workload) -> int:
-    inputs = sum(array.nbytes for array in workload.arrays if array.is_input)
-    outputs = sum(array.nbytes for array in workload.arrays if array.is_output)
-    needed = inputs + outputs
-    if workload.resolved.variant.spec.reference and not workload.resolved.variant.spec.check:
-        needed += 2 * outputs  # the expected values, and one temporary
-    if workload.resolved.device.shares_host_memory:
-        needed += device_bytes(workload)
-    return needed
-
-
-def require_host(needed: int, available: float) -> None:
-    if needed > available:
-        raise skip(
-            f"The point needs {units.memory(needed)} of host memory; "
-            f"{units.memory(available)} is available."
-        )
-
-
-def require_kernels(workload: Workload, built: Built) -> None:
-    for launch in workload.launches:
-        entry = launch.entry
-        _require_kernel(
-            launch, built.kernels[entry], built.parameters[entry], workload.resolved.device
-        )
-
-
-def _require_kernel(
+def require_kernel(
     launch: Launch, kernel: Kernel, parameters: list[Parameter], device: Device
 ) -> None:
     local = launch.local_size
@@ -150,15 +109,3 @@ def _fitting(local: tuple[int, ...], most: int, device: Device) -> tuple[int, ..
     while math.prod(sides) > most:
         sides[sides.index(max(sides))] //= 2
     return tuple(sides)
-
-
-def free_host_bytes() -> int:
-    """What the system has free, within the limits of this process and of its control groups."""
-    process = psutil.Process()
-    used = process.memory_info()
-    free = [psutil.virtual_memory().available]
-    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        free.append(address_space - used.vms)
-    if (in_groups := cgroups.free_bytes(used.rss)) is not None:
-        free.append(in_groups)
-    return min(free)

@@ -1,0 +1,36 @@
+"""The entry point of the OpenCL back end. This module implements `base.Backend`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.backends.base import Context, DeviceError
+from runner.backends.opencl.context import DriverError, Queue, is_out_of_memory
+from runner.backends.opencl.devices import discover
+from runner.backends.opencl.executable import Compiler
+from runner.backends.opencl.instruments import Instruments
+from runner.backends.opencl.probes import Probes
+from runner.backends.opencl.program import BuildError
+from runner.errors import UserError
+from runner.results.device import Device
+
+
+def devices() -> list[Device]:
+    return [device for device, _ in discover().values()]
+
+
+def open_device(device_id: str) -> Context:
+    listed = discover()
+    if device_id not in listed:
+        raise UserError(f"Device {device_id} is no longer listed by its driver.")
+    queue = Queue(*listed[device_id])
+    return Context(queue, Compiler(queue), Instruments(queue), Probes(queue))
+
+
+@contextmanager
+def translate_errors() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        raise DeviceError(str(error), is_out_of_memory(error)) from error
+    except BuildError as error:  # One of the runner's own kernels did not build.
+        raise DeviceError(str(error)) from error

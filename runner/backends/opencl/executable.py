@@ -1,0 +1,230 @@
+"""Build the user's OpenCL kernels, check them against the manifest, and bind their arguments."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import chdir, nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from runner import units
+from runner.backends.base import BoundLaunch
+from runner.backends.opencl import limits, signature
+from runner.backends.opencl.context import DriverError, Event, Memory, Queue
+from runner.backends.opencl.counter_copies import redirect_counter
+from runner.backends.opencl.introspection import StructMismatch, TypeIntrospector
+from runner.backends.opencl.macro_check import replaced_macro
+from runner.backends.opencl.program import BuildError, Kernel, LocalMemory, Program, build_user
+from runner.errors import unknown
+from runner.manifest.code.sources import without_comments
+from runner.manifest.signature import Parameter
+from runner.manifest.types import ElementType
+from runner.results.result import Status
+from runner.workload.arguments import Array, ImageSampler, NullPointer, ResolvedArgument, Scalar
+from runner.workload.outcome import PointAborted, skip
+from runner.workload.workload import Launch, Workload
+
+MAX_LOG_CHARACTERS = 4000
+
+
+class Executable:
+    """The kernels of one built OpenCL program. It implements `base.Executable`.
+
+    `kernels` and `parameters` are keyed by the manifest's `entry`. The key is None if the manifest
+    names no entry, because the source has only one kernel.
+    """
+
+    def __init__(self, queue: Queue, kernels: dict[str | None, Kernel], build_s: float) -> None:
+        self._queue = queue
+        self.kernels = kernels
+        self.parameters = {entry: kernel.parameters() for entry, kernel in kernels.items()}
+        self.structs: dict[str, ElementType] = {}
+        self.build_s = build_s
+
+    def require_limits(self, workload: Workload) -> None:
+        for launch in workload.launches:
+            kernel, parameters = self.kernels[launch.entry], self.parameters[launch.entry]
+            limits.require_kernel(launch, kernel, parameters, workload.resolved.device)
+
+    def constant_buffers(self, workload: Workload) -> frozenset[str]:
+        return frozenset(
+            array.name for launch in workload.launches for array in self._in_constant_memory(launch)
+        )
+
+    def bind(self, workload: Workload, memory: Mapping[str, Memory]) -> BoundLaunch:
+        launches, to_driver = workload.launches, partial(self._driver_argument, memory)
+        steps = [
+            (launch, self.kernels[launch.entry], list(map(to_driver, launch.arguments)))
+            for launch in launches
+        ]
+        # If every kernel is launched only once, the arguments are set now, so that `enqueue_s`
+        # measures only the enqueue. Otherwise they must be set again before each launch.
+        must_rebind = len({launch.entry for launch in launches}) < len(launches)
+        if not must_rebind:
+            for _, kernel, arguments in steps:
+                kernel.bind(*arguments)
+
+        def enqueue() -> list[Event]:
+            events = []
+            for launch, kernel, arguments in steps:
+                if must_rebind:
+                    kernel.bind(*arguments)
+                try:
+                    events.append(
+                        kernel.launch(launch.global_size, launch.local_size, launch.global_offset)
+                    )
+                except DriverError:
+                    self._skip_if_constants_add_up(launch)
+                    self._skip_if_over(launch, kernel.stated_max_work_group)
+                    raise
+            return events
+
+        return BoundLaunch(enqueue, [launch.stage for launch in launches])
+
+    def with_counter_copies(self, workload: Workload) -> Workload | None:
+        variant = workload.resolved.variant
+        text: str | None = without_comments(variant.sources.text)
+        for entry, kernel in self.kernels.items():
+            text = text and redirect_counter(text, kernel.name, self.parameters[entry][-1])
+        if text is None:
+            return None
+        variant = replace(variant, sources=replace(variant.sources, text=text))
+        # Builds are cached by their macros, so the changed source needs a macro of its own.
+        defines = (*workload.defines, ("RUNNER_COUNTER_COPIES", ""))
+        resolved = replace(workload.resolved, variant=variant)
+        return replace(workload, resolved=resolved, defines=defines)
+
+    def _driver_argument(self, memory: Mapping[str, Memory], argument: ResolvedArgument) -> Any:
+        """Return the object that `Kernel.bind` takes for one argument of the manifest."""
+        if isinstance(argument, NullPointer):
+            return None
+        if isinstance(argument, Scalar):
+            return argument.packed.tobytes()
+        if isinstance(argument, ImageSampler):
+            return self._queue.create_sampler(argument)
+        return LocalMemory(argument.nbytes) if argument.role == "local" else memory[argument.name]
+
+    def _in_constant_memory(self, launch: Launch) -> list[Array]:
+        pairs = zip(launch.arguments, self.parameters[launch.entry], strict=True)
+        return [
+            argument
+            for argument, parameter in pairs
+            if isinstance(argument, Array) and parameter.space == "constant"
+        ]
+
+    def _skip_if_constants_add_up(self, launch: Launch) -> None:
+        """OpenCL limits each `constant` buffer, but some drivers apply the limit to their sum."""
+        arrays = self._in_constant_memory(launch)
+        if (total := sum(array.nbytes for array in arrays)) > self._queue.device.constant_bytes:
+            raise skip(
+                f"Buffers {', '.join(array.name for array in arrays)} are {total:,} bytes of "
+                f"constant memory together; {self._queue.device.name} allows "
+                f"{self._queue.device.constant_bytes:,}. Make one of them `global const`."
+            )
+
+    def _skip_if_over(self, launch: Launch, stated_limit: int) -> None:
+        """Drivers understate this limit, so it counts only once a launch has been refused."""
+        local = launch.local_size
+        if local and math.prod(local) > stated_limit:
+            raise skip(
+                f"local_size {units.extent(local)} is {math.prod(local)} work-items; "
+                f"{self._queue.device.name} allows this kernel {stated_limit}. "
+                "Try a smaller work-group, or fewer registers."
+            )
+
+
+class Compiler:
+    """Builds the user's kernels for one OpenCL device. It implements `base.Compiler`."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def require_limits(self, workload: Workload, guard_overhead: int) -> None:
+        limits.require_device(workload, guard_overhead)
+
+    def build(self, workload: Workload) -> Executable:
+        variant, compile_with = workload.resolved.variant, partial(self._compile, workload)
+        started = time.perf_counter()
+        try:
+            program = self._compile(workload)
+        except BuildError as error:
+            raise self._failure(str(error), workload) from None
+        build_s = time.perf_counter() - started
+        uses = variant.sources.macro_uses
+        if reason := replaced_macro(workload.defines, uses, self._queue, compile_with):
+            raise PointAborted(Status.BUILD_FAILED, reason)
+        entries = dict.fromkeys(stage.entry for stage in variant.spec.all_stages if not stage.times)
+        kernels = {name: program.kernel(_entry(name, program.kernel_names())) for name in entries}
+        executable = Executable(self._queue, kernels, build_s)
+        _check_signatures(workload, executable, TypeIntrospector(self._queue, compile_with))
+        return executable
+
+    def _compile(self, workload: Workload, appendix: str = "") -> Program:
+        sources = workload.resolved.variant.sources
+        # Drivers cache by source text and can miss an edited header, so its hash is in the text.
+        defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *workload.defines]
+        text = f"{sources.text}\n{appendix}"
+        # Drivers look for a header in the current folder before any -I, so build in the source's.
+        # A resumed sweep of the first release goes on building as it began.
+        with chdir(sources.include_dirs[0]) if sources.started_in else nullcontext():
+            return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
+
+    def _failure(self, log: str, workload: Workload) -> PointAborted:
+        if len(log) > MAX_LOG_CHARACTERS:
+            log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
+        device = self._queue.device
+        # Some compilers enforce this limit themselves.
+        if re.search(r"too much shared data|local memory .*exceeds", log):
+            return skip(
+                f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
+                f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
+            )
+        formulas = workload.resolved.variant.spec.defines
+        for name, value in workload.defines:
+            if value.endswith(".0") and "/" in (formulas.get(name) or ""):
+                log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
+        return PointAborted(Status.BUILD_FAILED, f"The build failed:\n{log}")
+
+
+def _check_signatures(workload: Workload, executable: Executable, types: TypeIntrospector) -> None:
+    """Refuse a kernel whose parameters differ from the manifest, and record its struct layouts."""
+    same_type = cache(types.same_type)
+    distinct = {(one.entry, *(a.name for a in one.arguments)): one for one in workload.launches}
+    for launch in distinct.values():
+        parameters, is_only_stage = executable.parameters[launch.entry], launch.stage is None
+        problem = signature.mismatch(launch.arguments, parameters, same_type, is_only_stage)
+        if problem := problem or _read_structs(launch, parameters, types, executable.structs):
+            name = executable.kernels[launch.entry].name
+            raise _refusal(f"Kernel {name} does not match its manifest: {problem}.")
+
+
+def _read_structs(
+    launch: Launch,
+    parameters: list[Parameter],
+    types: TypeIntrospector,
+    structs: dict[str, ElementType],
+) -> str | None:
+    """Add the layouts of this launch's structs to `structs`, or say how one differs."""
+    for argument, parameter in zip(launch.arguments, parameters, strict=True):
+        kind = None if isinstance(argument, ImageSampler) else argument.type
+        if kind and kind.members and kind.name not in structs and parameter.type != "void":
+            try:
+                structs[kind.name] = types.layout(parameter.type, kind)
+            except StructMismatch as error:
+                return f"in argument {argument.name}, {error}"
+    return None
+
+
+def _entry(wanted: str | None, names: list[str]) -> str:
+    if wanted is None and len(names) != 1:
+        found = f"kernels {', '.join(names)}" if names else "no kernel"
+        raise _refusal(f"The source has {found}. Name one with `entry` in the manifest.")
+    if wanted is not None and wanted not in names:
+        raise _refusal(unknown("entry", wanted, names))
+    return wanted or names[0]
+
+
+def _refusal(reason: str) -> PointAborted:
+    return PointAborted(Status.BUILD_FAILED, reason, refusal=True)
