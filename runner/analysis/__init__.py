@@ -1,1 +1,1 @@
-"""Pure functions over results."""
+"""Statistics, findings and comparisons, computed from results. Nothing here does I/O."""

@@ -1,15 +1,17 @@
-"""The median's confidence interval, from order statistics: it assumes no distribution."""
+"""Compute a confidence interval of the median from sample ranks, for any distribution."""
 
 import functools
 import math
 from collections.abc import Sequence
 
-MIN_SAMPLES = 6  # the fewest whose extremes hold the median with 95% confidence
+# With fewer samples, even the range from the smallest to the largest sample contains the true
+# median with less than 95% confidence.
+MIN_SAMPLES = 6
 _EXACT_UP_TO = 1000
 
 
 def median_interval(ascending: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% interval, or None for too few samples."""
+    """Return the 95% interval of the median of sorted samples, or None if there are too few."""
     if len(ascending) < MIN_SAMPLES:
         return None
     dropped = _dropped(len(ascending))
@@ -18,7 +20,11 @@ def median_interval(ascending: Sequence[float]) -> tuple[float, float] | None:
 
 @functools.cache
 def _dropped(count: int) -> int:
-    """The most samples that can go from each end, by the binomial distribution."""
+    """Return how many samples can be dropped from each end while the interval keeps 95%.
+
+    The number of samples below the true median is binomial, and each tail may have a probability of
+    1/40. For large counts the normal approximation is used.
+    """
     if count > _EXACT_UP_TO:
         return math.floor((count - 1 - 1.96 * math.sqrt(count)) / 2)
     dropped, ways = 0, 1 + count

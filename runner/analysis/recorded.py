@@ -1,6 +1,6 @@
-"""The seed and the build options of a result whose journal line lacks them.
+"""Fill in the seed and the build options of results from older journals.
 
-The first release kept them only in the plan in `sweep.json`, so they are read from there.
+The first release stored them only in the plan in `sweep.json`, so they are read from there.
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ from runner.results.result import OPTIONS_VARIABLE, Result, options_text
 
 
 def with_seed_and_options(result: Result, sweep: SweepInfo) -> Result:
-    """A field stays None if the stored plan does not have it either."""
+    """Return `result` with `seed` and `options` filled in, where the stored plan has them."""
     if result.seed is None:
         result = replace(result, seed=sweep.plan.get("settings", {}).get("seed"))
     if result.options is None:
@@ -20,11 +20,11 @@ def with_seed_and_options(result: Result, sweep: SweepInfo) -> Result:
 
 
 def planned_field(field: str, result: Result, sweep: SweepInfo) -> Any:
-    """A field of the result's manifest, with the overrides of its variant and of the command."""
+    """Return a field of the result's stored manifest, with variant and command-line overrides."""
     data = sweep.plan.get("manifests", {}).get(result.kernel, {}).get("data", {})
     overrides = (data.get("variants") or {}).get(result.variant) or {}
-    base, own = data.get(field), overrides.get(field, data.get(field))
-    return base | own if isinstance(base, dict) and isinstance(own, dict) else own
+    base, override = data.get(field), overrides.get(field, data.get(field))
+    return base | override if isinstance(base, dict) and isinstance(override, dict) else override
 
 
 def _planned_options(result: Result, sweep: SweepInfo) -> str | None:

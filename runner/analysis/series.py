@@ -1,9 +1,9 @@
-"""A point's rounds taken together, and the curves that such points make over size."""
+"""Group results into points (all rounds of one point) and into curves (points over size)."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -12,11 +12,16 @@ from runner.results.naming import Series, series, series_title
 from runner.results.result import Result, Status
 
 Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, slots=True)
 class PointRounds:
-    """One point in all its rounds. If it failed in any, it has no figures."""
+    """The results of one point in all its rounds.
+
+    `measured` holds the `ok` results. It is empty if any round failed, so that a point that was
+    wrong even once gets no throughput figure. `failure` is the first failed result.
+    """
 
     results: tuple[Result, ...]
     measured: tuple[Result, ...]
@@ -41,30 +46,39 @@ class PointRounds:
         return not all(result.verified for result in self.measured)
 
     @property
+    def caveat(self) -> str:
+        """The text to append to this point's name or figures: " (unverified)", or nothing."""
+        return " (unverified)" if self.unverified else ""
+
+    @property
     def time_s(self) -> float:
+        """The median time over the rounds, or infinity if the point was not measured."""
         return self.median(lambda result: result.time_s) or math.inf
 
     @property
-    def pace(self) -> float:
-        """Work in a second. It ranks the points of one kernel, and is 0 without figures."""
+    def throughput(self) -> float:
+        """The work per second, which ranks the points of one kernel. It is 0 if not measured."""
         return (self.first.work or 1) / self.time_s
 
     def median(self, figure: Callable[[Result], float | None]) -> float | None:
-        if len(self.measured) == 1:  # the usual case, and a report asks it of every point
+        """Return the median of `figure(result)` over the measured rounds, ignoring None."""
+        # One round is the usual case, and a report calls this for every point, so it is made fast.
+        if len(self.measured) == 1:
             return figure(self.measured[0])
         values = [value for result in self.measured if (value := figure(result)) is not None]
         return statistics.median(values) if values else None
 
     def rounds_s(self) -> list[float]:
-        """One time for each round, though two grids may both have measured the point in it."""
-        times = defaultdict(list)
-        for result in self.measured:
-            if result.time_s:
-                times[result.round].append(result.time_s)
-        return [statistics.median(each) for each in times.values()]
+        """Return one time for each round.
+
+        Overlapping grids can measure a point twice in a round. The median of those is used.
+        """
+        rounds = group_by(self.measured, lambda result: result.round).values()
+        times_s = ([result.time_s for result in results if result.time_s] for results in rounds)
+        return [statistics.median(each) for each in times_s if each]
 
     def interval_s(self) -> tuple[float, float] | None:
-        """The range of the rounds' medians. For one round, its median's 95% interval."""
+        """Return the range of the rounds' times, or for one round its median's 95% interval."""
         if len(times := self.rounds_s()) > 1:
             return min(times), max(times)
         low = self.median(lambda result: result.time_ci_low_s)
@@ -74,10 +88,15 @@ class PointRounds:
 
 @dataclass(frozen=True)
 class Curve:
-    """Points that differ only in size, smallest first. No two have the same first dimension."""
+    """Points that differ only in size, smallest first.
+
+    The first dimension is a chart's x value, so no two points of a curve have the same one.
+    """
 
     points: tuple[PointRounds, ...]
-    shapes: str  # such as `nx512`, where the series had to be split; otherwise empty
+    # If the series had to be split into several curves, this names the shapes of this curve, such
+    # as "nx512". Otherwise it is empty.
+    shapes: str
 
     @property
     def first(self) -> Result:
@@ -92,53 +111,67 @@ class Curve:
         return series_title(self.first, swept_axes, self.shapes) + mark
 
 
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Group items by key. The groups, and the items in each, keep their order of appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
 def pool(results: Iterable[Result]) -> list[PointRounds]:
-    """In the order first measured."""
-    numbers: dict[Series, int] = {}  # A series' own key is too large to keep for each point.
-    rounds = defaultdict(list)
-    for result in results:
-        rounds[numbers.setdefault(series(result), len(numbers)), result.shape].append(result)
-    return [PointRounds.of(each) for each in rounds.values()]
+    """Group results by point, in the order in which the points were first measured."""
+    # Each series gets a number, because storing its full key for every point takes much memory.
+    numbers: dict[Series, int] = {}
+    points = group_by(results, lambda r: (numbers.setdefault(series(r), len(numbers)), r.shape))
+    return [PointRounds.of(rounds) for rounds in points.values()]
 
 
 def curves(points: Iterable[PointRounds]) -> list[Curve]:
-    grouped = defaultdict(list)
-    for point in points:
-        grouped[series(point.first)].append(point)
+    """Group points into curves over size."""
     return [
-        Curve(tuple(sorted(family, key=lambda point: point.first.shape)), shapes)
-        for members in grouped.values()
-        for shapes, family in _families(members).items()
+        Curve(tuple(sorted(members, key=lambda point: point.first.shape)), shapes)
+        for in_series in group_by(points, lambda point: series(point.first)).values()
+        for shapes, members in _split_by_shape(in_series).items()
     ]
 
 
 def spaced(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count` items, evenly from the first to the last."""
+    """Pick at most `count` items, evenly spaced from the first item to the last."""
     if len(items) <= count or count < 2:
         return list(items[-count:])
     return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
 
 
 def thinned(points: Sequence[PointRounds], count: int) -> list[PointRounds]:
-    """At most `count` points: both ends, and the fastest and slowest of each stretch between."""
+    """Pick at most `count` points of a curve without losing its peaks and dips.
+
+    The curve is cut into equal segments. The fastest and the slowest point of each segment are
+    kept, and so are the curve's two ends.
+    """
     if len(points) <= count:
         return list(points)
     width, kept = math.ceil(2 * len(points) / (count - 2)), {0, len(points) - 1}
-    paces = [point.pace for point in points]
+    throughputs = [point.throughput for point in points]
     for start in range(0, len(points), width):
-        stretch = range(start, min(start + width, len(points)))
-        kept |= {min(stretch, key=paces.__getitem__), max(stretch, key=paces.__getitem__)}
+        segment = range(start, min(start + width, len(points)))
+        kept.add(min(segment, key=throughputs.__getitem__))
+        kept.add(max(segment, key=throughputs.__getitem__))
     return [points[index] for index in sorted(kept)]
 
 
-def _families(points: list[PointRounds]) -> dict[str, list[PointRounds]]:
-    """Shapes that share a first dimension are told apart by their other dimensions."""
+def _split_by_shape(points: list[PointRounds]) -> dict[str, list[PointRounds]]:
+    """Split a series in which several shapes have the same first dimension.
+
+    For example, 64x64 and 64x32 go to the groups "nxn" and "nx32". A series that needs no split is
+    returned as one group with the name "".
+    """
     shapes = [point.first.shape for point in points]
     if len({shape[0] for shape in shapes}) == len(shapes):
         return {"": points}
-    oblong = {shape[1:] for shape in shapes if len(set(shape)) > 1}
-    families = defaultdict(list)
+    non_square = {shape[1:] for shape in shapes if len(set(shape)) > 1}
+    groups = defaultdict(list)
     for point, shape in zip(points, shapes, strict=True):
         cube = "x".join("n" * len(shape))
-        families[f"nx{units.extent(shape[1:])}" if shape[1:] in oblong else cube].append(point)
-    return families
+        groups[f"nx{units.extent(shape[1:])}" if shape[1:] in non_square else cube].append(point)
+    return groups

@@ -1,1 +1,1 @@
-"""The command line: its verbs, its progress display and its tables."""
+"""The command line: argument parsing, the verbs, and what they print."""

@@ -1,4 +1,4 @@
-"""The words and the flags after a verb."""
+"""Interpret the arguments that several verbs share: folders, `--format` and `--output`."""
 
 import sys
 from argparse import Namespace
@@ -10,8 +10,8 @@ from runner.invocation import command
 from runner.results.folder import SweepFolder
 
 _RECORDS = ("sweep.json", "journal.jsonl", "config.yaml")
-# Endings that do not choose a format, and do not mislead about it either.
-_ALSO_FITTING = {
+# These file extensions do not select a format, but they suit it, so they get no warning.
+_OTHER_EXTENSIONS = {
     "csv": (".txt",),
     "json": (".txt",),
     "markdown": (".markdown", ".txt"),
@@ -21,6 +21,7 @@ _ALSO_FITTING = {
 
 
 def folder_and_overrides(verb: str, words: list[str]) -> tuple[SweepFolder, Overrides]:
+    """Split a verb's arguments into exactly one sweep folder and the KEY=VALUE overrides."""
     folders = [word for word in words if "=" not in word or Path(word).is_dir()]
     if len(folders) != 1:
         raise UserError(f"{verb} takes one sweep's folder: {command(verb)} results/NAME")
@@ -32,30 +33,38 @@ def folders(words: list[str]) -> list[SweepFolder]:
     return [SweepFolder(Path(word).expanduser()) for word in words]
 
 
-def chosen_format(options: Namespace, endings: dict[str, str]) -> str:
-    """--format, or else the one that --output ends in, or else the first."""
-    ending = Path(options.output or "").suffix.lower()
-    implied = next((name for name in endings if endings[name] == ending), None)
+def chosen_format(options: Namespace, extensions: dict[str, str]) -> str:
+    """Return the output format. `extensions` maps each allowed format to its file extension.
+
+    `--format` decides if it is given. Otherwise the extension of `--output` decides, and the
+    default is the first format.
+    """
+    extension = Path(options.output or "").suffix.lower()
+    implied = next((name for name in extensions if extensions[name] == extension), None)
     if options.format is None:
-        return implied or next(iter(endings))
-    if options.format.lower() not in endings:
-        raise UserError(unknown("format", options.format, endings))
+        return implied or next(iter(extensions))
+    if options.format.lower() not in extensions:
+        raise UserError(unknown("format", options.format, extensions))
     form = str(options.format.lower())
-    if ending and ending != endings[form] and ending not in _ALSO_FITTING.get(form, ()):
-        warn_of_ending(options.output, form, f"Name it with {endings[form]}.")
+    if extension not in ("", extensions[form], *_OTHER_EXTENSIONS.get(form, ())):
+        warn_of_extension(options.output, form, f"Name it with {extensions[form]}.")
     return form
 
 
-def warn_of_ending(output: str, form: str, remedy: str) -> None:
-    """The warning goes to standard error, since the output may be a script's input."""
-    print(
-        f"Warning: {output} is written as {form}, which its ending does not say. {remedy}",
-        file=sys.stderr,
-    )
+def warn_of_extension(output: str, form: str, remedy: str) -> None:
+    """Warn that a file's extension does not match its format.
+
+    The warning goes to standard error, because another program may be reading standard output.
+    """
+    problem = f"{output} is written as {form}, which does not match its extension."
+    print(f"Warning: {problem} {remedy}", file=sys.stderr)
 
 
 def output_path(options: Namespace, sweeps: list[SweepFolder]) -> Path | None:
-    """None for standard output."""
+    """Return the file that `--output` names, or None for standard output.
+
+    A path that would overwrite a sweep's own records is refused.
+    """
     if options.output in (None, "-"):
         return None
     path = Path(options.output).expanduser()

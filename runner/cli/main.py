@@ -1,4 +1,4 @@
-"""Parse the command line, run its verb, and turn every ending into an exit status."""
+"""Parse the command line, run the verb, and turn errors and interrupts into exit statuses."""
 
 import argparse
 import difflib
@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from runner.cli.display import terminal
-from runner.cli.usage import VERBS, usage
+from runner.cli.usage import RUN_SWEEP, SHOW_CONFIG, VERBS, usage
 from runner.errors import UserError, unknown
 from runner.invocation import command
 from runner.tracking.passwords import scrub
 
+# The exit statuses for bad input and for Ctrl-C.
 REFUSED = 2
 INTERRUPTED = 130
 
@@ -23,6 +24,8 @@ _FLAGS = dict.fromkeys(flag for verb in VERBS.values() for flag in verb.flags)
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises UserError, so that all bad input is reported in one way."""
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{command('--help')}`.")
 
@@ -32,9 +35,11 @@ def _parser() -> _Parser:
     parser.add_argument("words", nargs="*")
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("--version", action="store_true")
-    parser.add_argument("-m", "--multirun", action="store_true")  # Every command is a sweep.
+    # Hydra's users type -m for a sweep. It is accepted and has no effect.
+    parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
-    parser.add_argument("--resolve", action="store_true")  # --cfg job always resolves.
+    # Hydra's --resolve has no effect either, because --cfg job always resolves interpolations.
+    parser.add_argument("--resolve", action="store_true")
     parser.add_argument("-cd", "--config-dir", type=lambda text: Path(text).expanduser())
     for flag in _FLAGS:
         parser.add_argument(f"--{flag}")
@@ -49,9 +54,9 @@ def _dispatch(arguments: list[str]) -> int:
     if options.version:
         print(f"opencl-runner {metadata.version('opencl-runner')}")
         return 0
-    if options.words[:1] == ["run"]:  # not needed, and what many will type
+    if options.words[:1] == ["run"]:  # A sweep needs no verb, but many users type `run`.
         del options.words[0]
-    target = "runner.cli.verbs.run:run"
+    target = RUN_SWEEP
     flags: tuple[str, ...] = ()
     if options.words and "=" not in options.words[0] and not options.words[0].startswith("~"):
         verb = options.words.pop(0)
@@ -64,13 +69,14 @@ def _dispatch(arguments: list[str]) -> int:
         if flag not in flags and getattr(options, flag) is not None:
             owners = " and ".join(f"`{name}`" for name in VERBS if flag in VERBS[name].flags)
             raise UserError(f"--{flag} does not apply here. It belongs to {owners}.")
-    # A verb's module is imported only now, so that --help is instant.
-    return int(
-        pkgutil.resolve_name("runner.cli.verbs.plan:config" if options.cfg else target)(options)
-    )
+    if options.cfg:
+        target = SHOW_CONFIG
+    # The verb's module is imported only now, so that --help stays fast.
+    return int(pkgutil.resolve_name(target)(options))
 
 
 def main() -> int:
+    """Run the command in `sys.argv`, and return its exit status."""
     terminal.open_missing()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
@@ -82,11 +88,11 @@ def main() -> int:
     except KeyboardInterrupt:
         terminal.complain("Interrupted.")
         return INTERRUPTED
-    except BrokenPipeError:  # as in `| head`
+    except BrokenPipeError:  # The reader of our output has exited, as `head` does.
         terminal.discard(sys.stdout)
         return INTERRUPTED
     except (UserError, OSError) as error:
         terminal.complain(scrub(f"Error: {error}"))
         return REFUSED
     finally:
-        terminal.Expendable(sys.stderr).flush()  # A warning may be left in its buffer.
+        terminal.FailSafeStream(sys.stderr).flush()  # A warning may still be in the buffer.

@@ -1,4 +1,7 @@
-"""The verbs, and the text of `--help`."""
+"""List the verbs, and build the text of `--help`.
+
+Verbs are named by "module:function" strings, so that `--help` does not have to import them.
+"""
 
 from dataclasses import dataclass
 
@@ -8,11 +11,18 @@ from runner.invocation import command
 
 @dataclass(frozen=True)
 class Verb:
-    target: str  # module:function, called with the parsed options
+    """One verb of the command line: the function that runs it, and its line in `--help`."""
+
+    # "module:function". The function takes the parsed options and returns the exit status.
+    target: str
     arguments: str
     summary: str
-    flags: tuple[str, ...] = ()  # each takes a value, which the verb gets as text or None
+    # The flags that this verb accepts. The verb gets each flag's value as text, or as None.
+    flags: tuple[str, ...] = ()
 
+
+RUN_SWEEP = "runner.cli.verbs.run:run"  # This runs if the command has no verb.
+SHOW_CONFIG = "runner.cli.verbs.plan:config"  # This runs if the command has --cfg.
 
 VERBS = {
     "plan": Verb("runner.cli.verbs.plan:plan", "KEY=VALUE...", "count the points, and run none"),
@@ -52,7 +62,8 @@ VERBS = {
     ),
 }
 
-DEFAULT_KERNEL = "matmul"  # as in conf/config.yaml, which is not read for --help
+# This repeats the default in conf/config.yaml, so that --help does not have to read that file.
+DEFAULT_KERNEL = "matmul"
 
 _TEXT = """\
 Benchmark OpenCL kernels: sweep a grid, verify every point, log it to MLflow.

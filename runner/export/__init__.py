@@ -1,1 +1,1 @@
-"""A sweep's rows for other programs: as a DataFrame, CSV, Parquet, JSON or T4."""
+"""Export a sweep's results for other programs: as a DataFrame, CSV, Parquet, JSON or T4."""

@@ -1,12 +1,11 @@
-"""T4, the autotuning community's results format. Times are in milliseconds, as Kernel Tuner's."""
+"""Write T4, the results format of autotuners. Times are in milliseconds, as in Kernel Tuner."""
 
 import json
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from runner.export.formats import json_value
-from runner.export.table import Table
-from runner.results import columns as rows
+from runner.export.table import Table, json_value
+from runner.results import columns
 from runner.results.result import Result, Status
 
 SCHEMA_VERSION = "1.0.0"
@@ -40,7 +39,7 @@ def write_t4(table: Table, file: TextIO) -> None:
 
 def _entry(result: Result, row: dict[str, Any]) -> dict[str, Any]:
     configuration = _pop_configuration(result, row)
-    del row["host"]  # neither a setting nor a measurement
+    del row["host"]  # T4 has no place for the host, which is not a setting or a measurement.
     times: dict[str, Any] = {"runtimes": [1e3 * sample for sample in row.pop("samples_s")]}
     if result.build_s is not None:
         times["compilation_time"] = 1e3 * result.build_s
@@ -64,16 +63,20 @@ def _entry(result: Result, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pop_configuration(result: Result, row: dict[str, Any]) -> dict[str, Any]:
-    """T4 has one flat mapping, in which a param must not replace a setting of the same name."""
-    point = {name: row.pop(name) for name in (*rows.POINT, *rows.SETTING)}
+    """Remove the settings and params from `row`, and return them as T4's flat configuration.
+
+    A param that has the name of a setting is called `params.NAME`, so that both are kept.
+    """
+    point = {name: row.pop(name) for name in (*columns.POINT, *columns.SETTING)}
     params = {
         f"params.{name}" if name in point else name: row.pop(f"params.{name}")
         for name in result.params
     }
-    # These two were added later, so a param that has one of their names keeps it.
+    # `seed` and `options` were added to this export after its first release. A param with one of
+    # these names keeps it, and our value is then called `runner.NAME`.
     added = {
         f"runner.{name}" if name in params else name: row.pop(name)
-        for name in rows.SEED_AND_OPTIONS
+        for name in columns.SEED_AND_OPTIONS
     }
     return params | point | added
 

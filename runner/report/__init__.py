@@ -1,1 +1,1 @@
-"""The HTML report: one file that opens anywhere, with no server and no network."""
+"""Write the HTML report: a single file that opens without a server or a network."""

@@ -1,4 +1,4 @@
-"""A chart as plotly.js takes it, and the look that all charts share."""
+"""Define a chart in the form that plotly.js takes, and the styles that all charts share."""
 
 import html
 import math
@@ -23,6 +23,8 @@ ROW_PX = 24
 
 @dataclass(frozen=True)
 class Chart:
+    """One chart of the report. `traces` and `layout` are passed to plotly.js as they are."""
+
     kind: str
     title: str
     caption: str
@@ -32,16 +34,16 @@ class Chart:
 
 
 def plain(text: str) -> str:
-    """plotly.js reads tags and links in every label."""
+    """Escape a label, because plotly.js would interpret HTML tags and links in it."""
     return html.escape(text, quote=False)
 
 
 def style(number: int) -> Json:
-    """Once the colours run out, dashes and symbols tell series apart."""
-    lap = number // len(COLOURS) % len(DASHES)
+    """Return the style of series `number`. When the colours run out, dashes and symbols change."""
+    cycle = number // len(COLOURS) % len(DASHES)
     return {
-        "line": {"color": colour(number), "dash": DASHES[lap], "width": 1.8},
-        "marker": {"color": colour(number), "symbol": SYMBOLS[lap], "size": 7},
+        "line": {"color": colour(number), "dash": DASHES[cycle], "width": 1.8},
+        "marker": {"color": colour(number), "symbol": SYMBOLS[cycle], "size": 7},
     }
 
 
@@ -50,7 +52,10 @@ def axis(title: str, **settings: Any) -> Json:
 
 
 def log_axis(title: str, values: Iterable[float | None]) -> Json:
-    """Fitted to `values`, so that one wide interval does not flatten every curve."""
+    """Return a logarithmic axis whose range fits `values`.
+
+    An automatic range would also fit the error bars, and one wide bar would flatten every curve.
+    """
     powers = [math.log10(value) for value in values if value]
     low, high = min(powers), max(powers)
     margin = 0.1 + 0.03 * (high - low)
@@ -59,7 +64,10 @@ def log_axis(title: str, values: Iterable[float | None]) -> Json:
 
 
 def row_axis(names: Sequence[str]) -> Json:
-    """Rows are numbered from the top, so that two with one name stay apart."""
+    """Return an axis with one labelled row for each name, from top to bottom.
+
+    The rows are placed by number, because plotly.js would merge two rows that have the same name.
+    """
     return {
         "tickvals": list(range(len(names))),
         "ticktext": [plain(name) for name in names],
@@ -77,12 +85,12 @@ def rows_height_px(rows: int) -> int:
 
 
 def short(value: float | None) -> float | None:
-    """Five digits are more than a screen shows, and a third of the bytes."""
+    """Round to five significant digits, which is enough for a chart and makes the file smaller."""
     return None if value is None else float(f"{value:.5g}")
 
 
 def hover(point: PointRounds) -> str:
-    """The figures of a measured point."""
+    """Return the hover text of a measured point: its size, time and throughput."""
     parts = [f"n={size_text(point.first.shape)}", seconds(point.time_s)]
     parts += [f"{figure(rate)} {unit.name}" for unit in UNITS if (rate := unit.of(point))]
-    return ", ".join(parts + ["unverified"] * point.unverified)
+    return ", ".join([*parts, "unverified"] if point.unverified else parts)

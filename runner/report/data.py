@@ -1,22 +1,22 @@
-"""The sweeps that a report shows, read once, with a name for each point and curve."""
+"""Read the sweeps that a report shows, and choose which curves and points to draw."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from runner.analysis.findings.diagnosis import diagnose
-from runner.analysis.series import Curve, PointRounds, curves, pool, spaced
+from runner.analysis.series import Curve, PointRounds, curves, group_by, pool, spaced
 from runner.results.folder import SweepFolder
 from runner.results.naming import point_title, varying
 from runner.results.result import Result
 
 
 class ReportData:
-    def __init__(self, folder: SweepFolder, mark: str = "") -> None:
-        """`mark` starts every name, where a report has several sweeps."""
+    """One sweep's results, read once and grouped into points and curves for the report."""
+
+    def __init__(self, folder: SweepFolder, prefix: str = "") -> None:
+        """`prefix`, such as "A: ", starts this sweep's names in a report of several sweeps."""
         self.folder = folder
-        self.mark = mark
+        self.prefix = prefix
         self.sweep = folder.describe()
         self.diagnosed = diagnose(folder.reader(self.sweep), self.sweep)
         self.results = [result for result, _ in self.diagnosed]
@@ -25,71 +25,77 @@ class ReportData:
         self.swept_axes = varying(curve.first for curve in self.curves)
 
     def device_name(self, result: Result) -> str:
-        """With its id, where the sweep has several."""
-        return (
-            f"{result.device_id} {result.device}" if "device" in self.swept_axes else result.device
-        )
+        """Return the device's name, preceded by its id if the sweep used several devices."""
+        several = "device" in self.swept_axes
+        return f"{result.device_id} {result.device}" if several else result.device
 
 
 @dataclass(frozen=True)
 class PlotPoint:
-    study: ReportData
+    """A point together with the sweep that it belongs to, which is needed to name it."""
+
+    data: ReportData
     point: PointRounds
 
     @property
     def name(self) -> str:
-        caveat = " (unverified)" if self.point.unverified else ""
-        return self.study.mark + point_title(self.point.first, self.study.swept_axes) + caveat
+        title = point_title(self.point.first, self.data.swept_axes)
+        return self.data.prefix + title + self.point.caveat
 
 
 @dataclass(frozen=True)
 class Line:
-    study: ReportData
+    """A curve together with the sweep that it belongs to, drawn as one line of a chart."""
+
+    data: ReportData
     curve: Curve
-    number: int  # picks its colour, the same in every chart
+    number: int  # This chooses the line's colour, which is the same in every chart.
 
     @cached_property
     def name(self) -> str:
-        return self.study.mark + self.curve.title(self.study.swept_axes)
+        return self.data.prefix + self.curve.title(self.data.swept_axes)
 
     @cached_property
-    def pace(self) -> float:
-        return max(point.pace for point in self.curve.points)
+    def throughput(self) -> float:
+        """The best throughput on the curve, or 0 if none of its points was measured."""
+        return max(point.throughput for point in self.curve.points)
 
-    def spots(self, points: Iterable[PointRounds]) -> list[PlotPoint]:
-        return [PlotPoint(self.study, point) for point in points]
+    def plot_point(self, point: PointRounds) -> PlotPoint:
+        return PlotPoint(self.data, point)
 
 
-def lines_of(studies: list[ReportData]) -> list[Line]:
-    owned = ((study, curve) for study in studies for curve in study.curves)
-    return [Line(study, curve, number) for number, (study, curve) in enumerate(owned)]
+def lines_of(sweeps: list[ReportData]) -> list[Line]:
+    pairs = ((data, curve) for data in sweeps for curve in data.curves)
+    return [Line(data, curve, number) for number, (data, curve) in enumerate(pairs)]
 
 
 def by_kernel(lines: list[Line]) -> dict[str, list[Line]]:
-    grouped = defaultdict(list)
-    for line in lines:
-        grouped[line.curve.first.kernel].append(line)
-    return grouped
+    return group_by(lines, lambda line: line.curve.first.kernel)
 
 
 def fastest(lines: list[Line], count: int) -> list[Line]:
-    """In their own order, and with a share for each kernel."""
+    """Keep about `count` lines: the fastest of each kernel in equal numbers, in their old order."""
     if len(lines) <= count:
         return lines
     kernels = by_kernel(lines).values()
-    ranked = (sorted(own, key=lambda line: -line.pace) for own in kernels)
-    kept = (line for own in ranked for line in own[: max(count // len(kernels), 1)])
+    ranked = (sorted(group, key=lambda line: -line.throughput) for group in kernels)
+    kept = (line for group in ranked for line in group[: max(count // len(kernels), 1)])
     return sorted(kept, key=lambda line: line.number)
 
 
 def selection(lines: list[Line], count: int) -> tuple[list[PlotPoint], str]:
-    """About `count` measured points that stand for all, and a sentence if some are left out."""
-    lines = [line for line in lines if line.pace]
+    """Pick about `count` measured points that represent all lines.
+
+    Also return a sentence for the caption if some points were left out, or else "".
+    """
+    lines = [line for line in lines if line.throughput]
     total = sum(len(line.curve.measured) for line in lines)
     kept = fastest(lines, count)
-    each = total if total <= count else max(count // len(kept), 1)
-    spots = [spot for line in kept for spot in line.spots(spaced(line.curve.measured, each))]
-    spots.sort(key=lambda spot: (spot.point.first.kernel, spot.point.first.shape))
-    which = "sizes across the range" if each > 1 else "the largest size"
+    per_line = total if total <= count else max(count // len(kept), 1)
+    picked = [line.plot_point(p) for line in kept for p in spaced(line.curve.measured, per_line)]
+    picked.sort(key=lambda entry: (entry.point.first.kernel, entry.point.first.shape))
+    if len(picked) == total:
+        return picked, ""
+    which = "sizes across the range" if per_line > 1 else "the largest size"
     which += " of the fastest series" if len(kept) < len(lines) else " of each series"
-    return spots, f" Shown: {len(spots)} of {total:,} points, {which}." * (len(spots) < total)
+    return picked, f" Shown: {len(picked)} of {total:,} points, {which}."

@@ -1,4 +1,4 @@
-// One chart at a time, so that the page can be read and scrolled while the rest are drawn.
+// Draw one chart at a time, so that the page can be read and scrolled while the rest are drawn.
 (async () => {
   const figures = JSON.parse(document.getElementById("figures").textContent);
   const grid = { gridcolor: "#eceef2", zerolinecolor: "#c5cad3", tickformat: ",.6~r" };

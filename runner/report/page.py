@@ -1,5 +1,6 @@
-"""Put the words and the charts of some sweeps into one HTML file."""
+"""Assemble the text and the charts of one or more sweeps into a single HTML file."""
 
+import itertools
 import json
 import shlex
 import string
@@ -23,22 +24,31 @@ MAX_ROWS = 60
 MAX_REASONS = 40
 MAX_REASON_CHARACTERS = 6000
 
+# The page shows the charts in this order.
 _CHARTS = (
-    *(throughput.charts, accuracy.charts, timings.breakdown, work_groups.charts),
-    *(roofline.charts, timings.distributions),
+    throughput.charts,
+    accuracy.charts,
+    timings.breakdown,
+    work_groups.charts,
+    roofline.charts,
+    timings.distributions,
 )
 
 
 def write_report(folders: list[SweepFolder]) -> Path:
-    """Into the first folder. It runs none of the folders' code, and needs none of their kernels."""
-    letters = string.ascii_uppercase
-    marks = [f"{letters[i] if i < len(letters) else i + 1}: " for i in range(len(folders))]
-    studies = [ReportData(f, m * (len(folders) > 1)) for f, m in zip(folders, marks, strict=True)]
-    return write_page(studies)
+    """Write one report of all the sweeps into the first folder, and return its path.
+
+    No code from the folders is run, and their kernels need not exist on this machine.
+    """
+    if len(folders) == 1:
+        return write_page([ReportData(folders[0])])
+    labels = itertools.chain(string.ascii_uppercase, itertools.count(27))  # A to Z, then 27 and up.
+    return write_page([ReportData(folder, f"{next(labels)}: ") for folder in folders])
 
 
-def write_page(studies: list[ReportData]) -> Path:
-    lines = lines_of(studies)
+def write_page(sweeps: list[ReportData]) -> Path:
+    """Write the report of sweeps that are already read into the first sweep's folder."""
+    lines = lines_of(sweeps)
     charts = [chart for make in _CHARTS for chart in make(lines)]
     figures = [{"data": chart.traces, "layout": chart.layout} for chart in charts]
     templates = jinja2.Environment(
@@ -49,52 +59,50 @@ def write_page(studies: list[ReportData]) -> Path:
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        title=", ".join(dict.fromkeys(study.sweep.name for study in studies)),
-        sweeps=[_words(study) for study in studies],
+        title=", ".join(dict.fromkeys(data.sweep.name for data in sweeps)),
+        sweeps=[_sweep_values(data) for data in sweeps],
         charts=charts,
         table=_table(lines),
-        # Without `<`, no name can end the script element that holds it.
+        # Escaping `<` keeps a name such as "</script>" from ending the script element.
         figures=json.dumps(figures, separators=(",", ":")).replace("<", "\\u003c"),
         plotly=_plotly() if charts else "",
         max_reason_characters=MAX_REASON_CHARACTERS,
     )
-    path = studies[0].folder.path / outputs.REPORT
+    path = sweeps[0].folder.path / outputs.REPORT
     outputs.write_atomically(path, page)
     return path
 
 
 def _plotly() -> str:
-    """The script that the package ships. The package itself is slow to import."""
+    """Read plotly.js from the installed package, without the slow import of `plotly`."""
     script = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     return Path(str(script)).read_text(encoding="utf-8")
 
 
-def _words(study: ReportData) -> dict[str, object]:
-    sweep, reasons = study.sweep, summary.reasons(study.results)
-    rounds = len({result.round for result in study.results})
+def _sweep_values(data: ReportData) -> dict[str, object]:
+    """Return the values that page.html shows for one sweep."""
+    sweep, reasons = data.sweep, summary.reasons(data.results)
+    rounds = len({result.round for result in data.results})
+    points, axes = counted(len(data.points), "point"), data.swept_axes
     return {
-        "mark": study.mark,
+        "prefix": data.prefix,
         "description": sweep,
-        "command": _again(sweep.command),
+        "command": _command_to_repeat(sweep.command),
         "devices": list(sweep.all_devices.values()),
-        "extent": counted(len(study.points), "point") + f" in {rounds} rounds" * (rounds > 1),
-        "tally": summary.tally(study.results) or "no results",
-        "failed": sum(result.status.failed for result in study.results),
-        "answer": outputs.saved_answer(study.folder),
-        "headline": summary.headline(study.points, study.swept_axes),
-        "findings": [
-            (f, alike.where(study.swept_axes)) for f, alike in summary.findings(study.diagnosed)
-        ],
-        "reasons": [
-            (alike.example, alike.where(study.swept_axes)) for alike in reasons[:MAX_REASONS]
-        ],
+        "extent": f"{points} in {rounds} rounds" if rounds > 1 else points,
+        "tally": summary.tally(data.results) or "no results",
+        "failed": sum(result.status.failed for result in data.results),
+        "answer": outputs.saved_answer(data.folder),
+        "headline": summary.headline(data.points, axes),
+        "findings": [(f, group.where(axes)) for f, group in summary.findings(data.diagnosed)],
+        "reasons": [(group.example, group.where(axes)) for group in reasons[:MAX_REASONS]],
         "more_reasons": len(reasons[MAX_REASONS:]),
-        "sources": sorted({(r.kernel, r.variant, r.source_hash) for r in study.results}),
+        "sources": sorted({(r.kernel, r.variant, r.source_hash) for r in data.results}),
     }
 
 
-def _again(command: str) -> str:
-    """Without `out`, since a folder holds only one sweep."""
+def _command_to_repeat(command: str) -> str:
+    """Return the command without `out=`, because a second sweep cannot use the same folder."""
     with suppress(ValueError):
         words = shlex.split(command)
         kept = [word for word in words if not word.lstrip("+").startswith("out=")]
@@ -104,21 +112,23 @@ def _again(command: str) -> str:
 
 
 def _table(lines: list[Line]) -> dict[str, object]:
-    spots, cut = selection(lines, MAX_ROWS)
+    """Build the table of results. Columns in which every cell is empty are left out."""
+    plot_points, omitted = selection(lines, MAX_ROWS)
     cells: dict[str, Callable[[PlotPoint], str]] = {
-        "point": lambda spot: spot.name,
-        "time": lambda spot: seconds(spot.point.time_s),
-        "interval": lambda spot: " to ".join(map(seconds, spot.point.interval_s() or ())),
-        "GFLOPS": lambda spot: _rate(spot.point, lambda own: own.gflops),
-        "GB/s": lambda spot: _rate(spot.point, lambda own: own.gbps),
-        "Gitems/s": lambda spot: _rate(spot.point, lambda own: (own.items_per_s or 0) / 1e9),
-        "% of roofline": lambda spot: _rate(spot.point, lambda own: own.pct_roofline),
-        "× NumPy": lambda spot: _rate(spot.point, lambda own: own.speedup),
-        "error": lambda spot: _error(spot.point),
+        "point": lambda entry: entry.name,
+        "time": lambda entry: seconds(entry.point.time_s),
+        "interval": lambda entry: " to ".join(map(seconds, entry.point.interval_s() or ())),
+        "GFLOPS": lambda entry: _rate(entry.point, lambda r: r.gflops),
+        "GB/s": lambda entry: _rate(entry.point, lambda r: r.gbps),
+        "Gitems/s": lambda entry: _rate(entry.point, lambda r: (r.items_per_s or 0) / 1e9),
+        "% of roofline": lambda entry: _rate(entry.point, lambda r: r.pct_roofline),
+        "× NumPy": lambda entry: _rate(entry.point, lambda r: r.speedup),
+        "error": lambda entry: _error(entry.point),
     }
-    columns = {name: list(map(cell, spots)) for name, cell in cells.items()}
+    columns = {name: list(map(cell, plot_points)) for name, cell in cells.items()}
     columns = {name: column for name, column in columns.items() if any(column)}
-    return {"header": list(columns), "rows": list(zip(*columns.values(), strict=True)), "cut": cut}
+    rows = list(zip(*columns.values(), strict=True))
+    return {"header": list(columns), "rows": rows, "omitted": omitted}
 
 
 def _rate(point: PointRounds, pick: Callable[[Rates], float | None]) -> str:

@@ -1,9 +1,9 @@
-"""The roofline: each point's rate against its FLOPs for a byte, under the measured ceilings."""
+"""Chart the roofline: GFLOPS against FLOPs per byte, under the device's measured ceilings."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
-from runner.analysis.series import PointRounds, spaced
+from runner.analysis.series import PointRounds, group_by, spaced
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
 from runner.report.data import Line, fastest
@@ -12,39 +12,41 @@ from runner.results.rates import rates
 from runner.units import counted, figure
 
 MAX_LINES = 16
-MAX_POINTS = 400  # in one chart
+MAX_POINTS = 400  # One chart shows at most this many points.
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
-    """One for each model of device, if a kernel on it counts its FLOPs."""
-    devices, models = defaultdict(list), dict[str, Device]()
-    for line in lines:
-        if any(map(_has_place, line.curve.points)):
-            found = line.study.sweep.device(line.curve.first.device_id)
-            models.setdefault(found.model, found)
-            devices[found.model].append(line)
-    labels = Counter(found.label for found in models.values())
-    for model, own in devices.items():
-        found = models[model]
-        details = f", {found.id}, {counted(found.compute_units, 'compute unit')}"
-        details += f", driver {found.driver}"
-        device = found.label + details * (labels[found.label] > 1)
-        kept = fastest(own, MAX_LINES)
-        placed = [list(filter(_has_place, line.curve.points)) for line in kept]
-        shown = [spaced(points, MAX_POINTS // len(kept)) for points in placed]
-        traces = [_marks(line, points) for line, points in zip(kept, shown, strict=True)]
-        caption = "The kernel's time alone. Left of the ridge memory is the limit; right, compute."
-        count, total = sum(map(len, shown)), sum(len(line.curve.measured) for line in own)
-        caption += f" Shown: {count} of {total:,} points." * (count < total)
+    """Yield one chart for each model of device on which a kernel with a FLOP count ran."""
+    drawable = (line for line in lines if any(map(_is_drawable, line.curve.points)))
+    by_model = group_by(drawable, lambda line: _device(line).model).values()
+    labels = Counter(_device(model_lines[0]).label for model_lines in by_model)
+    for model_lines in by_model:
+        device = _device(model_lines[0])
+        name = device.label
+        if labels[name] > 1:
+            units = counted(device.compute_units, "compute unit")
+            name += f", {device.id}, {units}, driver {device.driver}"
+        kept = fastest(model_lines, MAX_LINES)
+        candidates = [list(filter(_is_drawable, line.curve.points)) for line in kept]
+        shown = [spaced(points, MAX_POINTS // len(kept)) for points in candidates]
+        traces = [_markers(line, points) for line, points in zip(kept, shown, strict=True)]
+        caption = "Kernel time only. Memory limits points left of the ridge, compute the rest."
+        count, total = sum(map(len, shown)), sum(len(line.curve.measured) for line in model_lines)
+        caption += f" Shown: {count} of {total:,} points." if count < total else ""
         traces += _roofs([point for points in shown for point in points])
         layout = {
             "xaxis": chart.log_axis("FLOPs for each byte", (x for t in traces for x in t["x"])),
             "yaxis": chart.log_axis("GFLOPS", (y for t in traces for y in t["y"])),
         }
-        yield Chart("roofline", f"Roofline of {device}", caption, traces, layout)
+        yield Chart("roofline", f"Roofline of {name}", caption, traces, layout)
 
 
-def _has_place(point: PointRounds) -> bool:
+def _device(line: Line) -> Device:
+    return line.data.sweep.device(line.curve.first.device_id)
+
+
+def _is_drawable(point: PointRounds) -> bool:
+    """Whether the point has all the figures that a roofline needs."""
     return any(
         r.flops and r.bytes and r.kernel_s and r.peak_gflops and r.peak_gbps for r in point.measured
     )
@@ -54,7 +56,7 @@ def _intensity(point: PointRounds) -> float:
     return point.median(lambda result: (result.flops or 0) / (result.bytes or 1)) or 1
 
 
-def _marks(line: Line, points: list[PointRounds]) -> Json:
+def _markers(line: Line, points: list[PointRounds]) -> Json:
     return {
         "name": plain(line.name),
         "x": [short(_intensity(point)) for point in points],
@@ -67,6 +69,7 @@ def _marks(line: Line, points: list[PointRounds]) -> Json:
 
 
 def _roofs(points: list[PointRounds]) -> Iterator[Json]:
+    """Yield one roof for each data type: the memory ceiling's slope, then the compute ceiling."""
     results = [result for point in points for result in point.measured]
     gbps = max(result.peak_gbps or 0 for result in results)
     intensities = list(map(_intensity, points))

@@ -1,4 +1,4 @@
-"""Where a point's time goes, and how its samples scatter."""
+"""Chart how each point's time splits into copies and kernels, and how its samples scatter."""
 
 import itertools
 import statistics
@@ -13,34 +13,36 @@ from runner.report.data import Line, PlotPoint, selection
 from runner.units import seconds
 
 MAX_ROWS = 18
-MAX_SAMPLES = 200  # of one point
+MAX_SAMPLES = 200  # At most this many samples of one point are drawn.
 
 _FILLS = {"upload": "#8fb4f5", "kernel": "#2563eb", "download": "#f2b06b", "host": "#c5cad3"}
 _STAGE_FILLS = ("#1e3a6e", "#0e9bb5", "#6d4fc2", "#16945a")
 
 
 def breakdown(lines: list[Line]) -> Iterator[Chart]:
-    spots, cut = selection(lines, MAX_ROWS)
-    spots = [spot for spot in spots if sum(_parts_s(spot.point).values())]
-    if not spots:
+    """Yield the stacked bars of upload, kernel, download and host time, if any point has them."""
+    plot_points, omitted = selection(lines, MAX_ROWS)
+    plot_points = [entry for entry in plot_points if sum(_parts_s(entry.point).values())]
+    if not plot_points:
         return
-    parts = [_parts_s(spot.point) for spot in spots]
-    stages = dict.fromkeys(name for own in parts for name in own if name not in _FILLS)
+    parts = [_parts_s(entry.point) for entry in plot_points]
+    stages = dict.fromkeys(name for times_s in parts for name in times_s if name not in _FILLS)
     fills = _FILLS | dict(zip(stages, itertools.cycle(_STAGE_FILLS)))
     names = ("upload", "kernel", *stages, "download", "host")
-    traces = [_bars(n, fills[n], parts) for n in names if any(own.get(n) for own in parts)]
+    traces = [_bars(n, fills[n], parts) for n in names if any(times_s.get(n) for times_s in parts)]
     layout = {
         "barmode": "stack",
         "legend": {"traceorder": "normal"},
         "xaxis": chart.axis("share of the round trip", tickformat=".0%", range=[0, 1]),
-        "yaxis": chart.row_axis([spot.name for spot in spots]),
+        "yaxis": chart.row_axis([entry.name for entry in plot_points]),
     }
-    caption = "One upload, launch and download. Host is what the host's clock saw beyond those."
-    height_px = chart.rows_height_px(len(spots))
-    yield Chart("breakdown", "Where the time goes", caption + cut, traces, layout, height_px)
+    caption = "One upload, launch and download. Host is the rest of the time on the host's clock."
+    height_px = chart.rows_height_px(len(plot_points))
+    yield Chart("breakdown", "Where the time goes", caption + omitted, traces, layout, height_px)
 
 
 def _parts_s(point: PointRounds) -> dict[str, float]:
+    """Return the median time of each part of a round trip. A pipeline has a part for each stage."""
     stages = defaultdict(list)
     for result in point.measured:
         for name, time_s in (result.stages_s or {}).items():
@@ -54,7 +56,7 @@ def _parts_s(point: PointRounds) -> dict[str, float]:
 
 
 def _bars(name: str, fill: str, parts: list[dict[str, float]]) -> Json:
-    times = [(own.get(name, 0), sum(own.values())) for own in parts]
+    times = [(times_s.get(name, 0), sum(times_s.values())) for times_s in parts]
     return {
         "type": "bar",
         "orientation": "h",
@@ -71,8 +73,10 @@ def _bars(name: str, fill: str, parts: list[dict[str, float]]) -> Json:
 
 
 def distributions(lines: list[Line]) -> Iterator[Chart]:
-    spots, cut = selection(lines, MAX_ROWS)
-    sampled = [(spot, own) for spot, own in zip(spots, _samples(spots), strict=True) if own[1:]]
+    """Yield the box plots of each point's samples, relative to that point's median."""
+    plot_points, omitted = selection(lines, MAX_ROWS)
+    with_samples = zip(plot_points, _samples(plot_points), strict=True)
+    sampled = [(entry, samples_s) for entry, samples_s in with_samples if len(samples_s) > 1]
     if not sampled:
         return
     traces: list[Json] = []
@@ -97,27 +101,31 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
                 "marker": {"size": 3.5, "opacity": 0.55},
             }
         )
-    # A few slow outliers would squeeze every box into a line.
+    # The axis may end before the slowest samples, because a few outliers would otherwise squeeze
+    # every box into a line.
     low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
-    reach = min(high, max(0.1, *(2 * t["x"][len(t["x"]) * 9 // 10] for t in traces)))
-    margin = 0.03 * (reach - low) or 0.01
-    view = {"range": [low - margin, reach + margin], "tickformat": "+.2~%"}
-    cut += f" Outliers go on to {high:+.0%}: double-click to see them." * (reach < high)
+    end = min(high, max(0.1, *(2 * t["x"][len(t["x"]) * 9 // 10] for t in traces)))
+    margin = 0.03 * (end - low) or 0.01
+    view = {"range": [low - margin, end + margin], "tickformat": "+.2~%"}
+    omitted += f" Outliers go on to {high:+.0%}: double-click to see them." if end < high else ""
     layout = {
         "showlegend": False,
         "xaxis": chart.axis("time against the point's median", **view),
-        "yaxis": chart.row_axis([spot.name for spot, _ in sampled]),
+        "yaxis": chart.row_axis([entry.name for entry, _ in sampled]),
     }
-    caption = f"The samples of all rounds, or {MAX_SAMPLES} of them evenly by rank.{cut}"
+    caption = f"The samples of all rounds, or {MAX_SAMPLES} evenly spaced quantiles.{omitted}"
     yield Chart("samples", "Samples", caption, traces, layout, chart.rows_height_px(len(sampled)))
 
 
-def _samples(spots: list[PlotPoint]) -> list[list[float]]:
-    """From a second reading of the journals: all their samples might not fit in memory."""
-    rows = {(s.study, r.key): row for row, s in enumerate(spots) for r in s.point.measured}
-    found: dict[int, list[float]] = defaultdict(list)
-    for study in {spot.study for spot in spots}:
-        for result in study.folder.reader(study.sweep):
-            if (row := rows.get((study, result.key))) is not None:
+def _samples(plot_points: list[PlotPoint]) -> list[list[float]]:
+    """Read the samples of these points from the journals again.
+
+    `ReportData` drops the samples, because those of a whole sweep might not fit in memory.
+    """
+    rows = {(s.data, r.key): row for row, s in enumerate(plot_points) for r in s.point.measured}
+    found: list[list[float]] = [[] for _ in plot_points]
+    for data in {entry.data for entry in plot_points}:
+        for result in data.folder.reader(data.sweep):
+            if (row := rows.get((data, result.key))) is not None:
                 found[row] += result.samples_s
-    return [found[row] for row in range(len(spots))]
+    return found

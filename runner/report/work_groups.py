@@ -1,11 +1,10 @@
-"""Heat maps of throughput over the shapes of a work-group."""
+"""Draw heat maps of throughput over the shapes of a work-group."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.analysis.series import PointRounds
+from runner.analysis.series import PointRounds, group_by
 from runner.analysis.summary import unit_for
 from runner.report import chart
 from runner.report.chart import Chart, plain, short
@@ -16,30 +15,35 @@ from runner.units import figure
 
 MAX_MAPS = 6
 
-Cells = dict[str, PointRounds]  # by local_size
+Cells = dict[str, PointRounds]  # The cells of one heat map: a point for each `local_size`.
 
 _SHAPE = re.compile(r"[0-9]+(x[0-9]+)*")
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
-    """One for each variant and setting, at the size that has most shapes, and then the largest."""
-    groups: dict[tuple[ReportData, object], dict[tuple[int, ...], list[PointRounds]]] = defaultdict(
-        dict
-    )
-    for line in lines:
-        first = line.curve.first
-        if "local_size" in line.study.swept_axes and _SHAPE.fullmatch(axes(first)["local_size"]):
-            by_shape = groups[line.study, series(_without_tunables(first))]
-            for point in line.curve.points:
-                by_shape.setdefault(point.first.shape, []).append(point)
+    """Yield one heat map for each variant and combination of settings.
+
+    A map shows the size at which most work-group shapes were measured, or the largest such size.
+    """
+    swept = filter(_sweeps_work_group, lines)
+    groups = group_by(swept, lambda line: (line.data, series(_without_tunables(line.curve.first))))
     maps = []
-    for (study, _), by_shape in groups.items():
+    for (data, _), group in groups.items():
+        points = (point for line in group for point in line.curve.points)
+        by_shape = group_by(points, lambda point: point.first.shape)
         shape = max(by_shape, key=lambda shape: (_measured(_best(by_shape[shape])), shape))
         cells = _cells(by_shape[shape])
-        maps += [(study, cells)] if len(cells) > 1 and _measured(cells) else []
-    cut = f" Shown: {MAX_MAPS} of {len(maps)} maps." * (len(maps) > MAX_MAPS)
-    for study, cells in maps[:MAX_MAPS]:
-        yield _heat_map(study, cells, cut)
+        if len(cells) > 1 and _measured(cells):
+            maps.append((data, cells))
+    omitted = f" Shown: {MAX_MAPS} of {len(maps)} maps." if len(maps) > MAX_MAPS else ""
+    for data, cells in maps[:MAX_MAPS]:
+        yield _heat_map(data, cells, omitted)
+
+
+def _sweeps_work_group(line: Line) -> bool:
+    """Whether the sweep varies `local_size`, and this line has an explicit one such as 16x8."""
+    local_size = axes(line.curve.first)["local_size"]
+    return "local_size" in line.data.swept_axes and bool(_SHAPE.fullmatch(local_size))
 
 
 def _without_tunables(result: Result) -> Result:
@@ -47,24 +51,27 @@ def _without_tunables(result: Result) -> Result:
 
 
 def _best(points: list[PointRounds]) -> Cells:
-    return {point.first.local_size: point for point in sorted(points, key=lambda p: p.pace)}
+    """Return the fastest point for each work-group shape."""
+    return {point.first.local_size: point for point in sorted(points, key=lambda p: p.throughput)}
 
 
 def _cells(points: list[PointRounds]) -> Cells:
-    """With the same params throughout, if some were tried with every shape."""
-    alike = defaultdict(list)
-    for point in points:
-        alike[frozenset(point.first.params.items())].append(point)
+    """Choose the point to show for each work-group shape.
+
+    If some sets of params were tried with every shape, the fastest such set is used for all cells.
+    Otherwise each cell shows the best params for its own shape.
+    """
+    by_params = group_by(points, lambda point: frozenset(point.first.params.items()))
     best = _best(points)
-    whole = [cells for cells in map(_best, alike.values()) if len(cells) == len(best)]
-    return max(whole, key=lambda cells: max(point.pace for point in cells.values()), default=best)
+    complete = [cells for cells in map(_best, by_params.values()) if len(cells) == len(best)]
+    return max(complete, key=lambda cells: max(p.throughput for p in cells.values()), default=best)
 
 
 def _measured(cells: Cells) -> int:
     return sum(bool(point.measured) for point in cells.values())
 
 
-def _heat_map(study: ReportData, cells: Cells, cut: str) -> Chart:
+def _heat_map(data: ReportData, cells: Cells, omitted: str) -> Chart:
     unit = unit_for(cells.values())
     placed = {name.partition("x")[::2]: point for name, point in cells.items()}
     xs = sorted({x for x, _ in placed}, key=int)
@@ -74,34 +81,31 @@ def _heat_map(study: ReportData, cells: Cells, cut: str) -> Chart:
     def label(point: PointRounds | None) -> str:
         if not point or not point.measured:
             return point.status.value if point else ""
-        return figure(unit.of(point) or 0) + "<br>unverified" * point.unverified
+        return figure(unit.of(point) or 0) + ("<br>unverified" if point.unverified else "")
 
-    def described(point: PointRounds | None) -> str:
-        return (
-            plain(f"{point_title(point.first, study.swept_axes)}: ") + label(point) if point else ""
-        )
+    def hover_text(point: PointRounds | None) -> str:
+        name = f"{point_title(point.first, data.swept_axes)}: " if point else ""
+        return plain(name) + label(point)
 
     trace = {
         "type": "heatmap",
         "z": [[short(unit.of(point)) if point else None for point in row] for row in grid],
         "text": [[label(point) for point in row] for row in grid],
         "texttemplate": "%{text}",
-        "hovertext": [[described(point) for point in row] for row in grid],
+        "hovertext": [[hover_text(point) for point in row] for row in grid],
         "hoverinfo": "text",
         "colorscale": [[0, "#e8effd"], [1, "#1746b0"]],
-        "showscale": False,  # Each cell has its figure.
+        "showscale": False,  # Each cell shows its value, so no colour scale is needed.
         "xgap": 3,
         "ygap": 3,
     }
-    bare = {"showgrid": False, "zeroline": False}
-    layout = {
-        "xaxis": chart.axis("local_x", tickvals=list(range(len(xs))), ticktext=xs) | bare,
-        "yaxis": chart.axis("local_y", tickvals=list(range(len(ys))), ticktext=ys, visible=any(ys))
-        | bare,
-    }
+    x_axis = chart.axis("local_x", tickvals=list(range(len(xs))), ticktext=xs)
+    y_axis = chart.axis("local_y", tickvals=list(range(len(ys))), ticktext=ys, visible=any(ys))
+    no_grid = {"showgrid": False, "zeroline": False}
+    layout = {"xaxis": x_axis | no_grid, "yaxis": y_axis | no_grid}
     first = next(iter(cells.values())).first
     mixed = any(point.first.params != first.params for point in cells.values())
     shared = _without_tunables(first) if mixed else replace(first, local_size="")
-    title = f"{study.mark}{point_title(shared, study.swept_axes)}: work-group shapes"
-    caption = f"{unit.name} of each shape{', with its best params' * mixed}.{cut}"
+    title = f"{data.prefix}{point_title(shared, data.swept_axes)}: work-group shapes"
+    caption = f"{unit.name} of each shape{', with its best params' if mixed else ''}.{omitted}"
     return Chart("work_groups", title, caption, [trace], layout, 130 + 46 * len(ys))

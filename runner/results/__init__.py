@@ -1,1 +1,1 @@
-"""The result record, and the sweep folder that keeps it."""
+"""The stored format: points, results, devices, and the sweep folder that holds them."""

@@ -1,4 +1,4 @@
-"""A result as one flat row: the columns of `runner.load`, and the names in MLflow."""
+"""Flatten a result into one row. The column names are also the names of MLflow's metrics."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,15 +14,13 @@ SEED_AND_OPTIONS = ("seed", "options")
 OUTCOME = ("status", "reason", "verified", "findings")
 ERROR = ("rel_error", "max_abs_error")
 TIME = ("time_s", "time_min_s", "time_ci_low_s", "time_ci_high_s", "n_samples", "samples_s")
-BREAKDOWN = (
-    *("build_s", "h2d_s", "enqueue_s", "kernel_s", "d2h_s", "total_s"),
-    *("first_launch_s", "launch_floor_s"),
-)
-RATES = (
-    *("flops", "bytes", "items", "gflops", "gbps", "items_per_s", "kernel_gflops", "system_gflops"),
-    *("peak_gflops", "peak_gbps", "pct_roofline", "bound"),
-    *("baseline_s", "speedup", "system_speedup", "counting_overhead"),
-)
+_PHASES = ("build_s", "h2d_s", "enqueue_s", "kernel_s", "d2h_s", "total_s")
+BREAKDOWN = (*_PHASES, "first_launch_s", "launch_floor_s")
+_WORK = ("flops", "bytes", "items")
+_THROUGHPUT = ("gflops", "gbps", "items_per_s", "kernel_gflops", "system_gflops")
+_ROOFLINE = ("peak_gflops", "peak_gbps", "pct_roofline", "bound")
+_SPEEDUP = ("baseline_s", "speedup", "system_speedup")
+RATES = (*_WORK, *_THROUGHPUT, *_ROOFLINE, *_SPEEDUP, "counting_overhead")
 BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s")
 INTEGERS = ("size", "round", "n_samples")
 NUMBERS = tuple(
@@ -33,6 +31,7 @@ NUMBERS = tuple(
 
 
 def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list[str]:
+    """Return the column names in their public order, with one for each param and pipeline stage."""
     params = (f"params.{name}" for name in param_names)
     return [
         *POINT,
@@ -55,8 +54,9 @@ def stage_column(stage: str) -> str:
 
 
 def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the result's fields and derived rates by column name. `findings` are finding codes."""
     derived = rates(result)
-    special: dict[str, Any] = {
+    computed: dict[str, Any] = {
         "size": result.shape[0],
         "shape": units.extent(result.shape),
         "timing": result.timing.value,
@@ -69,6 +69,6 @@ def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
         **{name: getattr(derived, name) for name in Rates.__dataclass_fields__},
     }
     return {
-        name: special[name] if name in special else getattr(result, name)
+        name: computed[name] if name in computed else getattr(result, name)
         for name in columns(result.params, result.stages_s or ())
     }

@@ -1,4 +1,4 @@
-"""What is known of a device: what its driver says, and what was measured."""
+"""Describe a device: the properties that its driver reports, and its measured ceilings."""
 
 import hashlib
 import json
@@ -8,18 +8,26 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Device:
-    id: str  # platform and device position, such as 0:1
+    """The properties of one device, as its driver reports them.
+
+    A sweep folder stores this record, so the field names are part of the file format.
+    """
+
+    id: str  # The platform's index and the device's index, such as "0:1".
     name: str
-    kind: str  # gpu, cpu or other
+    kind: str  # "gpu", "cpu" or "other".
     platform: str
     driver: str
     opencl: str
-    hardware: str  # equal for devices that cannot be timed at once
-    bundled: bool  # from the `cpu` extra
+    # Devices with the same value share physical hardware, so they must not be timed at the same
+    # time. An example is one CPU that two OpenCL runtimes both list.
+    hardware: str
+    bundled: bool  # True if the driver was installed by this package's `cpu` extra.
     compute_units: int
     clock_mhz: int
-    lanes: int | None  # fp32 lanes in a compute unit, where the vendor's figure is known
-    vector_bytes: int  # in a native float vector: a CPU's SIMD register, and 4 on most GPUs
+    lanes: int | None  # The number of fp32 lanes in one compute unit, or None if that is not known.
+    # The size of a native float vector: a CPU's SIMD register, or 4 on most GPUs.
+    vector_bytes: int
     fp64: bool
     max_work_group: int
     max_work_items: tuple[int, ...]
@@ -27,13 +35,16 @@ class Device:
     constant_bytes: int
     max_buffer_bytes: int
     global_bytes: int
-    cache_bytes: int  # the most that its caches may hold
-    max_image: tuple[int, int] | None = None  # width and height; None without images
-    compute_capability: int = 0  # NVIDIA's, such as 90 for 9.0
-    integrated: bool = False  # a GPU or an accelerator with no memory of its own
-    # ROCm allows this many work-items to a kernel with reqd_work_group_size; 0 on other drivers.
+    cache_bytes: int  # An upper bound on the total size of the device's caches.
+    # The largest image width and height, or None if the device does not support images.
+    max_image: tuple[int, int] | None = None
+    compute_capability: int = 0  # NVIDIA's compute capability, such as 90 for 9.0.
+    integrated: bool = False  # True for a GPU or an accelerator that uses the host's memory.
+    # ROCm allows this many work-items in a work-group if the kernel declares reqd_work_group_size.
+    # The value is 0 on other drivers.
     max_required_work_group: int = 0
-    # What `model` takes for the cache's size, where `cache_bytes` is a later, corrected figure.
+    # The cache size that `model` hashes. It is set where `cache_bytes` was corrected after the
+    # first release, so that the correction does not change the hash.
     model_cache_bytes: int | None = None
 
     @property
@@ -42,25 +53,29 @@ class Device:
 
     @property
     def shares_host_memory(self) -> bool:
-        """Whether its buffers come out of the host's memory."""
+        """Whether the device's buffers are allocated from the host's memory."""
         return self.kind == "cpu" or self.integrated
 
     def allotted(self) -> "Device":
-        """PoCL reports all of a node's cores, however few of them this process may use."""
+        """Return this device with its compute units limited to the cores that this process may use.
+
+        PoCL reports all cores of a node, even if the process is restricted to a few of them.
+        """
         if self.kind != "cpu" or not hasattr(os, "sched_getaffinity"):
             return self
         return replace(self, compute_units=min(self.compute_units, len(os.sched_getaffinity(0))))
 
     def suits(self, word: str) -> bool:
-        """`word` is a kind, or else a part of the device's or the platform's name."""
+        """Whether `word` is this device's kind ("gpu" or "cpu"), or else occurs in its label."""
         word = word.lower()
         return word == self.kind if word in ("gpu", "cpu") else word in self.label.lower()
 
     @property
     def model(self) -> str:
-        """Equal for devices whose results may share a curve. Stable across releases.
+        """A hash that is equal for devices whose results may be drawn on one curve.
 
-        It leaves out the clock and the memory, which vary a little among like CPU nodes.
+        The hash must stay the same across releases. It leaves out the clock rate and the memory
+        size, because those vary a little between CPU nodes of the same type.
         """
         facts = [self.name, self.kind, self.platform, self.driver, self.opencl]
         sizes = [self.compute_units, self.vector_bytes, self.model_cache_bytes or self.cache_bytes]
@@ -68,6 +83,7 @@ class Device:
 
     @property
     def theoretical_gflops(self) -> float | None:
+        """The fp32 peak if every lane finishes one multiply-add (2 FLOPs) in each cycle."""
         if not self.lanes or not self.clock_mhz:
             return None
         return self.compute_units * self.lanes * 2 * self.clock_mhz / 1e3
@@ -75,12 +91,13 @@ class Device:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """The best rates that the probes reached on a device. A rate is 0 if its probe failed."""
+    """The best rates that the probe kernels reached on a device. A failed probe gives 0."""
 
     float_gflops: float
     double_gflops: float | None
     memory_gbps: float
     h2d_gbps: float
     d2h_gbps: float
-    launch_floor_s: float | None  # None where the event clock is faulty
-    failures: dict[str, str] = field(default_factory=dict)  # the reason, by the probe's name
+    launch_floor_s: float | None  # None if the device's event clock is faulty.
+    # Maps the name of each failed probe to the reason.
+    failures: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A sweep's folder: its description, its journals, its config and a copy of its sources."""
+"""Create and read a sweep's folder: sweep.json, the journals, the config and the sources."""
 
 import json
 import os
@@ -20,41 +20,46 @@ from runner.results.journal import FORMAT, JournalWriter, require_format
 from runner.results.result import Result
 from runner.results.shards import JOURNAL, Origin, SweepReader, read_origins, shard_paths
 
-SOURCES = "sources"  # holds a folder for each kernel, called `file_name(kernel)`
+SOURCES = "sources"  # This folder has one subfolder for each kernel, named `file_name(kernel)`.
 
 
 def file_name(name: str) -> str:
-    """A sweep's or a kernel's name, in a form that any file system takes."""
+    """Convert the name of a sweep or a kernel to a file name that any file system accepts."""
     return re.sub(r"[^\w+-]+", "_", name)[:60]
 
 
 @dataclass(frozen=True)
 class SweepInfo:
-    """What was asked, of which devices, on which host. Written once, before the first result."""
+    """The content of sweep.json: the sweep's plan, its devices and the host that started it.
+
+    The file is written once, before the first result. The field names are part of its format.
+    """
 
     id: str
     name: str
     created: str
     command: str
-    devices: dict[str, Device]  # by the `device` value that chose each; none under a launcher
+    # Maps each value of the `device` key, such as "gpu", to the device that it selected. It is
+    # empty for a sweep that was started with a cluster launcher.
+    devices: dict[str, Device]
     provenance: dict[str, str]
-    plan: dict[str, Any]  # written and read by `runner.plan`
+    plan: dict[str, Any]  # Only `runner.plan` knows the structure of this field.
     format: int = FORMAT
-    # By file name. These come from the shards' headers, and are not kept in sweep.json.
+    # Maps each shard's file name to its header. This field is not stored in sweep.json.
     shards: dict[str, Origin] = field(default_factory=dict)
 
     @cached_property
     def all_devices(self) -> dict[str, Device]:
-        """By the id that their results have. Like devices on several nodes count once."""
+        """The sweep's devices by `Result.device_id`. Nodes with the same model share one entry."""
         found: dict[str, Device] = {}
-        for _, device in self._chosen():
+        for _, device in self._selected_devices():
             found.setdefault(device.id, device)
         return found
 
     @property
     def is_mixed(self) -> bool:
-        """Whether one `device` value has meant unlike devices."""
-        models = {(selector, device.model) for selector, device in self._chosen()}
+        """Whether one value of the `device` key selected different models on different nodes."""
+        models = {(selector, device.model) for selector, device in self._selected_devices()}
         return len(models) > len(dict(models))
 
     def device(self, device_id: str) -> Device:
@@ -63,7 +68,7 @@ class SweepInfo:
         return self.all_devices[device_id]
 
     def hosts(self, device_id: str) -> list[str]:
-        """Where such a device was used."""
+        """Return the names of the hosts on which this device was used."""
         origins = (Origin(self.devices, self.provenance), *self.shards.values())
         using = (o for o in origins if any(d.id == device_id for d in o.devices.values()))
         return sorted({origin.provenance.get("host", "") for origin in using})
@@ -72,22 +77,26 @@ class SweepInfo:
         return result.host or self.provenance.get("host", "")
 
     def provenance_of(self, result: Result) -> dict[str, str]:
-        return self.provenance | self._by_host.get(result.host, {})
+        """Return the sweep's provenance, updated with that of the node that measured `result`."""
+        return self.provenance | self._provenance_by_host.get(result.host, {})
 
     @cached_property
-    def _by_host(self) -> dict[str | None, dict[str, str]]:
-        return {one.provenance.get("host", ""): one.provenance for one in self.shards.values()}
+    def _provenance_by_host(self) -> dict[str | None, dict[str, str]]:
+        return {o.provenance.get("host", ""): o.provenance for o in self.shards.values()}
 
-    def _chosen(self) -> list[tuple[str, Device]]:
-        every = (self.devices, *(origin.devices for origin in self.shards.values()))
-        return [pair for devices in every for pair in devices.items()]
+    def _selected_devices(self) -> list[tuple[str, Device]]:
+        """List each value of the `device` key with the device that it selected, on every host."""
+        selections = (self.devices, *(origin.devices for origin in self.shards.values()))
+        return [pair for devices in selections for pair in devices.items()]
 
 
-_DESCRIPTION = TypeAdapter(SweepInfo)
+_SWEEP_INFO = TypeAdapter(SweepInfo)
 
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """The path of a sweep's folder, with methods to create, read and lock its files."""
+
     path: Path
 
     def refuse_if_used(self) -> None:
@@ -100,9 +109,11 @@ class SweepFolder:
             raise UserError(f"{self.path} exists and is not an empty folder. Choose another `out`.")
 
     def create(self, description: SweepInfo, config: str, sources: Mapping[str, Path]) -> None:
+        """Write a new folder. sweep.json is written last, so a folder that has it is complete."""
         self.refuse_if_used()
         self.path.mkdir(parents=True, exist_ok=True)
-        # Exclusive, so that of two sweeps given the same `out`, only one gets it.
+        # Mode "x" fails if the file exists. If two sweeps are started with the same `out`, only one
+        # of them gets the folder.
         with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
             file.write(config)
         for name, source in sources.items():
@@ -111,12 +122,13 @@ class SweepFolder:
             shutil.copyfile(source, copy)
         draft = self.path / "sweep.json.part"
         with draft.open("wb") as binary:
-            binary.write(_DESCRIPTION.dump_json(description, indent=1, exclude={"shards"}) + b"\n")
+            binary.write(_SWEEP_INFO.dump_json(description, indent=1, exclude={"shards"}) + b"\n")
             binary.flush()
             os.fsync(binary.fileno())
         draft.replace(self.path / "sweep.json")
 
     def describe(self) -> SweepInfo:
+        """Read sweep.json and the headers of the shards that exist now."""
         path = self.path / "sweep.json"
         if not path.is_file():
             problem = "has no sweep.json" if self.path.is_dir() else "is not a folder"
@@ -124,7 +136,7 @@ class SweepFolder:
         try:
             data = json.loads(path.read_bytes())
             require_format(data["format"], path)
-            description = _DESCRIPTION.validate_python(data)
+            description = _SWEEP_INFO.validate_python(data)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path} is damaged, or was not written by opencl-runner.") from None
         return replace(description, shards=read_origins(self.path))
@@ -133,14 +145,18 @@ class SweepFolder:
         return [*self.path.glob(JOURNAL), *shard_paths(self.path)]
 
     def reader(self, sweep: SweepInfo | None = None) -> SweepReader:
-        """Given the `sweep`, it leaves out shards begun since, whose devices that may not know."""
+        """Return a reader of the results in the journal and the shards.
+
+        If `sweep` is given, shards that were created after it was read are left out, because their
+        results may name devices that `sweep` does not list.
+        """
         return SweepReader(self.path, sweep.shards if sweep else None)
 
     def writer(self) -> JournalWriter:
         return JournalWriter(self.path / JOURNAL, self.path / "worker.log")
 
     def locked(self) -> AbstractContextManager[object]:
-        """One process at a time adds to the journal or mirrors it."""
+        """Lock the folder, so that only one process appends to the journal or logs it to MLflow."""
 
         def refuse(holder: str) -> NoReturn:
             raise UserError(f"{self.path} is in use by {holder}. Wait for it to end.")

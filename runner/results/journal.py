@@ -1,6 +1,7 @@
-"""The journal: append-only JSON Lines, a header with the format version and then one per result.
+"""Write and read the journal, an append-only JSON Lines file of results.
 
-A line counts once its newline is written, so a reader never sees half a result.
+The first line is a header with the format version. Each further line is one result. Readers ignore
+a line until its newline is written, so they never see half a result.
 """
 
 import json
@@ -17,7 +18,9 @@ from runner.errors import UserError
 from runner.results.result import Result
 
 FORMAT = 1
-SYNC_EVERY_S = 5.0  # the most that a power cut can lose; a killed process loses nothing
+# The journal is flushed to the disk (fsync) this often, which limits what a power cut can lose.
+# Writes are unbuffered, so a killed process loses nothing.
+SYNC_EVERY_S = 5.0
 
 _HEADER = {"journal": "opencl-runner", "format": FORMAT}
 _BLOCK_BYTES = 2**16
@@ -33,7 +36,7 @@ def require_format(version: object, path: Path) -> None:
 
 
 def read_header(path: Path) -> dict[str, Any] | None:
-    """None until it is whole."""
+    """Return the journal's header, or None if its first line is not completely written yet."""
     with path.open("rb") as file:
         line = file.readline()
     return _parse_header(line, path) if line.endswith(b"\n") else None
@@ -44,22 +47,26 @@ def _parse_header(line: bytes, path: Path) -> dict[str, Any]:
         header: dict[str, Any] = json.loads(line)
         version = header["format"]
     except (ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is no journal: its first line has no format.") from None
+        raise UserError(f"{path} is not a journal: its first line has no format.") from None
     require_format(version, path)
     return header
 
 
 class JournalWriter:
-    """The caller holds the folder's lock, or for a shard its task's."""
+    """Appends results to one journal file, which it keeps open until `close`.
+
+    The caller must hold the sweep folder's lock. For a shard, it must hold the task's lock.
+    """
 
     def __init__(self, path: Path, log: Path, header: dict[str, Any] | None = None) -> None:
-        self.log = log  # for what the worker and the driver print
+        self.log = log  # The file that receives what the worker and the driver print.
         self._file = path.open("a+b", buffering=0)
         self._synced = time.monotonic()
         with path.open("rb") as lines:
-            whole = sum(len(line) for line in lines if line.endswith(b"\n"))
-        self._file.truncate(whole)  # drops a torn last line
-        if not whole:
+            complete_bytes = sum(len(line) for line in lines if line.endswith(b"\n"))
+        # Remove a last line that an earlier process left half written.
+        self._file.truncate(complete_bytes)
+        if not complete_bytes:
             self._write(json.dumps(_HEADER | (header or {})).encode() + b"\n")
 
     def append(self, result: Result) -> None:
@@ -73,32 +80,36 @@ class JournalWriter:
             os.fsync(self._file.fileno())
 
     def _write(self, line: bytes) -> None:
-        while line:  # A full disk first shortens a write, and fails the next.
+        while line:  # On a full disk, one write is cut short and only the next one raises an error.
             line = line[self._file.write(line) :]
 
 
 class JournalReader:
-    """Each iteration yields the results added since the last."""
+    """Follows a growing journal. Each iteration yields the results added since the last one."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
-        self._line = 0
+        self._line_number = 0
 
     def __iter__(self) -> Iterator[Result]:
-        while lines := self._block():
+        while lines := self._read_block():
             for line in lines:
                 if not line.endswith(b"\n"):
                     return
                 self._offset += len(line)
-                self._line += 1
-                if self._line == 1:
+                self._line_number += 1
+                if self._line_number == 1:
                     _parse_header(line, self._path)
                 elif result := self._parse(line):
                     yield result
 
-    def _block(self) -> list[bytes]:
-        """No file stays open, since a sweep may have more shards than a process has descriptors."""
+    def _read_block(self) -> list[bytes]:
+        """Read the next block of lines.
+
+        The file is opened again for each block, because a sweep may have more shards than a process
+        may have open files.
+        """
         try:
             with self._path.open("rb") as file:
                 file.seek(self._offset)
@@ -110,6 +121,6 @@ class JournalReader:
         try:
             return _RESULT.validate_json(line)
         except ValidationError:
-            message = f"{self._path}, line {self._line}, is damaged. `resume` measures it again."
-            warnings.warn(message, stacklevel=1)
+            where = f"{self._path}, line {self._line_number}"
+            warnings.warn(f"{where}, is damaged. `resume` measures it again.", stacklevel=1)
             return None

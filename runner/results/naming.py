@@ -1,4 +1,7 @@
-"""Results by their axes: which series each belongs to, and what to call it."""
+"""Describe a result by its axis values: the series that it belongs to, and its title.
+
+A series is a set of points that differ only in size, so they make one curve in a chart.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,35 +13,41 @@ from runner.results.result import Result
 
 Series = tuple[tuple[str, str], ...]
 
-TUNED = "tuned"  # on an axis whose value the manifest chooses by size
+TUNED = "tuned"  # This is shown in place of an axis value that the manifest chooses for each size.
+# Titles leave out a setting that has one of these default values.
 _DEFAULTS = {"float", "kernel", "auto", "cold", "pinned"}
-_OWN_AXES = frozenset(("kernel", "variant", "size", "local_size", *SETTINGS, "device"))
-# These are no axes, but a reader would take `round=3` or `n=8` in a title for the runner's own.
-_OWN_WORDS = frozenset(("round", "seed", "options", "n"))
+_BUILT_IN_AXES = frozenset(("kernel", "variant", "size", "local_size", *SETTINGS, "device"))
+# These names are not axes. But in a title, a param shown as `round=3` or `n=8` would be mistaken
+# for the round or the size, so it is shown as `params.round=3`.
+_RESERVED_LABELS = frozenset(("round", "seed", "options", "n"))
 
 
 def param_axis(name: str) -> str:
-    """A param's axis is its name, or `params.NAME` if one of the runner's axes has that name."""
-    return f"params.{name}" if name in _OWN_AXES else name
+    """Return a param's axis name: NAME, or `params.NAME` if a built-in axis is also called NAME."""
+    return f"params.{name}" if name in _BUILT_IN_AXES else name
 
 
 def axis_label(axis: str) -> str:
-    """What titles and table headers call an axis."""
-    return f"params.{axis}" if axis in _OWN_WORDS else axis
+    """Return the name that titles and table headers show for an axis."""
+    return f"params.{axis}" if axis in _RESERVED_LABELS else axis
 
 
 def tuned_axes(result: Result) -> list[str]:
-    """Older journals have a param's plain name in `tuned`, even if an axis has that name."""
+    """Return the axes whose value the manifest chose for this result's size.
+
+    `Result.tuned` may hold a param's plain name even if a built-in axis has the same name, as older
+    journals do. So each name is converted with `param_axis`.
+    """
     return [name if name == "local_size" else param_axis(name) for name in result.tuned]
 
 
 def size_text(shape: Sequence[int]) -> str:
-    """A square or a cube is called by its side."""
+    """Format a shape: (64, 32) gives "64x32", and a square such as (64, 64) gives "64"."""
     return str(shape[0]) if len(set(shape)) == 1 else units.extent(shape)
 
 
 def axes(result: Result) -> dict[str, str]:
-    """Every axis but the size and the round."""
+    """Return the result's value on every axis except the size and the round, as text."""
     return {
         "kernel": result.kernel,
         "variant": result.variant,
@@ -51,35 +60,44 @@ def axes(result: Result) -> dict[str, str]:
 
 
 def series(result: Result) -> Series:
-    """Equal for the points of one curve over size."""
+    """Return a key that is equal for results that differ only in size or round."""
     return tuple(axes(result).items())
 
 
 def varying(results: Iterable[Result]) -> list[str]:
-    """The axes that tell these results apart. A variant's own defaults are no such axis."""
+    """Return the names of the axes on which these results differ.
+
+    A param or `local_size` counts only if it varies within one variant. Two variants that merely
+    have different defaults for it do not make it a swept axis.
+    """
     overall: dict[str, set[str]] = {}
-    within: dict[tuple[str, str, str], set[str]] = {}
-    for one in dict.fromkeys(map(series, results)):
-        values = dict(one)
-        for name, value in one:
+    within_variant: dict[tuple[str, str, str], set[str]] = {}
+    for key in dict.fromkeys(map(series, results)):
+        values = dict(key)
+        for name, value in key:
             overall.setdefault(name, set()).add(value)
-            within.setdefault((values["kernel"], values["variant"], name), set()).add(value)
-    swept = {name for (_, _, name), values in within.items() if len(values) > 1}
+            within_variant.setdefault((values["kernel"], values["variant"], name), set()).add(value)
+    swept = {name for (_, _, name), values in within_variant.items() if len(values) > 1}
     common = ("kernel", "variant", *SETTINGS, "device")
     return [n for n, values in overall.items() if n in swept or (n in common and len(values) > 1)]
 
 
 def title(result: Result, swept_axes: Iterable[str] = ()) -> str:
-    """Such as `matmul tiled 16x16 n=1024 round=1`."""
+    """Name a result, for example `matmul tiled 16x16 n=1024 round=1`."""
     return point_title(result, swept_axes) + (f" round={result.round}" if result.round else "")
 
 
 def point_title(result: Result, swept_axes: Iterable[str] = ()) -> str:
+    """Name a result's point, for example `matmul tiled 16x16 n=1024`."""
     return series_title(replace(result, tuned=()), swept_axes, f"n={size_text(result.shape)}")
 
 
 def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "") -> str:
-    """With unusual settings, and with the params and the device if `also` names them."""
+    """Name a result's series, for example `matmul tiled 16x16 cache=warm`.
+
+    A setting appears if it is not the default. A param or the device appears only if it is in
+    `swept_axes`.
+    """
     values, swept_axes = axes(result), list(swept_axes)
     words = [result.kernel, result.variant if result.variant != "default" else ""]
     words += [values["local_size"], size]
@@ -91,6 +109,6 @@ def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "")
 
 
 def reason_kind(result: Result) -> tuple[str, ...]:
-    """Equal for reasons that differ only in their numbers."""
+    """Return a key that is equal for a variant's failures whose reasons differ only in numbers."""
     wording = re.sub(r"-?\d[\d.,e+-]*|nan|inf", "#", result.reason)
     return result.status, result.kernel, result.variant, wording

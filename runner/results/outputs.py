@@ -1,4 +1,4 @@
-"""The files that a sweep derives from its journal, and that can always be written again."""
+"""Name, read and write the files that are derived from a journal and can be written again."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,10 @@ REPORT = "report.html"
 
 
 def saved_answer(folder: SweepFolder) -> str:
-    """What the experiment's `answer` said as the sweep ended. Reading it runs no code."""
+    """Return the text that the experiment's `answer` function gave when the sweep ended.
+
+    The text is read from answer.txt, so none of the experiment's code runs.
+    """
     path = folder.path / ANSWER
     if path.is_symlink() or not path.is_file():
         return ""
@@ -18,7 +21,7 @@ def saved_answer(folder: SweepFolder) -> str:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader finds the old file or the new one, never a part."""
+    """Replace the file in one step, so that a reader never sees it partly written."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_text(text, encoding="utf-8", errors="replace")

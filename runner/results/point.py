@@ -1,4 +1,4 @@
-"""One cell of the grid, as it was requested."""
+"""Define a point: one cell of a sweep's grid, as the user requested it."""
 
 import hashlib
 import json
@@ -8,12 +8,19 @@ from functools import cached_property
 from typing import Literal
 
 Count = int | Literal["auto"]
-DRIVER = "driver"  # the local_size that leaves the work-group to the driver
+DRIVER = "driver"  # With this `local_size`, the driver chooses the work-group size.
 SETTINGS = ("dtype", "timing", "iterations", "warmup", "cache", "host_memory")
-AMORTIZED_LAUNCHES = 16  # what iterations=auto means in that mode
+AMORTIZED_LAUNCHES = 16  # With timing=amortized, iterations=auto means this many launches.
 
 
 class Timing(StrEnum):
+    """The timing modes, which decide what one sample measures.
+
+    `kernel` is the device's own time for a launch, and `wall` is the host's time for it. `system`
+    also includes the upload and the download. `amortized` spreads one upload and one download over
+    several launches.
+    """
+
     KERNEL = "kernel"
     WALL = "wall"
     SYSTEM = "system"
@@ -22,7 +29,7 @@ class Timing(StrEnum):
 
 @dataclass(frozen=True)
 class Sampling:
-    """When `iterations=auto` has enough."""
+    """The limits that end sampling with `iterations=auto`: a target precision and a time cap."""
 
     precision: float
     time_cap_s: float
@@ -36,13 +43,17 @@ def launches_per_sample(timing: Timing, iterations: Count) -> int:
 
 @dataclass(frozen=True)
 class Point:
-    """None, and a param left out, mean the manifest's default on the device that measures it."""
+    """One combination of axis values to measure.
+
+    A field that is None, or a param that is left out, takes the manifest's default for the device
+    that measures the point.
+    """
 
     kernel: str
     variant: str | None
     shape: tuple[int, ...]
     local_size: str | None = None
-    params: tuple[tuple[str, int | float | str], ...] = ()  # sorted by name
+    params: tuple[tuple[str, int | float | str], ...] = ()  # The pairs are sorted by name.
     dtype: str = "float"
     timing: Timing = Timing.KERNEL
     iterations: Count = "auto"
@@ -57,9 +68,11 @@ class Point:
 
     @cached_property
     def id(self) -> str:
-        """Stable across releases: `resume` matches results to points by it."""
-        requested = [
-            *(self.kernel, self.variant, self.shape, self.local_size, self.params, self.dtype),
-            *(self.timing, self.iterations, self.warmup, self.cache, self.host_memory, self.device),
-        ]
+        """A hash of the point's fields, by which `resume` matches stored results to points.
+
+        The hashed values and their order must stay the same across releases.
+        """
+        kernel = [self.kernel, self.variant, self.shape, self.local_size, self.params, self.dtype]
+        sampling = [self.timing, self.iterations, self.warmup, self.cache, self.host_memory]
+        requested = [*kernel, *sampling, self.device]
         return hashlib.sha256(json.dumps(requested).encode()).hexdigest()[:16]

@@ -1,14 +1,17 @@
-"""Rates and the roofline, from a result's work and times. Giga is 10^9."""
+"""Derive throughput and the position on the roofline from a result. Giga means 10^9."""
 
 from dataclasses import dataclass
 
 from runner.results.result import Result, Status
 
-LAUNCH_BOUND_FLOORS = 3  # a kernel within this many empty launches is bound by its launch
+# A kernel is launch-bound if it takes at most this many times as long as an empty kernel.
+LAUNCH_BOUND_FLOORS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Rates:
+    """The figures that are derived from one result. A figure is None if it cannot be computed."""
+
     gflops: float | None = None
     gbps: float | None = None
     items_per_s: float | None = None
@@ -33,7 +36,7 @@ def rates(result: Result) -> Rates:
         bound = None
     else:
         bound = "compute" if compute_s > memory_s else "memory"
-    counted = ratio(result.counting_s, kernel_s)
+    counting_ratio = ratio(result.counting_s, kernel_s)
     return Rates(
         gflops=ratio(result.flops, result.time_s, 1e-9),
         gbps=ratio(result.bytes, result.time_s, 1e-9),
@@ -44,12 +47,15 @@ def rates(result: Result) -> Rates:
         bound=bound,
         speedup=ratio(result.baseline_s, result.time_s),
         system_speedup=ratio(result.baseline_s, result.total_s),
-        counting_overhead=None if counted is None else counted - 1,
+        counting_overhead=None if counting_ratio is None else counting_ratio - 1,
     )
 
 
 def least_times_s(result: Result) -> tuple[float, float]:
-    """What its FLOPs and its bytes would take at their ceilings; 0 where that is unknown."""
+    """Return the times that the result's FLOPs and its bytes would take at the device's ceilings.
+
+    Both times are 0 if a ceiling that the kernel needs is unknown.
+    """
     if not _has_roofline(result):
         return 0.0, 0.0
     return (
@@ -59,11 +65,15 @@ def least_times_s(result: Result) -> tuple[float, float]:
 
 
 def _has_roofline(result: Result) -> bool:
-    """Whether each ceiling that its work counts against is known. Either may be the limit."""
+    """Whether every ceiling that could limit this kernel is known.
+
+    A kernel with FLOPs needs the compute ceiling, and a kernel with bytes needs the memory ceiling.
+    """
     lacks_arithmetic = result.flops and not result.peak_gflops
     lacks_memory = result.bytes and not result.peak_gbps
     return not (lacks_arithmetic or lacks_memory)
 
 
 def ratio(amount: float | None, per: float | None, scale: float = 1.0) -> float | None:
+    """Return `scale * amount / per`, or None if a value is missing or `per` is 0."""
     return None if amount is None or not per else scale * amount / per

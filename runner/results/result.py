@@ -1,4 +1,4 @@
-"""The outcome of one point in one round. Its fields are the journal's format."""
+"""Define a result: the outcome of measuring one point in one round."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,10 +8,13 @@ from pydantic import ConfigDict
 
 from runner.results.point import Count, Timing, launches_per_sample
 
-OPTIONS_VARIABLE = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds its value to every build's options
+# pyopencl appends the value of this environment variable to the options of every build.
+OPTIONS_VARIABLE = "PYOPENCL_BUILD_OPTIONS"
 
 
 class Status(StrEnum):
+    """How the measurement of a point ended. Every status except `ok` and `skipped` is a failure."""
+
     OK = "ok"
     SKIPPED = "skipped"
     BUILD_FAILED = "build_failed"
@@ -20,7 +23,8 @@ class Status(StrEnum):
     IMPLAUSIBLE = "implausible"
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"
-    SCRIPT_FAILED = "script_failed"  # the manifest's `init`, `reference` or `check` had an error
+    # The manifest's `init`, `reference` or `check` function had an error.
+    SCRIPT_FAILED = "script_failed"
 
     @property
     def failed(self) -> bool:
@@ -29,7 +33,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """Only an `ok` result has times. Rates are derived on reading, in `results.rates`."""
+    """One line of the journal. The field names are the file format, and must not change.
+
+    Only an `ok` result has times. Rates such as GFLOPS are not stored: `results.rates` derives them
+    when the result is read.
+    """
 
     # JSON has no infinity, so the journal holds an infinite error as the text "Infinity".
     __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings")
@@ -51,18 +59,22 @@ class Result:
     device_id: str
     source_hash: str
 
-    # The params, and `local_size`, that the manifest chooses size by size along this curve.
+    # The names of the params (or "local_size") whose value the manifest chooses for each size.
     tuned: tuple[str, ...] = ()
 
     status: Status = Status.OK
     reason: str = ""
     verified: bool = False
-    weak_check: str | None = None  # why the output's test could not have failed, and the remedy
-    # Against the reference, for the worst output. A `wrong_output` result has them too.
+    # Set if the output check could not have detected a wrong output. It gives the cause and the
+    # fix.
+    weak_check: str | None = None
+    # The difference from the reference, for the output that differs most. A `wrong_output` result
+    # also has these two fields.
     rel_error: float | None = None
     max_abs_error: float | None = None
-    finished_at: float = 0.0  # seconds since the epoch
-    host: str | None = None  # in a shard; otherwise it is the sweep's
+    finished_at: float = 0.0  # In seconds since the Unix epoch.
+    # Only a shard's results name their host. The others ran on the host that sweep.json names.
+    host: str | None = None
 
     samples_s: tuple[float, ...] = ()
     time_s: float | None = None
@@ -78,7 +90,8 @@ class Result:
     total_s: float | None = None
     first_launch_s: float | None = None
     launch_floor_s: float | None = None
-    stages_s: dict[str, float] | None = None  # of a pipeline, each summed over its launches
+    # The time of each stage of a pipeline, summed over that stage's launches.
+    stages_s: dict[str, float] | None = None
 
     flops: float | None = None
     bytes: float | None = None
@@ -91,15 +104,19 @@ class Result:
     baseline_s: float | None = None
     baseline_ci_low_s: float | None = None
     baseline_ci_high_s: float | None = None
-    counting_s: float | None = None  # one launch of the counting build
-    # If true, the work above is that of one repeat. None if the manifest declares no `repeats`,
-    # or if the counts that can be run give no evidence either way.
+    # The time of one launch of the build that counts the kernel's operations.
+    counting_s: float | None = None
+    # True if the compiler removed the kernel's repeat loop. `flops`, `bytes` and `items` then count
+    # only one repeat. None if the manifest declares no `repeats`, or if the test for a removed loop
+    # was inconclusive.
     repeats_removed: bool | None = None
 
-    # Neither is part of `point_id`. `analysis.recorded` fills them in for older journals.
+    # `seed` and `options` are not part of `point_id`. Older journals lack them, and
+    # `analysis.recorded` then fills them in.
     seed: int | None = None
-    options: str | None = None  # the build options; empty if there are none
-    unused_param: str | None = None  # which params cannot have had their effect, and why
+    options: str | None = None  # The build options, or "" if there are none.
+    # Names the params that cannot have affected the kernel, and says why.
+    unused_param: str | None = None
 
     @property
     def launches_per_sample(self) -> int:
@@ -107,12 +124,12 @@ class Result:
 
     @property
     def work(self) -> float:
-        """In the best unit that the manifest gives: FLOPs, else items, else bytes."""
+        """The work of one launch: its FLOPs if it has any, else its items, else its bytes."""
         return self.flops or self.items or self.bytes or 0.0
 
     @property
     def launch_s(self) -> float | None:
-        """The kernel's own time; where the event clock is faulty, the host's."""
+        """The kernel's time by the event clock, or by the host's clock if that one is faulty."""
         return self.kernel_s or self.time_s
 
     @property
@@ -121,10 +138,10 @@ class Result:
 
 
 def options_text(declared: Iterable[str], from_environment: str) -> str:
-    """A result's `options`: those of the manifest, and then those of `OPTIONS_VARIABLE`."""
+    """Build `Result.options`: the manifest's options, followed by those in `OPTIONS_VARIABLE`."""
     return " ".join(part.strip() for part in (*declared, from_environment) if part.strip())
 
 
 def result_key(point_id: str, round_: int) -> str:
-    """Unique within a sweep."""
+    """Return the key that identifies one result within its sweep."""
     return f"{point_id}/{round_}"

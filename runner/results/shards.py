@@ -1,4 +1,8 @@
-"""A sweep's shards: one journal for each attempt of each task, read with its own journal as one."""
+"""Write shards, and read them together with the main journal as one sequence of results.
+
+A shard is the journal of one attempt of one cluster task. Each has a file of its own, so that nodes
+never append to the same file.
+"""
 
 import heapq
 import itertools
@@ -19,9 +23,11 @@ SHARDS = "shards"
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a shard was measured. It is kept in the shard's header."""
+    """The devices and the host on which a shard was measured. The shard's header stores this."""
 
-    devices: dict[str, Device]  # by the `device` value that chose each, with the sweep's ids
+    # Maps each value of the `device` key to the device that it selected. The devices have their
+    # sweep-wide ids, not the ids that they have on the node.
+    devices: dict[str, Device]
     provenance: dict[str, str]
 
 
@@ -29,10 +35,12 @@ _ORIGIN = TypeAdapter(Origin)
 
 
 class ShardWriter(JournalWriter):
-    def __init__(self, folder: Path, task: str, origin: Origin, ids: dict[str, str]) -> None:
-        """`ids` takes the ids that devices have on this host to those that they have in the sweep.
+    """The journal writer of one cluster task. It adds the host and the sweep-wide device id."""
 
-        A task that runs again may be on another node, so each attempt starts a new file.
+    def __init__(self, folder: Path, task: str, origin: Origin, ids: dict[str, str]) -> None:
+        """Create a new shard. `ids` maps the device ids on this host to the sweep-wide ids.
+
+        A task that is run again may be on another node, so each attempt starts a new file.
         """
         (folder / SHARDS).mkdir(exist_ok=True)
         paths = (folder / SHARDS / f"{task}-{attempt}.jsonl" for attempt in itertools.count())
@@ -50,22 +58,28 @@ def shard_paths(folder: Path) -> list[Path]:
 
 
 def read_origins(folder: Path) -> dict[str, Origin]:
-    """By file name. A shard whose header is not yet whole has no results, and is left out."""
+    """Return each shard's origin by file name.
+
+    A shard whose header is still being written has no results yet, and is left out.
+    """
     origins = {}
     for path in shard_paths(folder):
         if header := read_header(path):
             try:
                 origins[path.name] = _ORIGIN.validate_python(header)
             except ValueError:
-                raise UserError(f"{path} is no shard: its first line names no device.") from None
+                raise UserError(f"{path} is not a shard: its first line names no device.") from None
     return origins
 
 
 class SweepReader:
-    """Each iteration yields the results added since the last, in the order measured."""
+    """Follows a sweep's journal and shards, and merges their results in the order measured.
+
+    Each iteration yields the results that were added since the previous iteration.
+    """
 
     def __init__(self, folder: Path, only: Iterable[str] | None = None) -> None:
-        """`only` names the shards to read. By default they are all, as they appear."""
+        """`only` names the shards to read. By default all are read, even those created later."""
         self._folder = folder
         self._only = None if only is None else [folder / SHARDS / name for name in only]
         self._journal = JournalReader(folder / JOURNAL)
@@ -80,7 +94,8 @@ class SweepReader:
     def _merged(self) -> Iterator[Result]:
         readers = (self._journal, *self._shards.values())
         for result in heapq.merge(*readers, key=lambda result: result.finished_at):
-            # Locks keep a point from being measured twice, on a disk that shares them among nodes.
+            # Locks normally prevent two tasks from measuring the same point. Some network disks do
+            # not share locks between nodes, so a duplicate is dropped here.
             if result.key not in self._seen:
                 self._seen.add(result.key)
                 yield result

@@ -1,1 +1,1 @@
-"""The MLflow mirror of a journal. `mlflow` is imported only in the mirror's own process."""
+"""Copy a sweep's journal to MLflow. Only the mirror process imports `mlflow` itself."""

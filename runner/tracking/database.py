@@ -1,4 +1,8 @@
-"""Try a database server once. MLflow retries for minutes, and meanwhile tells no cause."""
+"""Check that a database server can be reached, before MLflow connects to it.
+
+MLflow would retry for minutes without saying what is wrong. This check tries once, and reports the
+cause.
+"""
 
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -8,7 +12,7 @@ from runner.tracking.passwords import scrub
 
 CONNECT_S = 10
 
-# Python's drivers by the name that SQLAlchemy imports.
+# Maps the module that SQLAlchemy imports for a database to the package that provides it.
 _PACKAGES = {
     "psycopg": "'psycopg[binary]'",
     "psycopg2": "psycopg2-binary",

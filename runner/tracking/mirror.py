@@ -1,4 +1,4 @@
-"""What the mirror process serves: it reads the journal, and logs what MLflow lacks."""
+"""The object that runs in the mirror process. It logs the results that MLflow does not have."""
 
 import itertools
 import signal
@@ -11,52 +11,67 @@ from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.outputs import saved_answer
-from runner.tracking import environment, ui
+from runner.tracking import ui
 from runner.tracking.content import finding_tags, run_content, sweep_tag
 from runner.tracking.passwords import redact, scrub
 from runner.tracking.summaries import series_contents, sweep_content
-from runner.tracking.target import Logged, Target
+from runner.tracking.target import Logged, Target, set_mlflow_defaults
 from runner.tracking.uri import is_server
 
-environment.apply_defaults()
+set_mlflow_defaults()
 
 from runner.tracking import store  # noqa: E402 (MLflow reads its settings on import)
-from runner.tracking.overview import Overview  # noqa: E402
-from runner.tracking.runs import CALL_S, Runs, SweepRuns  # noqa: E402
+from runner.tracking.runs import CALL_S, PointRuns, SummaryRuns, SweepRuns  # noqa: E402
 
-CREATE_S = 180.0  # for a database, whose tables may have to be created first
-CONNECT_S = 12.0  # for a server, so that one that never answers is not waited for on each retry
+# The time limit for opening a database, whose tables may have to be created first.
+CREATE_S = 180.0
+# The time limit for connecting to a server. It is short, so that a server that never answers does
+# not cost a full time-out for each of MLflow's retries.
+CONNECT_S = 12.0
 
 
 class Mirror:
-    """Every call names the same folder and target; the first connects."""
+    """Copies one sweep's journal to MLflow. It lives in the mirror process.
+
+    The first call connects to the store, and every later call must name the same folder and target.
+    SIGTERM makes the current call return early, after the run that is being logged.
+    """
 
     _sweep: SweepInfo
 
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
-        self._runs: Runs | None = None
-        self._origins: set[tuple[str, str]] = set()
+        self._runs: PointRuns | None = None
+        self._seen_devices: set[tuple[str, str]] = set()
         self._stopping = False
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+        signal.signal(signal.SIGTERM, self._stop)
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
 
     def catch_up(self, folder: SweepFolder, target: Target) -> Logged:
+        """Log a run for each result in the journal that does not have one yet."""
         runs = self._connect(folder, target)
         for result in self._reader:
             if self._stopping:
                 break
             if not runs.has(result.key):
-                if result.host and (result.host, result.device_id) not in self._origins:
-                    self._origins.add((result.host, result.device_id))
-                    self._sweep = folder.describe()  # Its shard may be newer than what we know.
+                if result.host and (result.host, result.device_id) not in self._seen_devices:
+                    self._seen_devices.add((result.host, result.device_id))
+                    # This result may come from a shard that was created after we last read the
+                    # folder, so the shards' devices are read again.
+                    self._sweep = folder.describe()
                 findings = own_findings(result, self._sweep.device(result.device_id))
-                runs.log(run_content(result, findings, self._sweep, self._also))
-        page = ui.table(self._points.experiment_id, self._points.sweep)
-        logged = Logged(redact(target.uri), self._name, len(runs), runs.added, page)
-        return replace(logged, stopped_early=self._stopping)
+                runs.log(run_content(result, findings, self._sweep, self._swept_axes))
+        page = ui.table_page(self._sweep_runs.experiment_id, self._sweep_runs.sweep)
+        uri = redact(target.uri)
+        return Logged(uri, self._name, len(runs), runs.added, page, stopped_early=self._stopping)
 
     def finish(self, folder: SweepFolder, target: Target) -> Logged:
-        """Catch up, then add what needs all the points: some findings, the series, the files."""
+        """Catch up, then log what depends on the whole sweep.
+
+        That is the findings that compare several points, the series runs, and the sweep's files.
+        """
         logged, runs = self.catch_up(folder, target), self._connect(folder, target)
         if self._stopping:
             return logged
@@ -64,48 +79,55 @@ class Mirror:
         table = Table(folder)
         self._sweep = table.sweep
         for result, findings in table.diagnosed:
-            if not self._stopping and runs.has(result.key):  # Tasks may still be adding some.
+            # A result has no run yet if a cluster task added it after `catch_up`.
+            if not self._stopping and runs.has(result.key):
                 runs.update_findings(result.key, finding_tags(result, findings))
         if not self._stopping:
-            self._points.discard_unfinished()
-            logged = self._sum_up(table, target, logged)
+            self._sweep_runs.discard_unfinished()
+            logged = self._log_summaries(table, target, logged)
         return replace(logged, stopped_early=self._stopping)
 
-    def _sum_up(self, table: Table, target: Target, logged: Logged) -> Logged:
-        """In an experiment of its own, where thousands of point runs cannot bury a series."""
+    def _log_summaries(self, table: Table, target: Target, logged: Logged) -> Logged:
+        """Log the series runs and the report run.
+
+        They go in a separate experiment, because they would be hard to find among thousands of
+        point runs.
+        """
         self._watchdog.expect("run", CALL_S)
         name = f"{target.experiment} series"
-        experiment = store.open_experiment(self._points.client, target.uri, name)
-        shelf = replace(self._points, experiment_id=experiment.experiment_id)
-        overview = Overview(shelf)
+        experiment = store.open_experiment(self._sweep_runs.client, target.uri, name)
+        sweep_runs = replace(self._sweep_runs, experiment_id=experiment.experiment_id)
+        summary_runs = SummaryRuns(sweep_runs)
         self._watchdog.expect("summary")
         content = sweep_content(table.diagnosed, self._sweep, saved_answer(table.folder))
-        run_id = overview.log_sweep(content)
+        run_id = summary_runs.log_sweep(content)
         self._watchdog.expect("summary")
-        report = ui.report(shelf.experiment_id, run_id)
+        report = ui.report_link(sweep_runs.experiment_id, run_id)
         contents = series_contents(table.diagnosed, self._sweep, report)
-        count = overview.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
-        logged = replace(logged, page=ui.charts(shelf.experiment_id, shelf.sweep), series=count)
+        count = summary_runs.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
+        page = ui.charts_page(sweep_runs.experiment_id, sweep_runs.sweep)
+        logged = replace(logged, page=page, series=count)
         if self._stopping:
             return logged
-        overview.withdraw_others()
-        shelf.discard_unfinished()
+        summary_runs.withdraw_obsolete()
+        sweep_runs.discard_unfinished()
         try:
-            overview.attach(run_id, table)
-        except Exception as error:  # Artifacts have stores of their own, each with its own errors.
+            summary_runs.attach(run_id, table)
+        except Exception as error:  # Each kind of artifact store raises its own types of exception.
             return replace(logged, unattached=" ".join(scrub(str(error), target.uri).split())[:300])
         return logged
 
-    def _connect(self, folder: SweepFolder, target: Target) -> Runs:
+    def _connect(self, folder: SweepFolder, target: Target) -> PointRuns:
         if self._runs is None:
             self._watchdog.expect("connection", CONNECT_S if is_server(target.uri) else CREATE_S)
             self._sweep, self._reader = folder.describe(), folder.reader()
-            self._also = swept_params(read_stored(self._sweep.plan).grids)
-            several = len(self._sweep.all_devices) > 1 or self._sweep.shards  # which may bring more
-            self._also += ["device"] * bool(several)
+            self._swept_axes = swept_params(read_stored(self._sweep.plan).grids)
+            # A sweep with shards may gain more devices while it is being logged.
+            if len(self._sweep.all_devices) > 1 or self._sweep.shards:
+                self._swept_axes.append("device")
             client = store.open_store(target.uri)
             experiment = store.open_experiment(client, target.uri, target.experiment)
             self._name, tag = experiment.name, sweep_tag(self._sweep)
-            self._points = SweepRuns(client, experiment.experiment_id, tag, self._watchdog)
-            self._runs = Runs(self._points)
+            self._sweep_runs = SweepRuns(client, experiment.experiment_id, tag, self._watchdog)
+            self._runs = PointRuns(self._sweep_runs)
         return self._runs

@@ -6,21 +6,22 @@ from urllib.parse import unquote
 from runner.errors import UserError
 
 _HIDDEN = "***"
-# One slash will do, since a URI that is taken for a path loses the other. A user may hold an @.
+# This matches the password in `scheme://user:password@host`. It also accepts a single slash,
+# because a URI that was handled as a path loses one. The user name may contain an @.
 _BEFORE_HOST = re.compile(r"(\w:/{1,2}[^/:]*:)(.+)(?=@[^@]*$)", re.DOTALL)
 _IN_QUERY = re.compile(r"([?&][\w-]*(?:password|pwd|token|secret|odbc_connect)=)([^&]+)", re.I)
 _AMBIGUOUS = re.compile(r"[@/?#\[\]\\\s]")
 
 
 def redact(text: str) -> str:
-    """Hide the password of a URI, or of an argument that holds one."""
+    """Replace the password with `***` in a URI, or in a command-line argument that holds one."""
     for pattern in (_IN_QUERY, _BEFORE_HOST):
         text = pattern.sub(rf"\1{_HIDDEN}", text)
     return text
 
 
 def scrub(message: str, uri: str = "") -> str:
-    """Hide the password of every URI in a message, and that of `uri` wherever it stands."""
+    """Hide the password of every URI in a message, and `uri`'s password wherever it appears."""
     for secret in _secrets(uri):
         message = message.replace(secret, _HIDDEN).replace(unquote(secret), _HIDDEN)
     return re.sub(r"\S+", lambda word: redact(word[0]), message)
@@ -31,7 +32,11 @@ def is_redacted(uri: str) -> bool:
 
 
 def require_encoded(uri: str) -> None:
-    """Parsers cut a password at these, and would look the rest up as a host and print it."""
+    """Refuse a password with a character, such as @ or /, that should be percent-encoded.
+
+    A URI parser would end the password at that character. It would then treat part of the password
+    as a host name, look it up, and print it in an error message.
+    """
     match = _BEFORE_HOST.search(_IN_QUERY.sub(r"\1", uri))
     if match and _AMBIGUOUS.search(match[2]):
         raise UserError(

@@ -1,42 +1,68 @@
-"""One sweep's runs in an MLflow store: exactly one for each result, however often it is asked.
+"""Create and update one sweep's runs in an MLflow store.
 
-Tell a run's description that a user has edited from one that the mirror wrote.
+Every operation can be repeated safely. After a crash, a second call completes the runs that were
+left unfinished, and creates no duplicates.
 """
 
-import hashlib
-import re
-from collections.abc import Iterator, Mapping
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from runner.export.table import Table, write_csv
 from runner.process.watchdog import Watchdog
-from runner.tracking.content import RESULT_TAG, RunContent
+from runner.results import outputs
+from runner.results.folder import SOURCES
+from runner.tracking.content import (
+    RESULT_TAG,
+    RunContent,
+    keeping_edits,
+    short_hash,
+    with_note_hash,
+)
 
-CALL_S = 20.0  # for one run, or one page of them
-_PAGE = 250
-_BATCH = 800  # metrics: a call takes 1,000 values, params included
+CALL_S = 20.0  # The time limit for logging one run, or for fetching one page of a search.
+_PAGE_SIZE = 250
+# The number of metrics in one call. MLflow accepts 1,000 values in a call, including params.
+_BATCH_SIZE = 800
+UPLOAD_S = 300.0  # The time limit for uploading a sweep's files.
+
+# Existing stores have these two tags, so their names must not change.
+_KEY = "runner.key"  # A hash of `RunContent.key`, which identifies a summary run.
+_CONTENT_HASH = "runner.seal"  # A hash of the run's content, set once the run is completely logged.
+_ATTACHED = (outputs.REPORT, outputs.ANSWER, "config.yaml", "sweep.json")
 
 
 @dataclass(frozen=True)
 class SweepRuns:
-    """One sweep's part of one experiment. Each call tells the watchdog how long it may take."""
+    """The MLflow calls on the runs of one sweep in one experiment. The `Mirror` owns it.
+
+    Each method first tells the watchdog how long the call may take, so that a store that hangs is
+    detected.
+    """
 
     client: MlflowClient
     experiment_id: str
-    sweep: str  # from `sweep_tag`
+    sweep: str  # The value of the runs' `sweep` tag, from `content.sweep_tag`.
     watchdog: Watchdog
 
     def __iter__(self) -> Iterator[Run]:
         return self._search(f"tags.sweep = '{self.sweep}'")
 
     def discard_unfinished(self) -> None:
-        """Call when every run is complete. A `create` that was retried can have made two."""
+        """Delete the runs that are still RUNNING. Call this only after all runs are logged.
+
+        Such runs are duplicates: when MLflow retries a request to create a run, it can create two.
+        """
         for run in list(self._search(f"tags.sweep = '{self.sweep}' and status = 'RUNNING'")):
             self.withdraw(run)
 
     def withdraw(self, run: Run) -> None:
+        """Mark a run as superseded and delete it."""
         self.retag(run.info.run_id, {"kind": "superseded"})
         if run.info.status == "RUNNING":
             self.client.set_terminated(run.info.run_id, "KILLED")
@@ -47,7 +73,7 @@ class SweepRuns:
         while True:
             self.watchdog.expect("search", CALL_S)
             page = self.client.search_runs(
-                [self.experiment_id], query, max_results=_PAGE, page_token=token
+                [self.experiment_id], query, max_results=_PAGE_SIZE, page_token=token
             )
             yield from page
             if not (token := page.token):
@@ -59,11 +85,12 @@ class SweepRuns:
         return str(run.info.run_id)
 
     def complete(self, run_id: str, content: RunContent) -> None:
+        """Log the params and metrics of a created run, and then set its final status."""
         when = content.time_ms
         params = [Param(name, value) for name, value in content.params.items()]
-        for start in range(0, len(content.metrics) or 1, _BATCH):
+        for start in range(0, len(content.metrics) or 1, _BATCH_SIZE):
             self.watchdog.expect("run", CALL_S)
-            batch = content.metrics[start : start + _BATCH]
+            batch = content.metrics[start : start + _BATCH_SIZE]
             metrics = [Metric(name, value, when, step) for name, value, step in batch]
             self.client.log_batch(run_id, metrics, [] if start else params, synchronous=True)
         self.client.set_terminated(run_id, content.status, when)
@@ -75,81 +102,137 @@ class SweepRuns:
 
 
 @dataclass(frozen=True, slots=True)
-class _Run:
+class _KnownRun:
+    """What `PointRuns` remembers about one run. `findings` is the value of that tag."""
+
     id: str
     complete: bool
     findings: str
 
 
-class Runs:
-    def __init__(self, shelf: SweepRuns) -> None:
-        self._shelf = shelf
-        self._known: dict[str, _Run] = {}
-        for run in shelf:
+class PointRuns:
+    """Keeps exactly one run for each result of a sweep. The `Mirror` owns it.
+
+    It reads the existing runs once, so that it can tell without a request which results are logged.
+    """
+
+    def __init__(self, sweep_runs: SweepRuns) -> None:
+        self._runs = sweep_runs
+        self._known: dict[str, _KnownRun] = {}
+        for run in sweep_runs:
             key, complete = run.data.tags.get(RESULT_TAG), run.info.status != "RUNNING"
-            if key and not self.has(key):  # Of two runs for one result, the complete one counts.
-                self._known[key] = _Run(
-                    run.info.run_id, complete, run.data.tags.get("findings", "")
-                )
+            if key and not self.has(key):  # If a result has two runs, the complete one is used.
+                findings = run.data.tags.get("findings", "")
+                self._known[key] = _KnownRun(run.info.run_id, complete, findings)
         self.added = 0
 
     def __len__(self) -> int:
         return len(self._known)
 
     def has(self, key: str) -> bool:
+        """Whether the result with this key has a complete run."""
         return key in self._known and self._known[key].complete
 
     def log(self, content: RunContent) -> None:
-        """A run that a killed process left RUNNING is completed, not repeated."""
+        """Log a result. If a killed process left its run unfinished, that run is completed."""
         known = self._known.get(content.key)
-        run_id = known.id if known else self._shelf.create(content, signed(content.tags))
-        self._shelf.complete(run_id, content)
-        self._known[content.key] = _Run(run_id, True, content.tags.get("findings", ""))
+        run_id = known.id if known else self._runs.create(content, with_note_hash(content.tags))
+        self._runs.complete(run_id, content)
+        self._known[content.key] = _KnownRun(run_id, True, content.tags.get("findings", ""))
         self.added += 1
 
     def update_findings(self, key: str, tags: dict[str, str]) -> None:
+        """Rewrite a run's findings if they have changed, as they can when more sizes arrive."""
         run = self._known[key]
         if run.findings != tags["findings"]:
-            self._shelf.watchdog.expect("run", CALL_S)
-            stored = self._shelf.client.get_run(run.id).data.tags
-            self._shelf.retag(run.id, keeping_edits(tags, stored))
+            self._runs.watchdog.expect("run", CALL_S)
+            stored = self._runs.client.get_run(run.id).data.tags
+            self._runs.retag(run.id, keeping_edits(tags, stored))
 
 
-NOTE = "mlflow.note.content"
-_WRITTEN = "runner.description"  # a hash of the description as the mirror wrote it
+class SummaryRuns:
+    """Keeps a sweep's series runs and its report run up to date. The `Mirror` owns it.
 
-# Release 0.1.0 kept no hash, so its descriptions are known by their form.
-_FENCED = re.compile(r"^(`{3,})\n.*?\n\1$", re.MULTILINE | re.DOTALL)
-_TALLY = r"Results: [\w ,]+\. The report is among the artifacts\."
-_HEADLINE = re.compile(rf"\A(- .*\n)+\n(?={_TALLY})")
-_RELEASED_LINE = re.compile(
-    rf"|{_TALLY}|- \*\*\w+\*\*: .*|\*\*\w+\*\*(: .*)?|\[Report\]\(.*"
-    r"|The step is the size, .*(over rounds|has all)\."
-)
+    More rounds change a median, but MLflow cannot change a logged value. So a series whose content
+    has changed gets a new run, and its old run is deleted.
+    """
+
+    def __init__(self, sweep_runs: SweepRuns) -> None:
+        self._runs = sweep_runs
+        # If two runs have the same key, the complete one is sorted last and so is used.
+        runs = sorted(sweep_runs, key=lambda run: run.info.status != "RUNNING")
+        self._existing = {key: run for run in runs if (key := run.data.tags.get(_KEY))}
+        self._attached_hash: str | None = None  # The hash of the files that were last uploaded.
+
+    def log_sweep(self, content: RunContent) -> str:
+        """Create or update the report run, and return its id.
+
+        This run has no metrics, so it never needs to be replaced, and links to it stay valid.
+        """
+        key = _hashed(content.key)
+        if not (run := self._existing.pop(key, None)):
+            run_id = self._runs.create(content, with_note_hash(content.tags) | {_KEY: key})
+        else:
+            run_id = run.info.run_id
+            self._attached_hash = run.data.tags.get(_CONTENT_HASH)
+            self._runs.retag(run_id, keeping_edits(content.tags, run.data.tags))
+        self._runs.complete(run_id, content)
+        return str(run_id)
+
+    def log_series(self, contents: Iterable[RunContent]) -> int:
+        """Log each new or changed series, and return the number of series.
+
+        Call this after `log_sweep`.
+        """
+        count = 0
+        for content in contents:
+            count += 1
+            key, content_hash = _hashed(content.key), _hashed(content)
+            if old := self._existing.pop(key, None):
+                if old.data.tags.get(_CONTENT_HASH) == content_hash:
+                    continue
+                self._withdraw(old)
+            tags = keeping_edits(content.tags, old.data.tags if old else {})
+            run_id = self._runs.create(content, tags | {_KEY: key})
+            self._runs.complete(run_id, content)
+            self._runs.retag(run_id, {_CONTENT_HASH: content_hash})
+        return count
+
+    def withdraw_obsolete(self) -> None:
+        """Delete the runs that `log_sweep` and `log_series` were not given.
+
+        A run becomes obsolete when its series is split in two, as more shapes are measured.
+        """
+        while self._existing:
+            self._withdraw(self._existing.popitem()[1])
+
+    def attach(self, run_id: str, table: Table) -> None:
+        """Upload the report, config, sources and results.csv, unless they have not changed."""
+        root = table.folder.path.resolve()
+        candidates = [*(root / name for name in _ATTACHED), *sorted((root / SOURCES).rglob("*"))]
+        candidates = [path for path in candidates if path.parent.name != "__pycache__"]
+        # Symbolic links are skipped. In a folder that came from someone else, a link could point to
+        # any file on this machine.
+        files = [path for path in candidates if path.is_file() and path.resolve() == path]
+        hashes = [short_hash(path.read_bytes()) for path in files]
+        content_hash = _hashed([len(table.diagnosed), *hashes])
+        if content_hash == self._attached_hash:
+            return
+        self._runs.watchdog.expect("upload", UPLOAD_S)
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in files:
+                copy = Path(scratch, path.relative_to(root))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+            with Path(scratch, "results.csv").open("w", encoding="utf-8", newline="") as file:
+                write_csv(table, file)
+            self._runs.client.log_artifacts(run_id, scratch)
+        self._runs.retag(run_id, {_CONTENT_HASH: content_hash})
+
+    def _withdraw(self, run: Run) -> None:
+        self._runs.retag(run.info.run_id, {_CONTENT_HASH: "none"})
+        self._runs.withdraw(run)
 
 
-def signed(tags: Mapping[str, str]) -> dict[str, str]:
-    """`tags`, with the hash by which their description is later known as ours."""
-    return {**tags, _WRITTEN: _hashed(tags[NOTE])} if NOTE in tags else dict(tags)
-
-
-def keeping_edits(tags: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
-    """The `tags` to write over, or in place of, a run that has the tags `stored`."""
-    if NOTE in tags and _is_edited(stored, tags[NOTE]):
-        return signed(tags) | {NOTE: stored.get(NOTE, "")}
-    return signed(tags)
-
-
-def _is_edited(stored: Mapping[str, str], wanted: str) -> bool:
-    note = stored.get(NOTE, "")
-    if _WRITTEN in stored:
-        return _hashed(note) != stored[_WRITTEN]
-    # A sweep with no new result has nothing new to say, so any difference may be the user's.
-    if (tally := re.search(_TALLY, wanted)) and tally[0] in note:
-        return note != wanted
-    lines = _FENCED.sub("", _HEADLINE.sub("", note)).splitlines()
-    return not all(map(_RELEASED_LINE.fullmatch, lines))
-
-
-def _hashed(note: str) -> str:
-    return hashlib.sha256(note.encode(errors="replace")).hexdigest()[:16]
+def _hashed(value: object) -> str:
+    return short_hash(repr(value).encode())

@@ -1,4 +1,4 @@
-"""Look after a SQLite store's file, without MLflow: its health, its journal mode, its place."""
+"""Check and repair the SQLite file of an MLflow store, without importing MLflow."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -9,10 +9,11 @@ import psutil
 
 from runner.errors import UserError
 
-ARTIFACTS = "mlartifacts"  # the folder beside the database
+ARTIFACTS = "mlartifacts"  # The name of the artifact folder, which is next to the database file.
 _BUSY_S = 2.0
-# SQLite's write-ahead log (WAL) is indexed in memory that all users of the database must share, so
-# it can corrupt a database on a network disk. Any file system that is not listed may be one.
+# SQLite's write-ahead log (WAL) needs memory that is shared by all processes that use the database.
+# On a network disk they cannot share it, and WAL can corrupt the database. Any file system that is
+# not listed here is treated as a network disk.
 _LOCAL_FILE_SYSTEMS = frozenset(
     {
         "apfs",
@@ -34,27 +35,32 @@ _LOCAL_FILE_SYSTEMS = frozenset(
 def is_on_local_disk(path: Path) -> bool:
     real = path.resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
-    # The deepest mount holds the file. Of two in one place, such as autofs and NFS, the later does.
+    # The file is on the mount with the longest path. If two mounts have the same path, as autofs
+    # and NFS do, it is on the one that is listed later.
     mounts.sort(key=lambda mount: len(mount.mountpoint))
     return bool(mounts) and mounts[-1].fstype in _LOCAL_FILE_SYSTEMS
 
 
 def prepare(path: Path) -> None:
-    """Make an existing store safe to use where it is now, or refuse a file that is no store."""
+    """Make an existing store safe to use at its current location.
+
+    This turns WAL off on a network disk, and corrects the artifact paths of a store that was moved.
+    It raises UserError if SQLite cannot read the file.
+    """
     try:
         with closing(sqlite3.connect(path, timeout=_BUSY_S)) as database:
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-            # Neither step can be taken on a read-only or busy store. The next sweep tries again.
+            # Both steps fail on a store that is read-only or busy. The next sweep tries them again.
             with suppress(sqlite3.OperationalError):
                 if not is_on_local_disk(path):
                     database.execute("PRAGMA journal_mode=DELETE")
             with suppress(sqlite3.OperationalError):
                 if {"experiments", "runs"} <= tables:
-                    _follow_artifacts(database, path.parent / ARTIFACTS)
+                    _update_artifact_paths(database, path.parent / ARTIFACTS)
     except sqlite3.Error as error:
         if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
-            return  # Another process is writing, and MLflow waits longer than we do.
-        # MLflow would try to open it again and again, for almost two minutes.
+            return  # Another process is writing. MLflow will wait for it longer than we did.
+        # Refuse now, because MLflow would keep trying to open the file for almost two minutes.
         raise UserError(
             f"SQLite cannot use {path}: {error}. Move it away, so that a new store is made, or "
             "name another with tracking.uri=."
@@ -62,24 +68,25 @@ def prepare(path: Path) -> None:
 
 
 def holds_sweep(path: Path, sweep_tag: str) -> bool:
+    """Whether the store has a run of this sweep. An unreadable store counts as having none."""
     query = "SELECT 1 FROM tags WHERE key = 'sweep' AND value = ? LIMIT 1"
     with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=_BUSY_S)) as database:
         return database.execute(query, [sweep_tag]).fetchone() is not None
     return False
 
 
-def _follow_artifacts(database: sqlite3.Connection, artifacts: Path) -> None:
-    """Point a store that has moved at the artifacts that moved with it.
+def _update_artifact_paths(database: sqlite3.Connection, artifacts: Path) -> None:
+    """Update the artifact paths in a store that was moved together with its artifact folder.
 
-    MLflow keeps their absolute location, and has no call to change it. It would show no report, and
-    would create the old folder again for the next one.
+    MLflow stores absolute artifact paths, and has no API to change them. Without this update it
+    would show no report, and would create the old folder again for the next one.
     """
     new = artifacts.as_uri()
     for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
         if not (old and old.startswith("file:") and old.endswith(f"/{ARTIFACTS}")):
-            continue  # not an experiment of ours
-        place = Path(unquote(urlparse(old).path))
-        if place == artifacts or place.exists():
+            continue  # The runner did not create this experiment.
+        old_path = Path(unquote(urlparse(old).path))
+        if old_path == artifacts or old_path.exists():
             continue
         with database:
             names = {"old": old, "new": new}

@@ -1,4 +1,4 @@
-"""Open an MLflow store and an experiment in it, creating either safely."""
+"""Open an MLflow store and an experiment in it, and create them if they do not exist."""
 
 import itertools
 import os
@@ -27,6 +27,7 @@ from runner.tracking.uri import (
 )
 
 _ALLOW_FILE_STORE = "MLFLOW_ALLOW_FILE_STORE"
+# Without this tag, MLflow's UI may show the experiment with its pages for generative AI.
 _NOT_GENAI = {"mlflow.experimentKind": "custom_model_development"}
 
 
@@ -50,7 +51,11 @@ def open_store(uri: str) -> MlflowClient:
 
 
 def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
-    """A deleted experiment keeps its name, so then the first free `NAME (2)` is used."""
+    """Return the experiment called `wanted`, creating it if needed.
+
+    A deleted experiment still occupies its name. In that case "NAME (2)" is used, then "NAME (3)",
+    and so on.
+    """
     names = itertools.chain([wanted], (f"{wanted} ({number})" for number in itertools.count(2)))
     experiments = (
         client.get_experiment_by_name(name) or _create(client, uri, name) for name in names
@@ -59,19 +64,26 @@ def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
 
 
 def _create(client: MlflowClient, uri: str, name: str) -> Experiment:
-    """A local database's artifacts lie beside it, and not in whichever folder a sweep began."""
+    """Create an experiment. For SQLite, its artifacts are stored next to the database file.
+
+    MLflow's default would put them under the working directory of the first sweep.
+    """
     database = sqlite_path(uri)
     artifacts = (database.parent / sqlite_file.ARTIFACTS).as_uri() if database else None
     try:
         return client.get_experiment(client.create_experiment(name, artifacts, _NOT_GENAI))
     except MlflowException:
-        if raced := client.get_experiment_by_name(name):  # Another sweep was first.
+        if raced := client.get_experiment_by_name(name):  # Another sweep has just created it.
             return raced
         raise
 
 
 def create_database(path: Path) -> None:
-    """Two creators crash each other and a killed one ruins the file: so lock, draft and rename."""
+    """Create an empty SQLite store, unless the file exists.
+
+    Two processes that create one store at the same time crash, and a process that is killed midway
+    leaves a broken file. So the store is built under a lock, in a draft file that is then renamed.
+    """
     if _exists(path):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,7 +97,8 @@ def create_database(path: Path) -> None:
             MlflowClient(sqlite_uri(migrated)).search_experiments()
             with closing(sqlite3.connect(migrated)) as old, closing(sqlite3.connect(draft)) as new:
                 old.backup(new)
-                if sqlite_file.is_on_local_disk(path):  # Then the UI can read while a sweep writes.
+                # With WAL, MLflow's UI can read the store while a sweep writes to it.
+                if sqlite_file.is_on_local_disk(path):
                     new.execute("PRAGMA journal_mode=WAL")
         draft.replace(path)
 
@@ -95,6 +108,10 @@ def _exists(path: Path) -> bool:
 
 
 def _commit_without_fsync(connection: Any, _record: Any) -> None:
-    """With WAL, a power cut can then lose the last runs, which `sync` restores, and no more."""
+    """Skip the fsync after each commit, if the store uses WAL.
+
+    A power cut can then lose the latest runs, but cannot corrupt the store. `sync` logs the lost
+    runs again.
+    """
     if connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
         connection.execute("PRAGMA synchronous=NORMAL")

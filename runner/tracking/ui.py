@@ -1,7 +1,4 @@
-"""MLflow's own server on loopback, which ends with the process that started it.
-
-Addresses within MLflow's UI.
-"""
+"""Start MLflow's web UI for the `ui` verb, and build the addresses of pages in that UI."""
 
 import json
 import os
@@ -18,23 +15,32 @@ from typing import Any, NoReturn
 from urllib.parse import quote, urlencode
 
 from runner.errors import UserError
-from runner.tracking import environment
 from runner.tracking.passwords import scrub
+from runner.tracking.target import set_mlflow_defaults
 
 LOOPBACK = "127.0.0.1"
 START_S = 120.0
 
-# MLflow starts processes of its own. The shell ends them all once its input closes, as it does
-# however we end, or once the server has stopped by itself.
+# MLflow's server starts further processes. This shell script runs the server, and kills the whole
+# process group when the server stops or when the script's standard input closes. That input is a
+# pipe from our process, so it closes even if we are killed.
 _GUARD = '("$@" </dev/null; kill -KILL 0) & read -r _; kill -KILL 0'
+
+# Without this query parameter, MLflow's UI opens on its page for generative AI.
+_CLASSIC = {"workflowType": "machine_learning"}
 
 
 class Server:
+    """An MLflow server that listens only on this machine. The `ui` verb owns it.
+
+    The server stops when `close` is called, or when our process ends.
+    """
+
     def __init__(self, uri: str, port: int) -> None:
         _require_free(port)
         self._uri, self._port = uri, port
         self.address = f"http://{LOOPBACK}:{port}"
-        environment.apply_defaults()
+        set_mlflow_defaults()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (open until close)
         server = ["-P", "-m", "mlflow", "server", "--host", LOOPBACK, "--port", str(port)]
         self._process = subprocess.Popen(
@@ -42,12 +48,18 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
-            env=os.environ | {"MLFLOW_BACKEND_STORE_URI": uri},  # Any user can read arguments.
+            # The URI may contain a password, and other users can read a process's arguments. So it
+            # is passed in the environment.
+            env=os.environ | {"MLFLOW_BACKEND_STORE_URI": uri},
             start_new_session=True,
         )
 
     def latest_page(self) -> str:
-        """Waits for the server. The last sweep's charts, or its points while it has no series."""
+        """Wait for the server to start, and return the address of the latest sweep's page.
+
+        That is the page with the sweep's charts, or its table of points if it has no series runs
+        yet.
+        """
         deadline = time.monotonic() + START_S
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError, HTTPException):
@@ -56,6 +68,7 @@ class Server:
         raise self._failure("did not start")
 
     def wait(self) -> NoReturn:
+        """Block while the server runs. Raises UserError if the server stops by itself."""
         self._process.wait()
         raise self._failure("has stopped")
 
@@ -74,7 +87,7 @@ class Server:
         if not runs:
             return "/"
         tags = {tag["key"]: tag.get("value") for tag in runs[0]["data"]["tags"]}
-        page = table if tags.get("kind") == "point" else charts
+        page = table_page if tags.get("kind") == "point" else charts_page
         return page(runs[0]["info"]["experiment_id"], tags["sweep"])
 
     def _search(self, what: str, **request: object) -> Any:
@@ -87,6 +100,7 @@ class Server:
             return json.load(response).get(what, [])
 
     def _failure(self, what: str) -> UserError:
+        """Build an error that quotes the last exception in the server's log."""
         self._log.seek(0)
         lines = scrub(self._log.read().decode(errors="replace"), self._uri).strip().splitlines()
         errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception):", line)]
@@ -103,23 +117,18 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-_CLASSIC = {"workflowType": "machine_learning"}  # Without it, the UI opens on its GenAI page.
+def table_page(experiment_id: str, sweep: str) -> str:
+    """Return the address of the page that lists one sweep's runs."""
+    query = _CLASSIC | {"searchFilter": f"tags.sweep = '{sweep}'"}
+    return f"/#/experiments/{experiment_id}/runs?{urlencode(query, quote_via=quote)}"
 
 
-def table(experiment_id: str, sweep: str) -> str:
-    return _runs(experiment_id, searchFilter=f"tags.sweep = '{sweep}'")
+def charts_page(experiment_id: str, sweep: str) -> str:
+    """Return the address of the page that charts the metrics of one sweep's runs."""
+    return f"{table_page(experiment_id, sweep)}&compareRunsMode=CHART"
 
 
-def charts(experiment_id: str, sweep: str) -> str:
-    return _runs(experiment_id, searchFilter=f"tags.sweep = '{sweep}'", compareRunsMode="CHART")
-
-
-def report(experiment_id: str, run_id: str) -> str:
-    """Relative, for a link in a run's description."""
-    return (
-        f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{urlencode(_CLASSIC)}"
-    )
-
-
-def _runs(experiment_id: str, **view: str) -> str:
-    return f"/#/experiments/{experiment_id}/runs?{urlencode(_CLASSIC | view, quote_via=quote)}"
+def report_link(experiment_id: str, run_id: str) -> str:
+    """Return the relative address of a run's report.html, for a link in a run's description."""
+    query = urlencode(_CLASSIC)
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{query}"

@@ -1,4 +1,4 @@
-"""Which store a tracking URI names."""
+"""Interpret MLflow tracking URIs: which kind of store a URI names, and where its file is."""
 
 import os
 import re
@@ -19,13 +19,17 @@ def default() -> str:
 
 
 def restore(redacted: str) -> str:
-    """The environment's URI, if it is this one with its password."""
+    """Recover the password of a saved URI from MLFLOW_TRACKING_URI.
+
+    If that variable names the same URI apart from the password, return it. Otherwise return
+    `redacted` unchanged.
+    """
     current = os.environ.get(VARIABLE, "")
     return absolute(current) if redact(current) == redacted else redacted
 
 
 def require_password(uri: str) -> None:
-    """Refuse a URI that was saved or shown, before `***` counts as a failed login."""
+    """Refuse a URI whose password is `***`, so that the server does not see a failed login."""
     if is_redacted(uri):
         raise UserError(
             f"The password is never saved. Set {VARIABLE} to the whole URI, or pass it as "
@@ -38,26 +42,25 @@ def is_server(uri: str) -> bool:
 
 
 def is_database_server(uri: str) -> bool:
-    """The kinds that MLflow supports, with or without a driver's name."""
+    """Whether the URI names a PostgreSQL, MySQL or SQL Server database."""
     return bool(re.match(r"(postgresql|mysql|mssql)(\+\w+)?://", uri))
 
 
 def is_file_store(uri: str) -> bool:
-    """A folder, such as ./mlruns."""
+    """Whether the URI names a folder, such as ./mlruns, and not a database or a server."""
     return uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks"))
 
 
 def for_browser(uri: str) -> str:
-    """A server's address without its user and password, for which a browser asks."""
+    """Return a server's address without the user name and password. A browser asks for those."""
     return re.sub(r"://[^/]*@", "://", uri).rstrip("/")
 
 
 def sqlite_path(uri: str) -> Path | None:
-    return (
-        Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
-        if uri.startswith(_SQLITE)
-        else None
-    )
+    """Return the file that a SQLite URI names, or None for any other kind of URI."""
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
 
 
 def sqlite_uri(path: Path) -> str:
@@ -65,7 +68,11 @@ def sqlite_uri(path: Path) -> str:
 
 
 def absolute(uri: str) -> str:
-    """The same store from any folder. A plain path to a `.db` file means SQLite."""
+    """Make a SQLite URI's path absolute, so that it names the same store from any folder.
+
+    A plain path such as `runs.db` is taken as a SQLite file. Other URIs are checked and returned
+    unchanged.
+    """
     if "://" not in uri and uri.endswith((".db", ".sqlite", ".sqlite3")):
         uri = sqlite_uri(Path(uri))
     path = sqlite_path(uri)
@@ -78,5 +85,5 @@ def absolute(uri: str) -> str:
 
 
 def with_path(uri: str, path: Path) -> str:
-    """A SQLite URI with the same options, for another file."""
+    """Return a SQLite URI for the file `path`, with the query options of `uri`."""
     return sqlite_uri(path) + "".join(uri.partition("?")[1:])

@@ -1,4 +1,4 @@
-"""The regression gate, on literal times."""
+"""Test `compare` and its verdicts, using literal times."""
 
 import json
 import math
@@ -70,7 +70,7 @@ def test_verdicts(old, new, verdict):
     assert change(old, new, GPU_NOISE, 1).verdict == verdict
 
 
-def test_the_interval_is_welchs_on_logs_corrected_for_the_points():
+def test_the_interval_is_welchs_on_log_times_with_bonferroni_correction():
     new = [1.31, 1.22, 1.27, 1.35]
     test = stats.ttest_ind(*([math.log(t) for t in side] for side in (new, NOISY)), equal_var=False)
     found = change(NOISY, new, Noise(0.01, 1e9), points=10)
@@ -78,7 +78,7 @@ def test_the_interval_is_welchs_on_logs_corrected_for_the_points():
     assert [found.low, found.high] == pytest.approx(expected)
 
 
-def test_identical_code_rarely_alarms_however_many_points():
+def test_identical_code_is_rarely_called_slower_even_with_many_points():
     draw = random.Random(0).lognormvariate
 
     def alarms(points):
@@ -88,7 +88,7 @@ def test_identical_code_rarely_alarms_however_many_points():
     assert sum(alarms(30) for _ in range(100)) <= 5
 
 
-def test_one_round_states_its_band_and_asks_for_more(compared):
+def test_with_one_round_a_note_gives_the_limit_and_advises_more_rounds(compared):
     comparison = compared([measured(time_s=1)], [measured(time_s=1.1)])
     assert not comparison.regressed
     assert "beyond 1.25×" in comparison.notes[-1]
@@ -108,7 +108,7 @@ def test_a_point_measured_twice_in_a_round_is_one_observation(compared):
         (Timing.KERNEL, 1.5, "inconclusive", 0),
     ],
 )
-def test_rounds_that_met_a_burst_are_set_aside_on_a_shared_processor(
+def test_rounds_slowed_by_load_are_left_out_on_a_shared_processor(
     compared, timing, factor, verdict, set_aside
 ):
     old, new = [1, 2, 1.01, 2, 0.99], times(STEADY, factor)
@@ -116,7 +116,7 @@ def test_rounds_that_met_a_burst_are_set_aside_on_a_shared_processor(
     assert (row.verdict, row.set_aside) == (verdict, set_aside)
 
 
-def test_load_seen_at_one_point_casts_doubt_on_changes_no_larger(compared):
+def test_load_at_one_point_makes_smaller_changes_elsewhere_inconclusive(compared):
     old = [each for size in (1, 2, 3) for each in rounds(STEADY, size, timing=Timing.WALL)]
     new = [
         *rounds(times(STEADY, 2), 1, timing=Timing.WALL, time_min_s=1.0),
@@ -145,19 +145,19 @@ def test_only_a_new_failure_is_a_regression(compared, old, new, verdict):
 
 
 @pytest.mark.parametrize(
-    ("unlike", "message"),
+    ("changes", "message"),
     [
-        ({"timing": Timing.SYSTEM}, "Unlike timing modes.*timing=kernel.*timing=system"),
-        ({"cache": "warm"}, "Unlike cache states.*cache=cold.*cache=warm"),
+        ({"timing": Timing.SYSTEM}, "The timing modes differ.*timing=kernel.*timing=system"),
+        ({"cache": "warm"}, "The cache states differ.*cache=cold.*cache=warm"),
         ({"size": 64}, "No points match.*size=4096.*size=64"),
     ],
 )
-def test_unlike_sweeps_are_refused(compared, unlike, message):
+def test_sweeps_with_no_comparable_point_are_refused(compared, changes, message):
     with pytest.raises(UserError, match=message):
-        compared([measured()], [measured(**unlike)])
+        compared([measured()], [measured(**changes)])
 
 
-def test_points_match_across_devices_and_say_so(compared):
+def test_points_match_across_devices_with_a_note(compared):
     other = replace(GPU, name="Other GPU", driver="2.0")
     new = [measured(device=other.name, iterations=10), measured(64, device=other.name)]
     comparison = compared([measured()], new, other)
@@ -165,7 +165,7 @@ def test_points_match_across_devices_and_say_so(compared):
     assert len(comparison.rows) == 1
     assert "devices differ: Test GPU (Test platform) before, Other GPU" in notes
     assert "drivers differ: 1.0 before, 2.0 now" in notes
-    assert "1 point of the new sweep alone" in notes
+    assert "1 point found only in the new sweep" in notes
 
 
 def test_a_changed_default_is_still_the_same_point(compared):
@@ -195,11 +195,11 @@ def test_an_axis_swept_on_both_sides_must_agree(by):
 def test_cache_states_compare_when_asked_for_by_name(by):
     comparison = by([measured(time_s=4), measured(time_s=1, cache="warm", iterations=16)], "cache")
     assert [row.verdict for row in comparison.rows] == ["faster"]
-    assert "Unlike cache states time different things." in comparison.notes
+    assert "Different cache states measure different things." in comparison.notes
 
 
 @pytest.mark.parametrize(("axis", "message"), [("dtype", "from: variant"), ("variant=c", "a, b")])
-def test_a_bad_axis_names_the_choice(by, axis, message):
+def test_the_error_for_a_bad_axis_lists_the_valid_ones(by, axis, message):
     with pytest.raises(UserError, match=message):
         by([measured(variant="a"), measured(variant="b")], axis)
 
@@ -232,7 +232,7 @@ def test_the_command_exits_1_only_on_a_regression(cli):
     assert point["low"] < 1.03 < point["high"]
 
 
-def test_names_and_reasons_stay_text(cli):
+def test_markup_in_names_and_reasons_is_not_interpreted(cli):
     broken = unmeasured(Status.BUILD_FAILED, MARKUP + "\x1b[2J", variant=MARKUP)
     write_sweep(cli.cwd / "both", [measured(), broken])
     table = cli("compare", "both", "--by", "variant")
@@ -260,7 +260,7 @@ def test_bad_commands_get_one_message(cli, words, message):
     assert message in refused.text
 
 
-def test_tuned_points_match_by_their_label_or_by_what_ran(tmp_path):
+def test_tuned_points_match_each_other_or_points_with_the_same_values(tmp_path):
     def pairing(name, old, new):
         before, after = (write_sweep(tmp_path / f"{name}{i}", s) for i, s in enumerate((old, new)))
         return across(before.describe(), before.reader(), after.describe(), after.reader())
@@ -271,11 +271,11 @@ def test_tuned_points_match_by_their_label_or_by_what_ran(tmp_path):
     edited = pairing("b", tuned, [measured(size, params={"U": 4}, tuned=("U",)) for size in (1, 4)])
     assert (len(edited.pairs), edited.notes) == (
         2,
-        ["Other defaults, of params or work-group: 1 point."],
+        ["The default params or work-group differ at 1 point."],
     )
 
 
-def test_like_devices_match_whatever_their_ids(tmp_path):
+def test_devices_of_the_same_model_match_even_if_their_ids_differ(tmp_path):
     other = replace(GPU, id="0:1", name="Other GPU")
     both = [measured(), measured(device=other.name, device_id=other.id)]
     before = write_sweep(tmp_path / "a", both, devices={"0:0": GPU, "0:1": other})

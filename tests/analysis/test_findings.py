@@ -1,4 +1,4 @@
-"""Each finding fires on its case, and stays quiet on a near miss."""
+"""Test that each finding is reported when it applies, and not in a similar case."""
 
 from dataclasses import replace
 
@@ -19,7 +19,8 @@ def codes(*results):
     return [[finding.code for finding in found] for _, found in diagnose(results, SWEEP)]
 
 
-OWN = {
+# For each code: result fields that must give the finding, and similar ones that must not.
+POINT_RULE_CASES = {
     "unverified": ({"verified": False}, {"verified": False, "status": Status.CRASHED}),
     "weak_check": ({"verified": False, "weak_check": "Zeros pass."}, {"weak_check": None}),
     "unused_param": ({"unused_param": "Nothing uses STEP."}, {"unused_param": None}),
@@ -40,9 +41,9 @@ OWN = {
 }
 
 
-@pytest.mark.parametrize("code", OWN)
-def test_a_points_own_findings(code):
-    fires, quiet = OWN[code]
+@pytest.mark.parametrize("code", POINT_RULE_CASES)
+def test_each_point_rule_fires_only_when_it_applies(code):
+    fires, quiet = POINT_RULE_CASES[code]
     assert codes(result(**fires)) == [[code]]
     assert codes(result(**quiet)) == [[]]
 
@@ -56,7 +57,7 @@ def test_a_points_own_findings(code):
         (MEMORY | {"bytes": 8e7}, "cache_resident"),
     ],
 )
-def test_the_second_form_of_a_finding(changes, code):
+def test_a_rule_with_two_conditions_also_fires_on_the_second(changes, code):
     assert codes(result(**changes)) == [[code]]
 
 
@@ -64,11 +65,11 @@ def curve(sizes, time_of=lambda n: 2 * n**3 / 1e13, flops_of=lambda n: 2.0 * n**
     return [result(n, time_of(n), flops=flops_of(n)) for n in sizes]
 
 
-def test_a_healthy_sweep_is_silent():
+def test_a_healthy_sweep_has_no_findings():
     assert not any(codes(*curve(range(1024, 8193, 64))))
 
 
-def test_a_cliff_is_one_size_and_not_a_step():
+def test_a_dip_at_one_size_is_a_cliff_but_a_lasting_drop_is_not():
     sizes = range(4000, 4010)
     dip = curve(sizes, lambda n: 0.05 if n == 4004 else 0.013)
     assert codes(*dip) == [["cliff"] if n == 4004 else [] for n in sizes]
@@ -77,7 +78,7 @@ def test_a_cliff_is_one_size_and_not_a_step():
     assert not any(codes(*other_variant))
 
 
-def test_flops_mismatch_is_a_power_and_not_one_step():
+def test_flops_mismatch_needs_a_different_growth_rate_and_not_just_a_jump():
     sizes = (1024, 2048, 4096, 8192, 16384)
     diagnosed = diagnose(curve(sizes, lambda n: n**2 / 1e9), SWEEP)
     assert [[f.code for f in found] for _, found in diagnosed] == [["flops_mismatch"]] * 5
@@ -86,7 +87,7 @@ def test_flops_mismatch_is_a_power_and_not_one_step():
     assert not any(codes(*out_of_cache))
 
 
-def test_repeats_are_seen_along_a_param_that_the_manifest_does_not_name():
+def test_a_removed_loop_is_found_even_if_the_manifest_declares_no_repeats():
     def along(time_of):
         return [
             result(time_s=time_of(r), params={"R": r}, flops=None, items=1e6 * r) for r in (1, 100)
@@ -97,4 +98,4 @@ def test_repeats_are_seen_along_a_param_that_the_manifest_does_not_name():
 
 
 def test_every_code_has_advice():
-    assert set(ADVICE) == {*OWN, "cliff", "flops_mismatch"}
+    assert set(ADVICE) == {*POINT_RULE_CASES, "cliff", "flops_mismatch"}

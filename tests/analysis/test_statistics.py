@@ -1,4 +1,4 @@
-"""Intervals, stopping rules and rates, on literal numbers."""
+"""Test confidence intervals, stopping criteria and rates, using literal numbers."""
 
 import itertools
 from dataclasses import replace
@@ -64,11 +64,11 @@ def test_warm_up_ends_when_times_settle():
     ],
     ids=["flat", "linear", "hidden by memory", "merged when short", "no loop"],
 )
-def test_removed_loops(repeats, time_with, removed):
+def test_a_removed_loop_is_detected_from_its_times(repeats, time_with, removed):
     assert loop_was_removed(repeats, time_with) is removed
 
 
-def test_the_arithmetic_of_the_timer_puzzle():
+def test_rates_match_the_figures_of_the_timer_puzzle():
     sdk = rates(result(1024, time_s=0.1942, kernel_s=0.0075, total_s=0.1942))
     assert sdk.gflops == sdk.system_gflops == pytest.approx(11.06, abs=0.005)
     assert sdk.kernel_gflops == pytest.approx(286.3, abs=0.05)
@@ -83,7 +83,7 @@ def test_theoretical_peaks():
     assert replace(GPU, clock_mhz=0).theoretical_gflops is None
 
 
-def test_the_roofline():
+def test_the_roofline_gives_the_limiting_resource_and_the_percentage():
     compute = rates(result(time_s=0.01, flops=1e11, bytes=1e9, baseline_s=0.026))
     assert (compute.bound, compute.pct_roofline) == ("compute", pytest.approx(50))
     assert (compute.speedup, compute.system_speedup) == pytest.approx((2.6, 2))

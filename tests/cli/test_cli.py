@@ -1,7 +1,8 @@
-"""The command line, from outside."""
+"""Test the command line as a user runs it, in a separate process."""
 
 import json
 import os
+import pkgutil
 import pty
 import re
 import shlex
@@ -13,11 +14,12 @@ import yaml
 from kit import RIGHT, write_kernel
 
 import runner
+from runner.cli.usage import RUN_SWEEP, SHOW_CONFIG, VERBS
 from runner.config.compose import Composer
 from runner.config.schema import KEYS
 from runner.errors import UserError
 
-CONTRACT = """
+DOCUMENTED_COLUMNS = """
 point_id kernel variant size shape local_size dtype timing iterations warmup cache host_memory
 device round status reason verified findings time_s time_min_s time_ci_low_s time_ci_high_s
 n_samples samples_s build_s h2d_s enqueue_s kernel_s d2h_s total_s first_launch_s launch_floor_s
@@ -26,13 +28,18 @@ pct_roofline bound baseline_s speedup system_speedup
 """
 
 
-def test_a_sweep_in_rounds_and_its_frame(cli):
+@pytest.mark.parametrize("target", [RUN_SWEEP, SHOW_CONFIG, *(v.target for v in VERBS.values())])
+def test_each_verb_names_a_function_that_exists(target):
+    assert callable(pkgutil.resolve_name(target))
+
+
+def test_a_sweep_with_two_rounds_writes_every_documented_column(cli):
     done = cli.sweep("-m", "variant=default,tiled", "size=8,9x7x5,32", "rounds=2")
     assert done.status == 0, done.text
     assert "6 points" in done.text
     assert "\x1b" not in done.text
     frame = done.results
-    assert set(CONTRACT.split()) | {"params.TILE"} <= set(frame.columns)
+    assert set(DOCUMENTED_COLUMNS.split()) | {"params.TILE"} <= set(frame.columns)
     assert list(frame["round"]) == [0] * 6 + [1] * 6
     assert list(frame["size"][:6]) == [9, 9, 32, 32, 8, 8]
     assert list(frame.point_id[:6]) == list(frame.point_id[6:])
@@ -45,7 +52,7 @@ def test_a_sweep_in_rounds_and_its_frame(cli):
     assert done.folder.name in done.text
 
 
-def test_a_users_manifest_from_another_folder_and_its_text_stays_text(cli, tmp_path):
+def test_a_manifest_in_another_folder_runs_and_its_name_is_not_read_as_markup(cli, tmp_path):
     write_kernel(tmp_path / "my kernels é", reference=None, name="[bold]k")
     done = cli.sweep("kernel=my kernels é/[bold]k.yaml")
     assert done.status == 0, done.text
@@ -73,7 +80,7 @@ def test_a_manifest_that_does_not_match_its_kernel_is_a_refusal(cli, tmp_path):
     assert (done.status, "Add more" in done.text) == (2, True)
 
 
-def test_a_budget_ends_the_headline_with_a_curve(cli):
+def test_a_budget_stops_a_long_sweep_and_keeps_its_results(cli):
     done = cli.sweep("size=range(128,8193)", "budget=4s")
     assert done.status == 0, done.text
     assert done.results["size"][0] == 128
@@ -81,20 +88,22 @@ def test_a_budget_ends_the_headline_with_a_curve(cli):
     assert "The budget is spent" in done.text
 
 
-def test_a_long_sweep_says_so_at_its_first_result(cli):
+def test_a_long_sweep_prints_a_warning_after_its_first_result(cli):
     process = cli.start(*cli.quick(), "size=range(128,16385)")
     lines = [process.stdout.readline() for _ in range(4)]
     assert re.search(r"n=128.*\n.*will take at least \d+ (hours|days).*budget=", "".join(lines))
 
 
 def test_a_terminal_gets_a_bar_and_a_table_that_fits(cli):
-    ours, theirs = pty.openpty()
+    reading_end, writing_end = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "70"}
     arguments = [sys.executable, "-m", "runner", *cli.quick(), "variant=all", "size=8,16"]
-    process = subprocess.Popen(arguments, cwd=cli.cwd, stdout=theirs, env=environment)
-    os.close(theirs)
+    process = subprocess.Popen(arguments, cwd=cli.cwd, stdout=writing_end, env=environment)
+    os.close(writing_end)
     screen = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012, PTH123
+    terminal = os.fdopen(reading_end, "rb", buffering=0)
+    # Reading a terminal fails with this error once the process has closed its end.
+    with terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
         while True:
             screen += terminal.read(4096)
     assert process.wait() == 0
@@ -112,7 +121,7 @@ def test_help_plan_and_cfg_need_no_device(cli):
     assert not list(cli.cwd.iterdir())
 
 
-def test_quotes_and_a_tilde_that_the_shell_left(cli, tmp_path, monkeypatch):
+def test_quotes_and_a_tilde_work_even_if_the_shell_did_not_expand_them(cli, tmp_path, monkeypatch):
     assert f"no MLflow store at {tmp_path}/a.db." in cli("ui", "tracking.uri='sqlite:///a.db'").text
     monkeypatch.setenv("HOME", str(tmp_path))
     write_kernel(tmp_path / "mine" / "kernel")
@@ -174,7 +183,7 @@ def test_devices_shows_limits_and_ceilings(cli):
 
 def test_with_no_device_the_message_says_what_to_install(cli, tmp_path):
     (tmp_path / "site").mkdir()
-    # The `cpu` extra's runtime is looked for under the prefix.
+    # The runner looks under sys.prefix for the `cpu` extra's runtime, so a wrong prefix hides it.
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys\nif 'runner.process.child_main' in sys.orig_argv: sys.prefix = '/nowhere'\n"
     )

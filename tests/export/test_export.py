@@ -1,4 +1,4 @@
-"""`export` writes the rows that `load` gives."""
+"""Test that `export` writes the same rows as `runner.load` returns."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def frame(cli):
     return runner.load(write_sweep(cli.cwd / "sweep", results).path)
 
 
-def test_csv_keeps_every_digit_and_runs_no_formula(cli, frame):
+def test_csv_keeps_every_digit_and_escapes_spreadsheet_formulas(cli, frame):
     text = cli("export", "sweep").text
     read = pd.read_csv(io.StringIO(text))
     assert list(read.columns) == list(frame.columns)
@@ -66,7 +66,13 @@ def test_t4_fits_kernel_tuners_schema(cli, frame):
     assert right["times"] == {"compilation_time": 500, "runtimes": pytest.approx([1 / 3] * 6)}
     assert (right["correctness"], unverified["correctness"]) == (1, 0)
     assert [entry["invalidity"] for entry in others] == [
-        *("constraints", "compile", "runtime", "correctness", "correctness", "timeout", "runtime"),
+        "constraints",
+        "compile",
+        "runtime",
+        "correctness",
+        "correctness",
+        "timeout",
+        "runtime",
         "runtime",
     ]
     assert not {"time", "gflops"} & {m["name"] for entry in others for m in entry["measurements"]}
@@ -98,14 +104,14 @@ def test_bad_commands_get_one_message(cli, frame, words, message):
         ("export sweep --format t4 --output x.json", None),
     ],
 )
-def test_an_ending_that_misleads_gets_a_warning(cli, words, warning):
+def test_a_misleading_file_extension_gets_a_warning(cli, words, warning):
     write_sweep(cli.cwd / "sweep", [measured()])
     done = cli(*words.split())
     assert (done.status, (cli.cwd / words.split()[-1]).exists()) == (0, True), done.text
     assert f"Warning: {warning}" in done.text if warning else "Warning" not in done.text
 
 
-def test_compare_does_not_guess_a_format_for_an_unknown_ending(cli):
+def test_compare_does_not_guess_a_format_for_an_unknown_extension(cli):
     write_sweep(cli.cwd / "sweep", [measured()])
     refused = cli("compare", "sweep", "sweep", "--output", "x.svg")
     assert (refused.status, "--format markdown or json" in refused.text) == (2, True)

@@ -1,4 +1,4 @@
-"""The HTML report, as Chromium shows it with no network."""
+"""Test the HTML report, as Chromium shows it without a network."""
 
 import json
 import re
@@ -22,14 +22,16 @@ def browser():
 
 @pytest.fixture
 def shown(browser):
-    """Opens a report. It must raise no error, and ask for nothing but itself."""
+    """Return a function that opens a report. A script error or a network request fails the test."""
     context, faults = browser.new_context(offline=True), []
 
     def show(path):
         page = context.new_page()
         page.on("pageerror", faults.append)
-        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
-        page.on("request", lambda asked: asked.url == path.as_uri() or faults.append(asked.url))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on(
+            "request", lambda request: request.url == path.as_uri() or faults.append(request.url)
+        )
         page.goto(path.as_uri())
         page.wait_for_selector("body[data-drawn]")
         return page
@@ -40,7 +42,7 @@ def shown(browser):
 
 
 def charts(tmp_path, results):
-    """The figures of a report by kind, read without a browser."""
+    """Write a report, and return its charts' data by kind of chart, without using a browser."""
     text = write_report([write_sweep(tmp_path / "sweep", results)]).read_text()
     figures = json.loads(re.search(r'id="figures">(.*?)</script>', text)[1])
     return dict(zip(re.findall(r'<section data-chart="(\w+)"', text), figures, strict=True))
@@ -59,8 +61,16 @@ def test_a_full_report_draws_its_sections_in_order(tmp_path, shown):
     page = shown(write_report([write_sweep(tmp_path / "sweep", [*grid(), failed])]))
     order = page.eval_on_selector_all("section", "all => all.map(s => s.id || s.dataset.chart)")
     assert order == [
-        *("answer", "findings", "throughput", "breakdown", "work_groups", "roofline", "samples"),
-        *("failures", "results", "provenance"),
+        "answer",
+        "findings",
+        "throughput",
+        "breakdown",
+        "work_groups",
+        "roofline",
+        "samples",
+        "failures",
+        "results",
+        "provenance",
     ]
     assert "10,000 GFLOPS" in page.inner_text("#answer")
     assert "2.00× the slowest at this size, matmul tiled 32x8" in page.inner_text("#answer")
@@ -126,7 +136,7 @@ def test_thinning_keeps_the_ends_and_the_extremes():
     assert {1, 333, 777, 1000} <= set(sizes)
 
 
-def test_names_stay_text_and_unverified_shows_beside_every_figure(tmp_path, shown):
+def test_markup_in_names_is_escaped_and_every_section_says_unverified(tmp_path, shown):
     named = {"kernel": MARKUP, "device": MARKUP, "verified": False}
     results = [replace(result, **named) for result in grid()]
     results += [unmeasured(Status.BUILD_FAILED, MARKUP, kernel=MARKUP, variant="other")]
@@ -142,7 +152,7 @@ def test_names_stay_text_and_unverified_shows_beside_every_figure(tmp_path, show
     assert MARKUP in page.locator(".legendtext").first.text_content()
 
 
-def test_a_report_of_8065_points_is_small_and_whole(tmp_path, shown):
+def test_a_report_of_8065_points_is_small_and_shows_every_size(tmp_path, shown):
     results = (measured(n, n**3 / 5e12) for n in range(128, 8193))
     path = write_report([write_sweep(tmp_path / "sweep", results)])
     assert path.stat().st_size < 15e6
@@ -172,7 +182,8 @@ def test_a_sweep_saves_its_answer_and_a_later_report_runs_no_code(cli):
     script.write_text("open('ran', 'w')\n")
     assert cli("report", "sweep").status == 0
     assert "&lt;2 rows&gt;" in report.read_text()
-    assert "cache=warm experiment=ask.yaml</pre>" in report.read_text()  # with no `out` between
+    # The command to repeat omits `out=`.
+    assert "cache=warm experiment=ask.yaml</pre>" in report.read_text()
     assert not (cli.cwd / "ran").exists()
 
 

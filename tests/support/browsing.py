@@ -1,4 +1,4 @@
-"""Headless Chromium."""
+"""Start headless Chromium, for the tests of the report and of MLflow's UI."""
 
 import os
 from contextlib import contextmanager

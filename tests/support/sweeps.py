@@ -1,4 +1,4 @@
-"""Sweep folders made of literal results, for tests of what reads them."""
+"""Write sweep folders from literal results, for tests of the code that reads them."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +11,8 @@ from runner.plan.settings import Settings
 from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.result import Result
 
-# Markup of HTML, plotly.js, Markdown, Rich, Jinja, a spreadsheet and an MLflow query.
+# This text has special meaning in HTML, plotly.js, Markdown, Rich, Jinja, a spreadsheet and an
+# MLflow query. Tests use it as a name, to check that each of those escapes it.
 MARKUP = '=1+1 </script><img src=x onerror="window.hit=1"><b>b</b> [red]\'|*a*[l](u) {{7*7}} ```'
 
 
@@ -40,7 +41,7 @@ def append(folder, results):
 
 
 def measured(size=4096, time_s=0.01, **changes):
-    """As `kit.result`, with an id that tells any two points apart."""
+    """Return an `ok` result like `kit.result`, with a `point_id` that is unique to its point."""
     axes = {name: value for name, value in changes.items() if name not in ("round", "verified")}
     identity = {"point_id": f"{size}{sorted(axes.items())}", "finished_at": 1735732800.0}
     return result(size, time_s, **identity | changes)
@@ -51,8 +52,8 @@ def rounds(times_s, size=4096, **changes):
 
 
 def unmeasured(status, reason="It went wrong.", size=4096, **changes):
-    """A failed or a skipped result, which has no times."""
-    whole = measured(size, **changes)
+    """Return a failed or a skipped result, which has no times."""
+    template = measured(size, **changes)
     names = list(Result.__dataclass_fields__)
-    point = {name: getattr(whole, name) for name in names[: names.index("status")]}
-    return Result(**point, status=status, reason=reason, finished_at=whole.finished_at)
+    point = {name: getattr(template, name) for name in names[: names.index("status")]}
+    return Result(**point, status=status, reason=reason, finished_at=template.finished_at)

@@ -1,4 +1,4 @@
-"""Series runs, the report run and `ui`, against a real store and in Chromium."""
+"""Test the series runs, the report run and the `ui` verb, with a real store and Chromium."""
 
 import csv
 import json
@@ -43,7 +43,7 @@ def test_a_long_series_is_thinned_and_says_so(tmp_path):
     assert f"{len(steps)} of 1501 sizes" in series.tags["mlflow.note.content"]
 
 
-def test_a_failed_series_has_no_rates_and_its_reason_stays_text(tmp_path):
+def test_a_failed_series_has_no_rates_and_its_reason_is_escaped(tmp_path):
     (series,) = contents(tmp_path, [unmeasured(Status.BUILD_FAILED, MARKUP, variant=MARKUP)])
     assert (series.status, series.metrics) == ("FAILED", [])
     page = MarkdownIt().render(series.tags["mlflow.note.content"])
@@ -52,14 +52,15 @@ def test_a_failed_series_has_no_rates_and_its_reason_stays_text(tmp_path):
 
 
 @pytest.mark.slow
-def test_series_follow_the_journal_and_ui_lands_on_their_charts(cli, tmp_path, store):
+def test_series_runs_follow_the_journal_and_ui_opens_their_charts(cli, tmp_path, store):
     from mlflow import MlflowClient
 
     naive = [measured(n, variant="naive", verified=False, shape=(n, 8, 8)) for n in (1000, 2000)]
     results = [*rounds([1], 1000), *rounds([4], 2000), unmeasured(Status.CRASHED, size=3000)]
     folder = write_sweep(tmp_path / "sweep", [*results, *naive], id="it's odd")
     (folder.path / "sources" / "link").symlink_to(tmp_path / "mlflow.db")
-    (tmp_path / "mlartifacts").touch()  # in the way of the artifacts, which cost only a remark
+    # This file blocks the artifact folder. The failed upload must give only a warning.
+    (tmp_path / "mlartifacts").touch()
     first = cli("sync", "sweep")
     (tmp_path / "mlartifacts").unlink()
     assert (first.status, "The files are not attached" in first.text) == (0, True)
@@ -71,7 +72,7 @@ def test_series_follow_the_journal_and_ui_lands_on_their_charts(cli, tmp_path, s
     assert curve(client, tiled, "gflops") == {1000: 2, 2000: 4}
     assert tiled.info.experiment_id != runs_of(client, "point")[0].info.experiment_id
 
-    # More rounds move a median, and a shape with a first dimension in use splits its series.
+    # More rounds change a median. A second shape with the same first dimension splits a series.
     more = measured(1000, variant="naive", shape=(1000, 4, 4))
     append(folder, [*rounds([1, 2, 8], 1000)[1:], more])
     assert cli("sync", "sweep").status == 0
@@ -80,7 +81,7 @@ def test_series_follow_the_journal_and_ui_lands_on_their_charts(cli, tmp_path, s
     assert list(curve(client, wide, "h2d_s")) == [1000, 2000]
     assert curve(client, tiled, "gflops") == {1000: 1, 2000: 4}
 
-    # As a kill leaves it. The next sync replaces that run, and no other.
+    # Leave one run as a killed mirror would. The next sync must replace only that run.
     client.delete_tag(narrow.info.run_id, "runner.seal")
     client.update_run(narrow.info.run_id, status="RUNNING")
     assert cli("sync", "sweep").status == 0
@@ -90,7 +91,11 @@ def test_series_follow_the_journal_and_ui_lands_on_their_charts(cli, tmp_path, s
     (report,) = runs_of(client, "sweep")
     files = Path(client.download_artifacts(report.info.run_id, ""))
     assert {str(path.relative_to(files)) for path in files.rglob("*") if path.is_file()} == {
-        *("report.html", "config.yaml", "sweep.json", "results.csv", "sources/matmul/naive.cl")
+        "report.html",
+        "config.yaml",
+        "sweep.json",
+        "results.csv",
+        "sources/matmul/naive.cl",
     }
     table = list(csv.DictReader((files / "results.csv").read_text().splitlines()))
     assert (len(table), json.loads(table[0]["samples_s"])) == (8, [1] * 6)

@@ -1,4 +1,4 @@
-"""MLflow stores as they really are: busy, damaged, edited by hand, on a network disk, or moved."""
+"""Test MLflow stores that are busy, damaged, edited by hand, on a network disk, or moved."""
 
 import json
 import os
@@ -24,13 +24,12 @@ from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder
 from runner.results.result import Status
-from runner.sweep import resume as resumption
+from runner.sweep import resume
 from runner.sweep.folder import create_folder
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.tracking import sqlite_file
-from runner.tracking.content import run_content
-from runner.tracking.runs import NOTE, keeping_edits
+from runner.tracking.content import NOTE, keeping_edits, run_content
 from runner.tracking.summaries import series_contents, sweep_content
 from runner.tracking.target import Target
 
@@ -42,7 +41,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def mirror(monkeypatch):
-    """Mirrors a folder in the test's own process, and returns the store's client."""
+    """Return a function that mirrors a folder in this process and returns an MLflow client."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     from mlflow import MlflowClient
 
@@ -90,11 +89,11 @@ def test_a_busy_server_is_asked_again_and_one_that_stays_busy_is_given_up():
         "client = store.open_store(sys.argv[1])\n"
         "for _ in range(3): print(client.get_experiment_by_name('x').name)"
     )
-    own = {name: value for name, value in os.environ.items() if "MLFLOW_HTTP" not in name}
+    environment = {name: value for name, value in os.environ.items() if "MLFLOW_HTTP" not in name}
     with HTTPServer(("127.0.0.1", 0), Busy) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         command = [sys.executable, "-c", script, f"http://127.0.0.1:{server.server_port}"]
-        done = subprocess.run(command, env=own, capture_output=True, text=True)
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
         server.shutdown()
     assert (done.stdout.split(), statuses) == (["found", "found"], [200]), done.stderr
 
@@ -127,8 +126,8 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, folder, 
     assert path.read_text() == "my notes\n" * 100
 
 
-def test_a_folder_as_the_store_works_or_gets_our_remedy(cli, folder):
-    """Which of the two depends on MLflow's version."""
+def test_a_folder_as_the_store_works_or_is_refused_with_advice(cli, folder):
+    """Older MLflow versions accept a folder as the store. Newer ones refuse it."""
     from mlflow import environment_variables
 
     done = cli("sync", "sweep", "tracking.uri=./mlruns")
@@ -153,7 +152,7 @@ def test_edited_descriptions_are_kept_and_the_others_follow_the_results(folder, 
         assert notes == ["My sweep", "My series"]
 
 
-def test_descriptions_of_the_first_release_are_known_by_their_form(folder):
+def test_edits_are_detected_in_descriptions_that_have_no_stored_hash(folder):
     append(folder, [unmeasured(Status.CRASHED, "It broke.\n```", 3000), measured(verified=False)])
     sweep = folder.describe()
     diagnosed = diagnose(folder.reader(), sweep)
@@ -177,7 +176,7 @@ def test_the_write_ahead_log_is_for_local_disks_only(tmp_path, monkeypatch, file
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: described)
     path = tmp_path / "mlflow.db"
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA journal_mode=WAL")  # as release 0.1.0 left every store
+        database.execute("PRAGMA journal_mode=WAL")  # Release 0.1.0 turned on WAL in every store.
     sqlite_file.prepare(path)
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("PRAGMA journal_mode").fetchone() == (mode,)
@@ -211,7 +210,7 @@ def test_a_renamed_project_keeps_its_kernels_its_store_and_its_artifacts(
     plan = read_stored(folder.describe().plan).restored(folder.path, notices.append)
     assert plan.manifests["twice"].path == new / "kernels/twice.yaml"
     assert plan.answers == (f"{new}/answer.py:answer",)
-    settings = resumption.with_moved_store(plan.settings, {}, folder, notices.append)
+    settings = resume.with_moved_store(plan.settings, {}, folder, notices.append)
     assert (settings.tracking_uri, len(notices)) == (f"sqlite:///{new}/mlflow.db", 1)
     if logged_before:
         append(folder, [measured(2000)])

@@ -1,6 +1,6 @@
-"""A password in a tracking URI reaches no file and no message.
+"""Test that a password in a tracking URI is never written to a file or a message.
 
-The same holds with a server that runs: see test_tracking.py.
+test_tracking.py checks the same with a running server.
 """
 
 import socket
@@ -18,7 +18,7 @@ from runner.tracking.passwords import redact, scrub
 
 @pytest.fixture
 def database():
-    """A port of our own, on which nothing listens."""
+    """Yield a database URI whose port this test has reserved, and on which nothing listens."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"postgresql://me:{PASSWORD}@127.0.0.1:{held.getsockname()[1]}/runs"
@@ -50,19 +50,19 @@ def test_a_database_that_is_down_is_named_with_its_cause(cli, tmp_path, database
         "report tracking.uri={}",
     ],
 )
-def test_a_command_that_repeats_its_arguments_hides_it(cli, tmp_path, database, command):
+def test_a_command_that_prints_its_arguments_hides_the_password(cli, tmp_path, database, command):
     done = cli(*command.format(database).split())
     assert "me:***@" in done.text or "'tracking.uri'" in done.text, done.text
     assert_no_password(tmp_path, done.text)
 
 
-def test_python_hides_it_too(database):
+def test_the_python_api_hides_the_password(database):
     with pytest.raises(UserError, match=r"me:\*\*\*@") as raised:
         runner.run(database)
     assert "hunter2" not in str(raised.value)
 
 
-def test_one_that_hydra_takes_for_a_variable_is_not_quoted():
+def test_a_password_that_looks_like_an_interpolation_is_not_shown():
     with pytest.raises(UserError, match="%24") as raised:
         Request(["tracking.uri=postgresql://me:a${hunter2}@host/db"])
     assert "hunter2" not in str(raised.value)
@@ -82,13 +82,13 @@ def test_one_that_hydra_takes_for_a_variable_is_not_quoted():
         ("sqlite:////home/me@work/a:b.db", "sqlite:////home/me@work/a:b.db"),
     ],
 )
-def test_wherever_it_stands_in_a_uri(uri, shown):
+def test_a_password_is_hidden_in_any_part_of_a_uri(uri, shown):
     assert redact(uris.absolute(uri)) == shown
     assert scrub(f"Tried {uri} twice.") == f"Tried {shown} twice."
 
 
 @pytest.mark.parametrize("character", "@/?#[ ")
-def test_one_that_a_parser_would_cut_in_two_is_refused(character):
+def test_a_password_that_needs_percent_encoding_is_refused(character):
     with pytest.raises(UserError, match="percent-encoded") as raised:
         uris.absolute(f"postgresql://me:hunter2{character}hunter2@host/db")
     assert "hunter2" not in str(raised.value)

@@ -1,4 +1,4 @@
-"""The MLflow mirror, against real stores and a real server on loopback."""
+"""Test the MLflow mirror with real stores, and with a real server on this machine."""
 
 import os
 import shutil
@@ -67,7 +67,7 @@ def test_each_result_is_one_run_with_its_provenance(cli, tmp_path, store, connec
     assert "16 of 16" in runs[16].data.tags["reason"]
 
 
-def test_sync_completes_what_a_kill_left_and_avoids_a_deleted_experiment(
+def test_sync_completes_unfinished_runs_and_avoids_a_deleted_experiment(
     cli, tmp_path, store, connect
 ):
     old = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old")
@@ -86,7 +86,8 @@ def test_sync_completes_what_a_kill_left_and_avoids_a_deleted_experiment(
 def test_two_sweeps_started_together_on_a_new_store(cli, tmp_path, connect):
     processes = []
     for name in "ab":
-        (tmp_path / f"locks-{name}").mkdir()  # as if each had a device of its own
+        # Separate lock folders let the two sweeps run at the same time, as if on different devices.
+        (tmp_path / f"locks-{name}").mkdir()
         locks = {"OPENCL_RUNNER_LOCKS": str(tmp_path / f"locks-{name}")}
         processes.append(cli.start(*cli.quick(name), "size=8,16", "tracking=mlflow", env=locks))
     texts = [process.communicate(timeout=200)[0] for process in processes]
@@ -96,6 +97,8 @@ def test_two_sweeps_started_together_on_a_new_store(cli, tmp_path, connect):
 
 
 class Server:
+    """A local MLflow server that a test can start and kill. The `server` fixture owns it."""
+
     def __init__(self, folder, store):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -106,12 +109,10 @@ class Server:
         self.process = None
 
     def start(self):
+        program = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+        address = ["--host", "127.0.0.1", "--port", str(self.port)]
         self.process = subprocess.Popen(
-            [
-                *(sys.executable, "-m", "mlflow", "server", "--workers", "1"),
-                *("--host", "127.0.0.1", "--port", str(self.port)),
-                *("--backend-store-uri", self.store),
-            ],
+            [*program, *address, "--backend-store-uri", self.store],
             cwd=self.folder,
             env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
             stdout=subprocess.DEVNULL,
@@ -139,7 +140,7 @@ def server(tmp_path, store):
 
 
 @pytest.mark.slow
-def test_a_server_that_is_down_or_dies_costs_one_warning(cli, tmp_path, server, connect):
+def test_a_server_that_is_down_or_dies_gives_only_one_warning(cli, tmp_path, server, connect):
     write_kernel(tmp_path)
     secret = server.uri.replace("//", f"//me:{PASSWORD}@")
     down = cli.sweep("kernel=twice.yaml", "tracking=mlflow", f"tracking.uri={secret}", out="down")

@@ -1,12 +1,12 @@
-"""Whether a time has changed, judged by the spread between rounds.
+"""Decide whether a point's time has changed, using the spread between its rounds.
 
-The samples of one round share a process, its memory and the machine's state, so they agree far
-better than two runs of the same code do. Only a round's median counts as an observation.
+The samples of one round share a process, its memory and the machine's state. They agree much better
+than two separate runs of the same code do. So each round counts as one observation, which is its
+median.
 
-Signs that other programs, and not the code, changed a time on a shared processor.
-
-Load only ever slows a kernel, and it comes in bursts that outlast a round. It moves a median, and
-mostly spares the fastest sample. Slower code moves both.
+On a CPU, other programs can also change a time. Their load only ever slows a kernel, and it comes
+in bursts that last longer than a round. Load raises the median but usually leaves the fastest
+sample unchanged, whereas slower code raises both.
 """
 
 import math
@@ -19,11 +19,13 @@ from scipy.special import stdtrit
 
 from runner.analysis.series import PointRounds
 
-CONFIDENCE = 0.95  # that all the intervals of a comparison hold at once
+CONFIDENCE = 0.95  # The probability that all intervals of one comparison contain their true ratios.
 
 
 class Verdict(StrEnum):
-    BROKEN = "broken"  # was ok, and now fails
+    """The outcome of comparing one point. Members are listed from most to least important."""
+
+    BROKEN = "broken"  # The point was `ok` before, and fails now.
     SLOWER = "slower"
     FASTER = "faster"
     FIXED = "fixed"
@@ -33,9 +35,11 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Noise:
-    threshold: float  # the smallest change that counts, as a fraction
-    band: float  # the factor by which one round may differ from another of the same code
-    shared: bool = False  # other programs may take turns on the timed processor
+    """How much timings are expected to vary on one kind of device and clock."""
+
+    threshold: float  # The smallest change that counts, as a fraction of the old time.
+    band: float  # Two rounds of the same code may differ by up to this factor.
+    shared: bool = False  # True if other programs may be using the processor that is timed.
 
 
 GPU_NOISE = Noise(threshold=0.01, band=1.25)
@@ -44,7 +48,7 @@ HOST_NOISE = Noise(threshold=0.05, band=2.0, shared=True)
 
 @dataclass(frozen=True)
 class Change:
-    """The new time over the old."""
+    """The new time divided by the old time, with that ratio's confidence interval and verdict."""
 
     ratio: float
     low: float
@@ -53,17 +57,23 @@ class Change:
 
 
 def change(old_s: Sequence[float], new_s: Sequence[float], noise: Noise, points: int) -> Change:
-    """From each round's median. `points` is how many are judged together with this one."""
+    """Compare two lists of times that have one entry for each round.
+
+    `points` is the number of points in the whole comparison. More points give wider intervals, so
+    that the chance of any false alarm stays the same.
+    """
     old, new = [math.log(t) for t in old_s], [math.log(t) for t in new_s]
     centre = statistics.fmean(new) - statistics.fmean(old)
-    # The band holds for any number of rounds: with only two, a t interval can hide a tenfold loss.
+    # `noise.band` limits the interval for any number of rounds. With only two rounds, Welch's
+    # interval alone can be so wide that it hides a tenfold slowdown.
     low = min(new) - max(old) - math.log(noise.band)
     high = max(new) - min(old) + math.log(noise.band)
     margin = math.log1p(noise.threshold)
     if min(len(old), len(new)) == 1:
         slower, faster, same = low > 0 and centre > margin, high < 0 and centre < -margin, False
     else:
-        half_width = _welch_half_width(old, new, (1 - CONFIDENCE) / points)  # Bonferroni
+        # Dividing the risk by the number of points is the Bonferroni correction.
+        half_width = _welch_half_width(old, new, (1 - CONFIDENCE) / points)
         low, high = max(low, centre - half_width), min(high, centre + half_width)
         slower, faster, same = low > margin, high < -margin, -margin <= low <= high <= margin
     verdicts = {Verdict.SLOWER: slower, Verdict.FASTER: faster, Verdict.SAME: same}
@@ -79,21 +89,24 @@ def _welch_half_width(old: list[float], new: list[float], risk: float) -> float:
     return float(stdtrit(freedom, 1 - risk / 2)) * math.sqrt(first + second)
 
 
-DISTURBED_ABOVE = 1.5  # times the fastest round
-FOLLOWS_FROM = 0.25  # of the median's change, which the fastest sample must share
+# A round is disturbed if it takes more than this many times the fastest round.
+DISTURBED_ABOVE = 1.5
+# A change is put down to load if the fastest sample moved by less than this fraction of the
+# median's change, on a logarithmic scale.
+LOAD_BELOW = 0.25
 
 
 def undisturbed(rounds_s: list[float]) -> list[float]:
-    """Without the rounds that met a burst, if that leaves enough for an interval."""
+    """Drop the rounds that other programs' load slowed, unless fewer than two would remain."""
     kept = [time_s for time_s in rounds_s if time_s <= DISTURBED_ABOVE * min(rounds_s)]
     return kept if len(kept) > 1 else rounds_s
 
 
 def is_load(change: Change, old: PointRounds, new: PointRounds) -> bool:
-    """Whether the median moved and left the fastest sample behind."""
+    """Whether a change looks like load: the median moved, but the fastest sample hardly did."""
     old_s, new_s = (
         min(result.time_min_s or 0 for result in point.measured) for point in (old, new)
     )
     if change.verdict not in (Verdict.SLOWER, Verdict.FASTER) or not (old_s and new_s):
         return False
-    return math.log(new_s / old_s) / math.log(change.ratio) < FOLLOWS_FROM
+    return math.log(new_s / old_s) / math.log(change.ratio) < LOAD_BELOW

@@ -1,22 +1,13 @@
-"""A verdict for each pair of points, and for the comparison as a whole."""
+"""Give a verdict for each pair of points, and for the comparison as a whole."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from runner.analysis.compare import statistics
 from runner.analysis.compare.matching import Pair, Pairing
-from runner.analysis.compare.statistics import (
-    DISTURBED_ABOVE,
-    GPU_NOISE,
-    HOST_NOISE,
-    Change,
-    Noise,
-    Verdict,
-    change,
-    is_load,
-    undisturbed,
-)
+from runner.analysis.compare.statistics import GPU_NOISE, HOST_NOISE, Change, Noise, Verdict
 from runner.results.point import Timing
 from runner.units import counted
 
@@ -25,11 +16,13 @@ ADVISED_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Row:
+    """The verdict for one pair of points, with the figures that it is based on."""
+
     pair: Pair
     verdict: Verdict
-    change: Change | None  # None unless both sides were measured
+    change: Change | None  # This is None unless both points were measured.
     noise: Noise
-    set_aside: int = 0  # rounds
+    set_aside: int = 0  # The number of rounds that were left out because load disturbed them.
 
     @property
     def rounds(self) -> int:
@@ -39,9 +32,17 @@ class Row:
     def unverified(self) -> bool:
         return self.pair.old.unverified or self.pair.new.unverified
 
+    @property
+    def looks_like_load(self) -> bool:
+        """Whether other programs on the same processor probably caused this row's change."""
+        old, new = self.pair.old, self.pair.new
+        return bool(self.change and self.noise.shared and statistics.is_load(self.change, old, new))
+
 
 @dataclass(frozen=True)
 class Comparison:
+    """The outcome of `compare`: one row for each pair of points, and notes for the user."""
+
     rows: list[Row]
     notes: list[str]
 
@@ -55,31 +56,29 @@ class Comparison:
         tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
         return f"{'Regression' if self.regressed else 'No regression found'}: {tally}."
 
-    def gravest(self, count: int) -> list[Row]:
-        """By verdict, and then by the size of the change."""
-        order = list(Verdict)
-        return sorted(
-            self.rows,
-            key=lambda row: (
-                order.index(row.verdict),
-                -abs(math.log(row.change.ratio)) if row.change else 0,
-            ),
-        )[:count]
+    def most_important(self, count: int) -> list[Row]:
+        """Return the first `count` rows, sorted by verdict and then by largest change."""
+
+        def rank(row: Row) -> tuple[int, float]:
+            size = abs(math.log(row.change.ratio)) if row.change else 0
+            return list(Verdict).index(row.verdict), -size
+
+        return sorted(self.rows, key=rank)[:count]
 
 
 def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
-    """`threshold` is a fraction. Its default depends on the device and the clock."""
+    """Give each pair of points a verdict.
+
+    `threshold` is the smallest change that counts, as a fraction. The default is 1% for a GPU's
+    event clock, and 5% otherwise.
+    """
     tested = sum(bool(pair.old.rounds_s() and pair.new.rounds_s()) for pair in pairing.pairs)
     rows = [_row(pair, threshold, tested) for pair in pairing.pairs]
-    notes = [*pairing.notes, *_method([row for row in rows if row.change])]
-    loaded = [
-        row.change.ratio
-        for row in rows
-        if row.change and row.noise.shared and is_load(row.change, row.pair.old, row.pair.new)
-    ]
+    notes = [*pairing.notes, *_method_notes([row for row in rows if row.change])]
+    loaded = [row.change.ratio for row in rows if row.change and row.looks_like_load]
     if loaded:
         least, most = min(1, *loaded), max(1, *loaded)
-        rows = [_beyond(row, least, most) for row in rows]
+        rows = [_allow_for_load(row, least, most) for row in rows]
         notes.append(
             f"At {counted(len(loaded), 'point')} the median moved and the fastest sample did not, "
             f"as under other programs' load. So ratios from {least:.2f} to {most:.2f} get no "
@@ -88,8 +87,12 @@ def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
     return Comparison(rows, notes)
 
 
-def _beyond(row: Row, least: float, most: float) -> Row:
-    """What load did to one point, it may have done to any."""
+def _allow_for_load(row: Row, least: float, most: float) -> Row:
+    """Make the verdict inconclusive if load could explain the row's change.
+
+    Load changed some points by ratios between `least` and `most`. It may have changed any other
+    point on a shared processor by as much.
+    """
     if not (row.change and row.noise.shared):
         return row
     margin = 1 + row.noise.threshold
@@ -106,10 +109,11 @@ def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
     noise = noise if threshold is None else replace(noise, threshold=threshold)
     old_s, new_s = pair.old.rounds_s(), pair.new.rounds_s()
     if old_s and new_s:
-        old, new = (undisturbed(side) if noise.shared else side for side in (old_s, new_s))
-        found = change(old, new, noise, tested)
+        old, new = (statistics.undisturbed(s) if noise.shared else s for s in (old_s, new_s))
+        found = statistics.change(old, new, noise, tested)
         set_aside = len(old_s + new_s) - len(old + new)
-        # The slow rounds may be the code's own doing, so without them nothing is called the same.
+        # The code itself may have caused the slow rounds. So if any round was left out, the verdict
+        # cannot be "same".
         unsure = set_aside and found.verdict is Verdict.SAME
         return Row(pair, Verdict.INCONCLUSIVE if unsure else found.verdict, found, noise, set_aside)
     if pair.old.measured and pair.new.failure:
@@ -118,7 +122,8 @@ def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
     return Row(pair, Verdict.FIXED if fixed else Verdict.INCONCLUSIVE, None, noise)
 
 
-def _method(rows: list[Row]) -> Iterator[str]:
+def _method_notes(rows: list[Row]) -> Iterator[str]:
+    """Yield the notes that tell the user how the verdicts were reached."""
     if repeated := [row for row in rows if row.rounds > 1]:
         limits = " or ".join(dict.fromkeys(f"{100 * row.noise.threshold:g}%" for row in repeated))
         yield (
@@ -127,8 +132,8 @@ def _method(rows: list[Row]) -> Iterator[str]:
         )
     if set_aside := sum(row.set_aside for row in rows):
         yield (
-            f"Set aside as disturbed: {counted(set_aside, 'result')} over {DISTURBED_ABOVE:g}× "
-            "the same point's fastest round."
+            f"Set aside as disturbed: {counted(set_aside, 'result')} over "
+            f"{statistics.DISTURBED_ABOVE:g}× the same point's fastest round."
         )
     if single := [row for row in rows if row.rounds == 1]:
         bands = " or ".join(dict.fromkeys(f"{row.noise.band:g}×" for row in single))

@@ -1,6 +1,7 @@
-"""A diagnosis of one result: a code, the evidence in figures, and what to try.
+"""Apply the finding rules to results.
 
-Apply every rule to a sweep. Findings are derived on reading, so better rules help old sweeps.
+Findings are not stored in the journal. They are derived whenever a sweep is read, so a new or
+improved rule also applies to old sweeps.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from runner.results.folder import SweepInfo
 from runner.results.rates import rates
 from runner.results.result import Result, Status
 
+# What to try for each finding code. The order is the order of importance in summaries.
 ADVICE = {
     "weak_check": "Until the test can fail, the figures are marked `unverified`.",
     "unverified": "Add a `reference` or a `check` for every output.",
@@ -32,6 +34,8 @@ ADVICE = {
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One remark about a result: a code such as "noisy", and a sentence with the evidence."""
+
     code: str
     evidence: str
 
@@ -44,6 +48,7 @@ Diagnosed = list[tuple[Result, list[Finding]]]
 
 
 def own_findings(result: Result, device: Device) -> list[Finding]:
+    """Return the findings that need only this one result, and not the rest of the sweep."""
     if result.status is not Status.OK:
         return []
     derived = rates(result)
@@ -52,7 +57,11 @@ def own_findings(result: Result, device: Device) -> list[Finding]:
 
 
 def diagnose(results: Iterable[Result], sweep: SweepInfo, keep_samples: bool = False) -> Diagnosed:
-    """Each result with its findings, in order. Samples are most of a long sweep's memory."""
+    """Return each result with all its findings, in the order given.
+
+    The samples take most of a long sweep's memory, so they are dropped unless `keep_samples` is
+    set.
+    """
     diagnosed = {
         result.key: (
             result if keep_samples else replace(result, samples_s=()),
@@ -61,20 +70,18 @@ def diagnose(results: Iterable[Result], sweep: SweepInfo, keep_samples: bool = F
         for result in (with_seed_and_options(each, sweep) for each in results)
     }
     measured = [result for result, _ in diagnosed.values() if result.status is Status.OK]
-    for code, (result, evidence) in _among_neighbours(measured, sweep):
+    for code, result, evidence in _series_findings(measured, sweep):
         findings = diagnosed[result.key][1]
         if all(finding.code != code for finding in findings):
             findings.append(Finding(code, evidence))
     return list(diagnosed.values())
 
 
-def _among_neighbours(
-    results: list[Result], sweep: SweepInfo
-) -> Iterator[tuple[str, tuple[Result, str]]]:
+def _series_findings(results: list[Result], sweep: SweepInfo) -> Iterator[tuple[str, Result, str]]:
+    """Apply the rules that compare several results. Yield each code, result and evidence."""
     for curve in series_rules.curves(results):
         for rule in (series_rules.cliff, series_rules.flops_mismatch):
-            yield from (
-                (rule.__name__, hit) for hit in rule(curve, sweep.device(curve[0].device_id))
-            )
-    across = series_rules.repeats_optimised_away
-    yield from ((across.__name__, hit) for hit in across(results))
+            for result, evidence in rule(curve, sweep.device(curve[0].device_id)):
+                yield rule.__name__, result, evidence
+    for result, evidence in series_rules.repeats_optimised_away(results):
+        yield "repeats_optimised_away", result, evidence

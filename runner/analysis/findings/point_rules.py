@@ -1,4 +1,8 @@
-"""Findings that one `ok` result shows by itself. Each rule gives its evidence, or None."""
+"""The finding rules that look at one `ok` result.
+
+A rule returns a sentence of evidence, or None if it does not apply. The function's name is the
+finding's code. A new rule must be listed in `RULES`, and needs an entry in `diagnosis.ADVICE`.
+"""
 
 import statistics
 from collections.abc import Callable
@@ -11,10 +15,12 @@ from runner.units import counted, figure, memory, seconds
 
 Rule = Callable[[Result, Rates, Device], str | None]
 
-NOISY_ABOVE = 0.15  # the interval's half-width, as a share of the median
+# The limit on the half-width of the median's interval, as a fraction of the median.
+NOISY_ABOVE = 0.15
 DRIFT_ABOVE = 0.15
 DRIFT_MIN_SAMPLES = 15
-GPU_ITEMS_A_UNIT = 128  # fewer cannot even occupy a compute unit's lanes
+# With fewer work-items than this for each compute unit, some of a GPU's lanes stay idle.
+MIN_GPU_ITEMS_PER_UNIT = 128
 
 
 def unverified(result: Result, rates: Rates, device: Device) -> str | None:
@@ -41,19 +47,22 @@ def repeats_optimised_away(result: Result, rates: Rates, device: Device) -> str 
 
 
 def transfer_bound(result: Result, rates: Rates, device: Device) -> str | None:
-    """Only where copies are part of the question: in the timed span, or against the host."""
+    """Report that copies between the host and the device take most of the time.
+
+    The rule applies only if the copies matter: either the timing mode includes them, or they make
+    the device slower than the host baseline.
+    """
     copies_s = (result.h2d_s or 0) + (result.d2h_s or 0)
     if result.timing in (Timing.SYSTEM, Timing.AMORTIZED) and result.time_s:
         span_s = result.time_s * result.launches_per_sample
         if copies_s > span_s / 2:
-            return (
-                f"Copies take {seconds(copies_s)} of {seconds(span_s)} ({copies_s / span_s:.0%})."
-            )
-    lost = rates.speedup and rates.system_speedup and rates.speedup > 1 > rates.system_speedup
-    if lost and copies_s > (result.kernel_s or 0):
+            fraction = copies_s / span_s
+            return f"Copies take {seconds(copies_s)} of {seconds(span_s)} ({fraction:.0%})."
+    speedup, with_copies = rates.speedup, rates.system_speedup
+    if speedup and with_copies and speedup > 1 > with_copies and copies_s > (result.kernel_s or 0):
         return (
-            f"The device is {figure(rates.speedup or 0)} times as fast as the host, and "
-            f"{figure(rates.system_speedup or 0)} times with {seconds(copies_s)} of copies."
+            f"The device is {figure(speedup)} times as fast as the host, and "
+            f"{figure(with_copies)} times with {seconds(copies_s)} of copies."
         )
     return None
 
@@ -69,11 +78,8 @@ def launch_bound(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 def underfilled(result: Result, rates: Rates, device: Device) -> str | None:
-    if (
-        rates.bound == "launch"
-        or (rates.pct_roofline or 0) >= 50
-        or not is_underfilled(result, device)
-    ):
+    efficient = (rates.pct_roofline or 0) >= 50
+    if rates.bound == "launch" or efficient or not is_underfilled(result, device):
         return None
     groups = f" in {counted(result.work_groups, 'work-group')}" if result.work_groups else ""
     return (
@@ -83,19 +89,20 @@ def underfilled(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 def is_underfilled(result: Result, device: Device) -> bool:
-    needed = device.compute_units * (GPU_ITEMS_A_UNIT if device.kind == "gpu" else 1)
+    """Whether the launch has too few work-groups or work-items to occupy every compute unit."""
+    needed = device.compute_units * (MIN_GPU_ITEMS_PER_UNIT if device.kind == "gpu" else 1)
     few_groups = result.work_groups is not None and result.work_groups < device.compute_units
     return few_groups or (result.work_items is not None and result.work_items < needed)
 
 
 def cache_resident(result: Result, rates: Rates, device: Device) -> str | None:
     footprint, peak = result.footprint_bytes or 0, result.peak_gbps
-    if rates.bound != "memory" or not (
-        result.kernel_s and peak and 0 < footprint <= device.cache_bytes
-    ):
+    fits_in_cache = 0 < footprint <= device.cache_bytes
+    if not (rates.bound == "memory" and fits_in_cache and result.kernel_s and peak):
         return None
     gbps = (result.bytes or 0) / result.kernel_s / 1e9
-    # `cache_bytes` is an upper bound, so only a fraction of it is sure to stay.
+    # `cache_bytes` is an upper bound, so the data is assumed to stay in the cache only if it takes
+    # at most a quarter of that.
     if gbps > 1.1 * peak or (result.cache == "warm" and footprint <= device.cache_bytes / 4):
         return (
             f"{memory(footprint)} of data fits in cache: the kernel makes {figure(gbps)} GB/s, "
@@ -115,7 +122,11 @@ def noisy(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 def drift(result: Result, rates: Rates, device: Device) -> str | None:
-    """The thirds' medians move one way, and the first and last thirds hardly overlap."""
+    """Report samples that become steadily faster or slower during the measurement.
+
+    The samples are split into thirds. The first and the last third must differ and hardly overlap,
+    and the median of the middle third must lie within their range.
+    """
     samples, third = result.samples_s, len(result.samples_s) // 3
     if len(samples) < DRIFT_MIN_SAMPLES:
         return None
@@ -123,6 +134,7 @@ def drift(result: Result, rates: Rates, device: Device) -> str | None:
         statistics.quantiles(part, n=10, method="inclusive")
         for part in (samples[:third], samples[third:-third], samples[-third:])
     )
+    # Each list holds nine deciles, so index 4 is the median.
     lower, upper = sorted((first, last), key=lambda deciles: deciles[4])
     apart = lower[-1] < upper[0] and upper[4] > (1 + DRIFT_ABOVE) * lower[4]
     if not apart or not lower[0] <= middle[4] <= upper[-1]:

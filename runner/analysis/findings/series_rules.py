@@ -1,4 +1,7 @@
-"""Findings that need a result's neighbours. Each rule yields results with their evidence."""
+"""The finding rules that compare several results, such as neighbouring sizes of one curve.
+
+A rule yields each result that has the finding, together with a sentence of evidence.
+"""
 
 import math
 import statistics
@@ -6,48 +9,52 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from runner.analysis.findings.point_rules import is_underfilled
+from runner.analysis.series import group_by
 from runner.results.device import Device
 from runner.results.naming import param_axis, series, size_text
 from runner.results.result import Result
 from runner.units import figure, seconds
 
-CLIFF_BELOW = 0.6  # of the rate on both sides
-NEIGHBOURS = 3  # on each side
-MISMATCH_ABOVE = 0.7  # between the powers of size by which time and FLOPs grow
-CLEAR_OF_LAUNCH = 10  # launch floors
+CLIFF_BELOW = 0.6  # A size is a cliff if its rate is below this fraction of its neighbours' rate.
+NEIGHBOURS = 3  # A size is compared with this many neighbours on each side.
+# If time grows as size^a and the FLOP count as size^b, a and b may differ by this much.
+MISMATCH_ABOVE = 0.7
+# A result is used only if it takes this many times as long as an empty kernel.
+MIN_LAUNCH_FLOORS = 10
 
 Flagged = Iterator[tuple[Result, str]]
 
 
 def curves(results: Sequence[Result]) -> list[list[Result]]:
-    """Results that differ only in size, smallest first."""
-    grouped = defaultdict(list)
-    for result in results:
-        grouped[series(result), result.round].append(result)
-    return [
-        sorted(curve, key=lambda r: (math.prod(r.shape), r.shape)) for curve in grouped.values()
-    ]
+    """Group results that differ only in size. Each group is sorted from small to large."""
+    groups = group_by(results, lambda result: (series(result), result.round))
+    return [sorted(group, key=lambda r: (math.prod(r.shape), r.shape)) for group in groups.values()]
 
 
 def cliff(curve: Sequence[Result], device: Device) -> Flagged:
-    """Even the size's fastest sample must be far below the typical rate on both sides."""
-    curve = [result for result in curve if result.work and _clear_of_launch(result)]
+    """Report a size that is much slower than the sizes on both sides of it.
+
+    The size is judged by its fastest sample, so that noise alone does not make a cliff.
+    """
+    curve = [result for result in curve if result.work and _is_long_enough(result)]
     rates = [result.work / (result.time_s or math.inf) for result in curve]
     for index, result in enumerate(curve[1:-1], 1):
-        before, after = (
-            rates[max(0, index - NEIGHBOURS) : index],
-            rates[index + 1 : index + 1 + NEIGHBOURS],
-        )
+        before = rates[max(0, index - NEIGHBOURS) : index]
+        after = rates[index + 1 : index + 1 + NEIGHBOURS]
         usual = min(statistics.median(before), statistics.median(after))
         if result.work / (result.time_min_s or math.inf) < CLIFF_BELOW * usual:
             below, size, above = (size_text(r.shape) for r in curve[index - 1 : index + 2])
-            share = f"{rates[index] / usual:.0%} of the rate"
-            yield result, f"Size {size} runs at {share} of its neighbours, {below} and {above}."
+            fraction = f"{rates[index] / usual:.0%} of the rate"
+            yield result, f"Size {size} runs at {fraction} of its neighbours, {below} and {above}."
 
 
 def flops_mismatch(curve: Sequence[Result], device: Device) -> Flagged:
-    """The gap must hold in both halves of the range: falling out of cache is one step."""
-    usable = [r for r in curve if r.flops and _clear_of_launch(r) and not is_underfilled(r, device)]
+    """Report a curve whose time and declared FLOPs grow with different powers of the size.
+
+    The powers must differ in both halves of the size range. A single jump in time, as when the data
+    stops fitting in the cache, affects only one half and is not reported.
+    """
+    usable = [r for r in curve if r.flops and _is_long_enough(r) and not is_underfilled(r, device)]
     if len(usable) < 3 or _side(usable[-1]) < 4 * _side(usable[0]):
         return
     centre = math.sqrt(_side(usable[0]) * _side(usable[-1]))
@@ -66,17 +73,21 @@ def flops_mismatch(curve: Sequence[Result], device: Device) -> Flagged:
 
 
 def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
-    """For a manifest with no `repeats`: a param multiplies the declared work, and not the time."""
+    """Report a param that multiplies the declared work but hardly changes the time.
+
+    That suggests that the compiler removed a repeat loop. This rule covers the results for which
+    the worker made no such test, as when the manifest declares no `repeats`.
+    """
     undeclared = [result for result in results if result.repeats_removed is None]
     for name, group in _along_each_param(undeclared):
         least = min(group, key=lambda result: result.work)
         for result in group:
             flat = _kernel_s(result) < 1.5 * _kernel_s(least)
-            # Under the ceiling, more arithmetic can really hide behind memory traffic.
-            hidden = result.flops and result.flops / _kernel_s(result) / 1e9 <= (
-                result.peak_gflops or math.inf
-            )
-            if flat and not hidden and result.work >= 16 * least.work > 0:
+            # A rate below the compute ceiling may be true, because extra arithmetic can run while
+            # the kernel waits for memory.
+            peak_gflops = result.peak_gflops or math.inf
+            plausible = result.flops and result.flops / _kernel_s(result) / 1e9 <= peak_gflops
+            if flat and not plausible and result.work >= 16 * least.work > 0:
                 evidence = (
                     f"{name}={result.params[name]} declares {figure(result.work / least.work)} "
                     f"times the work of {name}={least.params[name]}, in "
@@ -87,10 +98,10 @@ def repeats_optimised_away(results: Sequence[Result]) -> Flagged:
 
 
 def _along_each_param(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
-    """Groups of results that differ in one param only, each with that param's name.
+    """Yield each group of results that differ in only one param, with that param's name.
 
-    The groups of one param are dropped before the next is begun. To hold those of all params at
-    once takes memory in proportion to the square of their number.
+    The groups are built for one param at a time. Building them for all params at once would take
+    memory in proportion to the square of the number of params.
     """
     values = defaultdict(set)
     for result in results:
@@ -99,15 +110,15 @@ def _along_each_param(results: Sequence[Result]) -> Iterator[tuple[str, list[Res
     swept = [name for name in values if len(values[name]) > 1]
     if not swept:
         return
-    # A number for each (axis, value) keeps the keys small.
+    # Each (axis, value) pair is replaced by a number, to keep the keys small.
     numbers: dict[tuple[str, str], int] = {}
     keys = [[numbers.setdefault(pair, len(numbers)) for pair in series(r)] for r in results]
     for name in swept:
-        own = {number for (axis, _), number in numbers.items() if axis == param_axis(name)}
+        param_ids = {number for (axis, _), number in numbers.items() if axis == param_axis(name)}
         groups = defaultdict(list)
         for result, key in zip(results, keys, strict=True):
             if name in result.params:
-                others = tuple(number for number in key if number not in own)
+                others = tuple(number for number in key if number not in param_ids)
                 groups[others, result.shape, result.round].append(result)
         yield from ((name, group) for group in groups.values() if len(group) > 1)
 
@@ -116,8 +127,9 @@ def _kernel_s(result: Result) -> float:
     return result.launch_s or math.inf
 
 
-def _clear_of_launch(result: Result) -> bool:
-    return _kernel_s(result) >= CLEAR_OF_LAUNCH * (result.launch_floor_s or 0)
+def _is_long_enough(result: Result) -> bool:
+    """Whether the kernel runs long enough that the cost of launching it hardly matters."""
+    return _kernel_s(result) >= MIN_LAUNCH_FLOORS * (result.launch_floor_s or 0)
 
 
 def _side(result: Result) -> int:
@@ -125,7 +137,7 @@ def _side(result: Result) -> int:
 
 
 def _powers(curve: Sequence[Result]) -> tuple[float, float]:
-    """The powers of size by which time and FLOPs grow."""
+    """Fit time = size^a and FLOPs = size^b to the curve, and return a and b."""
     sizes = [math.log(_side(result)) for result in curve]
     times = [math.log(_kernel_s(result)) for result in curve]
     flops = [math.log(result.flops or 1) for result in curve]

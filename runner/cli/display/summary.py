@@ -1,4 +1,4 @@
-"""What a sweep prints as it ends, and its exit status."""
+"""Print the summary at the end of a sweep, and choose the exit status."""
 
 from collections import Counter
 
@@ -17,82 +17,84 @@ from runner.units import counted
 MAX_REASONS = 10
 
 
-def show_ending(terminal: Terminal, ending: SweepOutcome) -> None:
-    """The table, the failures, the findings, the answer, and where it all is."""
-    folder, plan, results = ending.folder, ending.plan, ending.results
+def show_ending(terminal: Terminal, outcome: SweepOutcome) -> None:
+    """Print the results table, the failures, the findings, the answer and the output locations."""
+    folder, plan, results = outcome.folder, outcome.plan, outcome.results
     if any(result.status is Status.OK for result in results):
         terminal.say()
         show_results(terminal, results)
-    swept_axes = plan.swept_params + ["device"] * (
-        len({result.device_id for result in results}) > 1
-    )
+    several_devices = len({result.device_id for result in results}) > 1
+    swept_axes = [*plan.swept_params, "device"] if several_devices else plan.swept_params
     show_reasons(terminal, results, swept_axes)
-    _show_findings(terminal, ending.diagnosed, swept_axes)
+    _show_findings(terminal, outcome.diagnosed, swept_axes)
 
     if plan.answers and (answer := saved_answer(folder)):
         terminal.say()
         terminal.say(f"\n{answer}", "bold", "Answer")
 
-    show_places(terminal, ending)
+    show_places(terminal, outcome)
 
 
-def conclude(terminal: Terminal, ending: SweepOutcome) -> int:
-    show_ending(terminal, ending)
-    folder, plan, results = ending.folder, ending.plan, ending.results
+def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
+    """Print the summary and how to continue an unfinished sweep. Return the exit status."""
+    show_ending(terminal, outcome)
+    folder, plan, results = outcome.folder, outcome.plan, outcome.results
     statuses = Counter(result.status for result in results)
     rounds = plan.settings.rounds
     missing = plan.n_points * rounds - sum(result.round < rounds for result in results)
-    if missing or ending.interrupted:
-        cause = "Interrupted" if ending.interrupted else "The budget is spent"
-        if ending.lost_tasks:
-            cause = f"{counted(ending.lost_tasks, 'task')} ended early"
-        behind = ending.interrupted and plan.settings.tracking_uri and not ending.logged
-        fill = " and fill MLflow" if behind else ""
+    if missing or outcome.interrupted:
+        cause = "Interrupted" if outcome.interrupted else "The budget is spent"
+        if outcome.lost_tasks:
+            cause = f"{counted(outcome.lost_tasks, 'task')} ended early"
+        unlogged = outcome.interrupted and plan.settings.tracking_uri and not outcome.logged
+        fill = " and fill MLflow" if unlogged else ""
         left = f", with {counted(missing, 'point')} to go" if missing else ""
         terminal.say(f"{cause}{left}. To continue{fill}: {command('resume', folder.path)}")
-    if ending.interrupted:
+    if outcome.interrupted:
         return INTERRUPTED
-    if ending.refused:
+    if outcome.refused:
         return REFUSED
-    if missing and ending.lost_tasks:
+    if missing and outcome.lost_tasks:
         return 1
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
 
 
-def show_places(terminal: Terminal, ending: SweepOutcome) -> None:
+def show_places(terminal: Terminal, outcome: SweepOutcome) -> None:
+    """Print the count of results, and where the folder, the report and the MLflow runs are."""
     terminal.say()
-    terminal.say(summary.tally(ending.results) or "none", "bold", "Results ")
-    terminal.say(str(ending.folder.path), "bold", "Folder  ")
-    if ending.report:
-        terminal.say(str(ending.report), "bold", "Report  ")
-    if ending.logged:
-        show_link(terminal, ending.logged)
+    terminal.say(summary.tally(outcome.results) or "none", "bold", "Results ")
+    terminal.say(str(outcome.folder.path), "bold", "Folder  ")
+    if outcome.report:
+        terminal.say(str(outcome.report), "bold", "Report  ")
+    if outcome.logged:
+        show_link(terminal, outcome.logged)
 
 
 def show_reasons(terminal: Terminal, results: list[Result], swept_axes: list[str]) -> None:
+    """Print one line for each distinct reason why points failed or were skipped."""
     groups = summary.reasons(results)
     if groups:
         terminal.say()
-    for alike in groups[:MAX_REASONS]:
-        first = alike.example
+    for group in groups[:MAX_REASONS]:
+        first = group.example
         style = "bold red" if first.status.failed else "yellow"
-        terminal.say(
-            f"{alike.where(swept_axes)}: {_gist(first.reason)}", style, f"{first.status}  "
-        )
+        text = f"{group.where(swept_axes)}: {_shortened(first.reason)}"
+        terminal.say(text, style, f"{first.status}  ")
     if len(groups) > MAX_REASONS:
         terminal.say(f"{len(groups) - MAX_REASONS} more reasons are in the `reason` column.", "dim")
 
 
-def _gist(reason: str) -> str:
-    """The first line, and of a compiler's log the first error."""
+def _shortened(reason: str) -> str:
+    """Shorten a reason to its first line, plus the first error if a compiler log follows."""
     first, *log = reason.splitlines() or [""]
-    return " ".join([first, *[line for line in log if "error" in line.lower()][:1]])
+    errors = [line for line in log if "error" in line.lower()]
+    return f"{first} {errors[0]}" if errors else first
 
 
 def _show_findings(terminal: Terminal, diagnosed: Diagnosed, swept_axes: list[str]) -> None:
     groups = summary.findings(diagnosed)
     if groups:
         terminal.say()
-    for finding, alike in groups:
-        terminal.say(alike.where(swept_axes), "bold yellow", f"{finding.code}  ")
+    for finding, group in groups:
+        terminal.say(group.where(swept_axes), "bold yellow", f"{finding.code}  ")
         terminal.say(f"  {finding.evidence}\n  {finding.advice}")

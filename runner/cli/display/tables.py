@@ -1,19 +1,18 @@
-"""A sweep's results as a table: every point of a short sweep, and a digest of a long one."""
+"""Print a sweep's results as a table: all of a short sweep, or a selection from a long one."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 
-from runner.analysis.series import spaced
+from runner.analysis.series import group_by, spaced
 from runner.cli.display.terminal import Terminal
-from runner.results.naming import Series, axes, axis_label, series, size_text, varying
+from runner.results.naming import axes, axis_label, series, size_text, varying
 from runner.results.point import Timing
 from runner.results.rates import rates
 from runner.results.result import Result, Status
 from runner.units import figure, seconds
 
 MAX_ROWS = 60
-DIGEST_ROWS = 12
+SELECTED_ROWS = 12
 
 Cell = Callable[[Result], str]
 
@@ -23,6 +22,7 @@ def _shown(value: float | None, form: Callable[[float], str] = figure) -> str:
 
 
 def _spread(result: Result) -> str:
+    """Format half the width of the median's interval, as a percentage of the median."""
     if not (result.time_ci_low_s and result.time_ci_high_s and result.time_s):
         return ""
     return f"{(result.time_ci_high_s - result.time_ci_low_s) / 2 / result.time_s:.1%}"
@@ -40,21 +40,20 @@ _FIGURES: dict[str, Cell] = {
     "GFLOPS": lambda r: _shown(rates(r).gflops),
     "GB/s": lambda r: _shown(rates(r).gbps),
     "Gitems/s": lambda r: _shown(rates(r).items_per_s, lambda rate: figure(rate / 1e9)),
-    "roofline": lambda r: _shown(rates(r).pct_roofline, lambda share: f"{share:.0f}%"),
+    "roofline": lambda r: _shown(rates(r).pct_roofline, lambda percent: f"{percent:.0f}%"),
     "upload": lambda r: _shown(r.h2d_s, seconds),
     "launch": lambda r: _shown(r.kernel_s, seconds) if r.timing is not Timing.KERNEL else "",
     "download": lambda r: _shown(r.d2h_s, seconds),
     "vs NumPy": lambda r: _shown(rates(r).speedup, lambda ratio: f"{figure(ratio)}×"),
     "status": _note,
 }
-_OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")  # dropped first on a narrow screen
+# If the table is too wide for the terminal, these columns are dropped in this order.
+_OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")
 
 
 def show_results(terminal: Terminal, results: list[Result]) -> None:
     names = varying(results)
-    curves: dict[Series, list[Result]] = defaultdict(list)
-    for result in results:
-        curves[series(result)].append(result)
+    curves = group_by(results, series)
     for curve in curves.values():
         curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))
     rows, caption = _selection(list(curves.values()), len(results))
@@ -75,7 +74,7 @@ def show_results(terminal: Terminal, results: list[Result]) -> None:
 
 
 def _header(axis: str) -> str:
-    """A param may be called `time` or `status`, as one of the figures is."""
+    """Return an axis's column header. A param named like a fixed column gets `params.` in front."""
     return f"params.{axis}" if axis in _FIGURES else axis_label(axis)
 
 
@@ -84,11 +83,12 @@ def _axis(name: str) -> Cell:
 
 
 def _selection(curves: list[list[Result]], count: int) -> tuple[list[Result], str]:
+    """Choose the rows to print, and a caption if some results are left out."""
     if count <= MAX_ROWS:
         return [result for curve in curves for result in curve], ""
     measured = [kept for curve in curves if (kept := [r for r in curve if r.status is Status.OK])]
-    if len(measured) <= DIGEST_ROWS // 3:
-        each = DIGEST_ROWS // max(len(measured), 1)
+    if len(measured) <= SELECTED_ROWS // 3:
+        each = SELECTED_ROWS // max(len(measured), 1)
         rows = [result for curve in measured for result in _spaced(curve, each)]
         return rows, f"{len(rows)} of {count} results: sizes across the range, and the best rate."
     best = sorted((max(curve, key=_rate) for curve in measured), key=_rate, reverse=True)
@@ -97,6 +97,7 @@ def _selection(curves: list[list[Result]], count: int) -> tuple[list[Result], st
 
 
 def _spaced(curve: list[Result], count: int) -> list[Result]:
+    """Pick `count` evenly spaced results of a curve, plus its fastest result."""
     indices = set(spaced(range(len(curve)), count))
     indices.add(max(range(len(curve)), key=lambda index: _rate(curve[index])))
     return [curve[index] for index in sorted(indices)]

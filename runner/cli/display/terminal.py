@@ -1,6 +1,7 @@
-"""Output that suits a terminal or a pipe. Names, reasons and logs are never read as markup.
+"""Write to standard output and standard error, whether they are a terminal, a pipe or a file.
 
-Standard output and error whose reader may go away, as in `| head`, or whose disk may fill.
+This module also handles streams that fail, as when the reader of `| head` exits or the disk is
+full.
 """
 
 import os
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -20,6 +21,12 @@ _PIPE_WIDTH = 1000
 
 
 class Terminal:
+    """Prints text and tables to standard output. Each verb creates one.
+
+    Kernel names, reasons and compiler logs can contain any characters. So text is never read as
+    Rich markup, and control characters are replaced.
+    """
+
     def __init__(self) -> None:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         self.console = Console(markup=False, emoji=False, highlight=False)
@@ -27,12 +34,15 @@ class Terminal:
         if not self.console.is_terminal:
             self.console.width = _PIPE_WIDTH
 
-    def outlive_output(self) -> None:
-        """From now on, output that cannot be written is dropped, and ends nothing."""
-        self.console.file = Expendable(sys.stdout)  # type: ignore[assignment]
+    def ignore_write_errors(self) -> None:
+        """From now on, drop output that cannot be written, so that the sweep keeps running."""
+        self.console.file = FailSafeStream(sys.stdout)  # type: ignore[assignment]
 
     def say(self, text: str = "", style: str = "", label: str = "") -> None:
-        """`style` colours the label, if any. Long lines are not cut, so paths stay whole."""
+        """Print `label` and `text`. `style` applies to the label, or to the text if it has none.
+
+        Long lines are not wrapped, so that a path can be copied in one piece.
+        """
         parts = [(label, style), _plain(text)] if label else [(_plain(text), style)]
         self.console.print(Text.assemble(*parts), soft_wrap=True)
 
@@ -42,13 +52,15 @@ class Terminal:
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[str]
     ) -> None:
-        """Columns are right-aligned, but for those in `left`."""
+        """Print a table.
+
+        The columns named in `left` are left-aligned, and the rest right-aligned.
+        """
         lines = box.SIMPLE_HEAD if self.interactive else None
         table = Table(box=lines, pad_edge=False, show_edge=False, collapse_padding=self.interactive)
         for name in header:
-            table.add_column(
-                _plain(name), justify="left" if name in left else "right", overflow="fold"
-            )
+            justify: JustifyMethod = "left" if name in left else "right"
+            table.add_column(_plain(name), justify=justify, overflow="fold")
         for row in rows:
             table.add_row(*map(_plain, row))
         self.console.print(table)
@@ -58,8 +70,11 @@ def _plain(text: str) -> str:
     return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
-class Expendable:
-    """Wraps a stream for a sweep, which must go on when it fails. Later output is discarded."""
+class FailSafeStream:
+    """Wraps an output stream so that a write error is not raised.
+
+    After the first error, all output to that stream is discarded.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -87,17 +102,25 @@ class Expendable:
 
 
 def discard(stream: TextIO) -> None:
-    """Send the rest to /dev/null. Python exits with status 120 if its last flush fails."""
+    """Redirect a failed stream to /dev/null.
+
+    Otherwise Python's final flush would fail too, and the exit status would become 120.
+    """
     with open(os.devnull, "wb") as null:  # noqa: PTH123
         os.dup2(null.fileno(), stream.fileno())
 
 
 def complain(text: str) -> None:
-    print(text, file=Expendable(sys.stderr), flush=True)
+    """Print to standard error, ignoring any write error."""
+    print(text, file=FailSafeStream(sys.stderr), flush=True)
 
 
 def open_missing() -> None:
-    """After `>&-`, the next file that is opened, such as the journal, would become the output."""
+    """Open /dev/null for each standard stream that the shell closed, as `>&-` does.
+
+    Otherwise the next file that is opened, such as the journal, would get that stream's file
+    descriptor, and output would be written into it.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115 (never closed)

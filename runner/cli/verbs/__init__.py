@@ -1,1 +1,1 @@
-"""One module for each verb of the command line."""
+"""The functions that the command line's verbs run. `cli.usage.VERBS` lists them."""

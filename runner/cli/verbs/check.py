@@ -1,4 +1,4 @@
-"""The `check` verb."""
+"""The `check` verb: run kernels in Oclgrind, and print the races and bad accesses it finds."""
 
 import linecache
 from argparse import Namespace
@@ -29,6 +29,7 @@ _RACES = {
 
 
 def check(options: Namespace) -> int:
+    """Check the points, printing each distinct problem once. Return the exit status."""
     terminal, given = Terminal(), parse_overrides(options.words)
     every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
     any_size = [] if "size" in given else ["size=1"]
@@ -51,31 +52,35 @@ def check(options: Namespace) -> int:
             elif result.status is Status.OK and not checked.hazards:
                 terminal.say(name, "green", "clean  ")
             for hazard in checked.hazards:
-                if (line := (result.kernel, _family(hazard), hazard.places)) not in shown:
+                if (line := (result.kernel, _problem_kind(hazard), hazard.places)) not in shown:
                     problems += 1
                     shown.add(line)
-                # A line can write equal values at one size, and different ones at the next.
+                # The same source line can write equal values at one size and different values at
+                # another. That is one problem, but both kinds of race are shown.
                 if (line, hazard.race) not in shown:
                     shown.add((line, hazard.race))
                     _show(terminal, hazard, name, variant)
     failed = sum(count for status, count in statuses.items() if status.failed)
-    verdict = (
-        f"{counted(problems, 'problem')} found"
-        if problems
-        else "No race, bad access or divergent barrier"
-    )
-    left = failed + statuses[Status.SKIPPED]
-    unchecked = f"; {counted(left, 'point')} could not be checked" if left else ""
-    if statuses[Status.OK] or problems:
-        terminal.say(f"\n{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}.", "bold")
-    else:
-        advice = "" if failed else " Pass a size= that the manifest allows."
-        terminal.say(f"\nNothing was checked.{advice}", "bold")
+    terminal.say(f"\n{_conclusion(problems, failed, statuses)}", "bold")
     return REFUSED if refused else int(bool(problems or failed or not statuses[Status.OK]))
 
 
-def _family(hazard: Hazard) -> str:
-    """One bad index is reported both as an index and as an access."""
+def _conclusion(problems: int, failed: int, statuses: Counter[Status]) -> str:
+    if not (statuses[Status.OK] or problems):
+        advice = "" if failed else " Pass a size= that the manifest allows."
+        return f"Nothing was checked.{advice}"
+    clean = "No race, bad access or divergent barrier"
+    verdict = f"{counted(problems, 'problem')} found" if problems else clean
+    left = failed + statuses[Status.SKIPPED]
+    unchecked = f"; {counted(left, 'point')} could not be checked" if left else ""
+    return f"{verdict} in {counted(statuses[Status.OK], 'point')}{unchecked}."
+
+
+def _problem_kind(hazard: Hazard) -> str:
+    """Return the kind of problem, with all out-of-bounds kinds counted as one.
+
+    Oclgrind reports one bad index twice: as a bad index and as a bad access.
+    """
     return "bounds" if hazard.kind.startswith("out-of-bounds") else hazard.kind
 
 
@@ -90,7 +95,7 @@ def _show(terminal: Terminal, hazard: Hazard, point: str, variant: Variant) -> N
 
 
 def _source_line(place: Place, variant: Variant) -> str:
-    """Oclgrind's own quote ignores #line, so the text is read from the file."""
+    """Read the source line from its file, because the line that Oclgrind quotes ignores #line."""
     paths = (variant.sources.folder / name for name in variant.sources.fingerprints)
     path = next((path for path in paths if path.name == Path(place.file).name), None)
     return linecache.getline(str(path), place.line).strip() if path else ""

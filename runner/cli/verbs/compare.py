@@ -1,4 +1,4 @@
-"""The verb `compare`: a regression gate between two sweeps, or along an axis of one."""
+"""The `compare` verb: look for regressions between two sweeps, or along an axis of one sweep."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from runner.results.naming import axes, size_text
 from runner.units import counted, seconds
 
 FORMATS = {"table": ".txt", "markdown": ".md", "json": ".json"}
-MAX_ROWS = 100  # but for JSON, which has them all
+MAX_ROWS = 100  # Tables and Markdown show at most this many rows. JSON has all of them.
 HEADER = ("point", "old", "new", "new/old", "interval", "verdict", "note")
 
 
@@ -42,12 +42,12 @@ def compare(options: Namespace) -> int:
 
 
 def parse_threshold(text: str) -> float:
-    """A fraction, from `5%` or `0.05`. A bare `5` could mean either, and is refused."""
+    """Parse `5%` or `0.05` as a fraction. A bare `5` is ambiguous, and is refused."""
     if match := re.fullmatch(r"([0-9]{1,9}\.?[0-9]*|\.[0-9]+) ?(%?)", text.strip()):
         value = float(match[1])
         if match[2] or value < 1:
             return value / 100 if match[2] else value
-    raise UserError(f"--threshold {text} is no share of the old time. Write it like 5% or 0.05.")
+    raise UserError(f"--threshold {text} is not a valid percentage. Write it like 5% or 0.05.")
 
 
 def _pairing(sweeps: list[SweepFolder], by: str | None) -> Pairing:
@@ -61,10 +61,11 @@ def _pairing(sweeps: list[SweepFolder], by: str | None) -> Pairing:
 
 
 def _listed(comparison: Comparison) -> tuple[list[list[str]], list[str]]:
+    """Return the cells of the rows to show, and the notes to print below them."""
     rows, notes = comparison.rows, comparison.notes
     if len(rows) > MAX_ROWS:
-        cut = f"These are the {MAX_ROWS} gravest of {len(rows)} points. --format json has all."
-        return [_cells(row) for row in comparison.gravest(MAX_ROWS)], [cut, *notes]
+        omitted = f"The {MAX_ROWS} most important of {len(rows)} points. --format json has all."
+        return list(map(_cells, comparison.most_important(MAX_ROWS))), [omitted, *notes]
     by_size = sorted(rows, key=lambda r: (r.pair.new.first.kernel, r.pair.new.first.shape))
     return [_cells(row) for row in by_size], notes
 
@@ -73,7 +74,7 @@ def _cells(row: Row) -> list[str]:
     old, new, change = row.pair.old, row.pair.new, row.change
     times = [seconds(side.time_s) if side.measured else side.status.value for side in (old, new)]
     ratio = [f"{change.ratio:.3f}", f"{change.low:.3f} to {change.high:.3f}"] if change else []
-    notes = ["unverified"] * row.unverified
+    notes = ["unverified"] if row.unverified else []
     notes += [f"{counted(row.set_aside, 'round')} set aside"] if row.set_aside else []
     notes += [] if new.measured else (new.failure or new.first).reason.splitlines()[:1]
     return [row.pair.name, *times, *(ratio or ["", ""]), row.verdict.value, "; ".join(notes)]
@@ -81,7 +82,8 @@ def _cells(row: Row) -> list[str]:
 
 def _show(terminal: Terminal, comparison: Comparison) -> None:
     rows, notes = _listed(comparison)
-    width = len(HEADER) - (not any(row[-1] for row in rows))
+    has_notes = any(row[-1] for row in rows)
+    width = len(HEADER) if has_notes else len(HEADER) - 1
     terminal.table(HEADER[:width], (row[:width] for row in rows), ("point", "verdict", "note"))
     terminal.say()
     for note in notes:
@@ -108,8 +110,8 @@ def _as_json(comparison: Comparison) -> str:
         }
         for row in comparison.rows
     ]
-    whole = {"regression": comparison.regressed, "summary": comparison.summary}
-    return json.dumps(whole | {"notes": comparison.notes, "points": points}, indent=1)
+    verdict = {"regression": comparison.regressed, "summary": comparison.summary}
+    return json.dumps(verdict | {"notes": comparison.notes, "points": points}, indent=1)
 
 
 def _side(point: PointRounds) -> dict[str, Any]:

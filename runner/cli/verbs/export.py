@@ -1,17 +1,13 @@
-"""The verb `export`: a sweep's rows in a file for other programs.
-
-The verb `report`.
-"""
+"""The `export` and `report` verbs, which write a sweep's results to other formats."""
 
 import sys
 from argparse import Namespace
 
-from runner.cli.arguments import chosen_format, folders, output_path, warn_of_ending
+from runner.cli.arguments import chosen_format, folders, output_path, warn_of_extension
 from runner.cli.display.terminal import Terminal
 from runner.errors import UserError
-from runner.export.formats import write_csv, write_json, write_parquet
 from runner.export.t4 import write_t4
-from runner.export.table import Table
+from runner.export.table import Table, write_csv, write_json, write_parquet
 from runner.invocation import command
 from runner.report.page import write_report
 from runner.units import counted
@@ -27,7 +23,7 @@ def export(options: Namespace) -> int:
     output, table, terminal = output_path(options, sweeps), Table(sweeps[0]), Terminal()
     if output and not options.format and output.suffix.lower() not in ("", FORMATS[form]):
         remedy = f"export writes {', '.join(FORMATS.values())}. For charts, see report.html."
-        warn_of_ending(options.output, form, remedy)
+        warn_of_extension(options.output, form, remedy)
     if form == "parquet":
         if options.output == "-":
             raise UserError("Parquet is not text. Name a file with --output.")

@@ -1,4 +1,4 @@
-"""The verbs that deal with MLflow alone: `sync` and `ui`."""
+"""The `sync` and `ui` verbs, which work on an MLflow store and measure nothing."""
 
 import re
 from argparse import Namespace
@@ -32,6 +32,7 @@ def sync(options: Namespace) -> int:
 
 
 def show_link(terminal: Terminal, logged: Logged) -> None:
+    """Print how many runs were logged, and how to open them in MLflow's UI."""
     runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
     terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
     if uris.is_server(logged.uri):
@@ -43,6 +44,7 @@ def show_link(terminal: Terminal, logged: Logged) -> None:
 
 
 def ui(options: Namespace) -> NoReturn:
+    """Serve MLflow's UI for a store until the user presses Ctrl-C."""
     overrides, port = parse_overrides(options.words), _port(options.port)
     uri = uris.absolute(overrides.pop("tracking.uri", None) or uris.default())
     if overrides:
@@ -69,5 +71,5 @@ def _port(text: str | None) -> int:
     if text is None:
         return DEFAULT_PORT
     if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 2**16:
-        raise UserError(f"--port {text} is no port. Give a number from 1 to 65535.")
+        raise UserError(f"--port {text} is not a port. Give a number from 1 to 65535.")
     return int(text)

@@ -1,4 +1,4 @@
-"""The verbs that run nothing: `plan` and `--cfg`."""
+"""The `plan` verb and the `--cfg` flag, which show what a command would do and run nothing."""
 
 import itertools
 from argparse import Namespace
@@ -35,6 +35,7 @@ def plan(options: Namespace) -> int:
 
 
 def _on_a_node(selector: str) -> list[Device]:
+    """Return a placeholder for a Slurm node's device, which cannot be queried from here."""
     if selector not in nominal.DEVICES:
         raise UserError(
             f"The points depend on what device={selector} is on a node, and `plan` submits no job. "
@@ -50,17 +51,20 @@ def _row(grid: Grid) -> list[str]:
 
 
 def config(options: Namespace) -> int:
+    """Print the composed configuration as YAML, for `--cfg`."""
     request = Request(options.words, options.config_dir)
     shown = {} if options.cfg == "hydra" else request.config
     if options.cfg != "job":
-        hydra = to_plain(request.composer.compose(request.hydra_arguments).hydra)
-        shown["hydra"] = hydra
+        shown["hydra"] = to_plain(request.composer.compose(request.hydra_arguments).hydra)
     Terminal().say(to_yaml(_without_passwords(shown)).rstrip())
     return 0
 
 
 def _without_passwords(value: Any) -> Any:
-    """Value by value, since YAML may fold one over several lines."""
+    """Hide the passwords in every string of a config.
+
+    This is done before the config becomes YAML, which may split a long URI over several lines.
+    """
     if isinstance(value, dict):
         return {key: _without_passwords(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The verbs that measure: a new sweep, and `resume`."""
+"""The verbs that measure: starting a new sweep, and `resume`."""
 
 import sys
 from argparse import Namespace
@@ -16,25 +16,27 @@ from runner.tracking.passwords import redact
 
 
 def command_line() -> str:
+    """Return the command as it was typed, with any password hidden, to be saved with the sweep."""
     return command(*map(redact, sys.argv[1:]))
 
 
 def run(options: Namespace) -> int:
     request = Request(options.words, options.config_dir)
-    return _show(lambda display: dispatch.start(request, command_line(), display))
+    return _execute(lambda display: dispatch.start(request, command_line(), display))
 
 
 def resume(options: Namespace) -> int:
     folder, overrides = folder_and_overrides("resume", options.words)
-    return _show(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
+    return _execute(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
 
 
-def _show(sweep: Callable[[Display], SweepOutcome]) -> int:
+def _execute(sweep: Callable[[Display], SweepOutcome]) -> int:
+    """Run `sweep` with a progress display, print its summary, and return the exit status."""
     terminal = Terminal()
     try:
         with Display(terminal) as display:
-            ending = sweep(display)
+            outcome = sweep(display)
     except SweepStopped as stopped:
         show_ending(terminal, stopped.ending)
         raise
-    return conclude(terminal, ending)
+    return conclude(terminal, outcome)
