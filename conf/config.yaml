@@ -1,4 +1,4 @@
-# The defaults of every sweep. docs/configuration.md explains each key.
+# These are the defaults of every sweep. docs/configuration.md explains each key.
 defaults:
   - runner_schema
   - kernel: matmul
@@ -22,7 +22,7 @@ seed: 0
 timeout: 60s
 tasks: auto
 
-# Hydra writes no files of its own: the sweep's folder holds the config.
+# These settings stop Hydra from writing files. The runner saves the config in the sweep's folder.
 hydra:
   output_subdir: null
   job:

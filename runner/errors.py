@@ -1,15 +1,21 @@
-"""The error that a user can mend, and the wording that helps them mend it."""
+"""The exception for mistakes that the user can correct, and wording for its messages."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """A refusal or bad input. The message holds the cause and the fix; the exit status is 2."""
+    """Bad input, or a request that the runner refuses. The command exits with status 2.
+
+    The message states the cause and how to correct it.
+    """
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
-    """Say that `given` is no valid `what`, with the nearest spelling and the whole choice."""
+    """Write the message for an unknown name, with the closest valid name and all the choices.
+
+    For example: "Unknown variant 'tild'. Did you mean 'tiled'? Choose from: naive, tiled."
+    """
     options = list(valid)
     by_lower = {option.lower(): option for option in options}
     close = difflib.get_close_matches(str(given).lower(), by_lower, n=1, cutoff=0.55)

@@ -1,4 +1,4 @@
-"""Commands for the user to type, in the form in which this program was started."""
+"""Write the commands that messages suggest to the user."""
 
 import shlex
 import sys
@@ -8,6 +8,10 @@ _SCRIPT = "opencl-runner"
 
 
 def command(*words: object) -> str:
-    """Under pipx, only the script works: the user's own `python` has no `runner`."""
+    """Return a command line that starts the runner the same way as this process was started.
+
+    That is either `opencl-runner` or `python -m runner`. After an installation with pipx only the
+    first works, because the user's `python` cannot import `runner`.
+    """
     program = [_SCRIPT] if Path(sys.argv[0]).name == _SCRIPT else ["python", "-m", "runner"]
     return shlex.join([*program, *map(str, words)])

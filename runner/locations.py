@@ -1,4 +1,7 @@
-"""Where the shipped `conf/`, `docs/`, `experiments/` and `kernels/` are: wheel or checkout."""
+"""The paths of the folders that ship with the runner, such as `conf/` and `docs/`.
+
+In an installed wheel they are in `runner/_bundled/`. In a checkout they are beside `runner/`.
+"""
 
 from pathlib import Path
 
@@ -10,7 +13,10 @@ EXPERIMENTS = BUNDLE / "experiments"
 
 
 def yaml_files(*folders: Path) -> dict[str, Path]:
-    """The YAML files in `folders` by name. An earlier folder wins."""
+    """Return the YAML files in `folders`, keyed by file name without the extension.
+
+    If two folders have the same name, the file from the earlier folder is used.
+    """
     found = {
         path.stem: path
         for folder in reversed(folders)

@@ -1,21 +1,26 @@
-"""Text for a Markdown page, in which nothing is read as markup."""
+"""Write text, code blocks and tables in Markdown, so that no part of the text becomes markup."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-# An underscore inside a word is no emphasis, and `local_size` reads better bare.
+# An underscore inside a word, as in local_size, does not start emphasis, so it is not escaped.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def text(words: str) -> str:
-    """On one line, to follow other text on that line."""
-    # Character references, since dialects disagree on what a backslash may escape.
+    """Escape `words` and join them into one line.
+
+    The result must follow other text on its line, because a leading `#` or `-` is not escaped.
+    """
+    # Markup is escaped as HTML character references, such as `&#42;`, because Markdown dialects
+    # disagree on which characters a backslash can escape.
     line = _CONTROLS.sub("", " ".join(words.split()))
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", line)
 
 
 def block(lines: str) -> str:
+    """Put `lines` in a code block whose fence is longer than any run of backticks in them."""
     lines = _CONTROLS.sub("", lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
     return f"{fence}\n{lines}\n{fence}"

@@ -1,10 +1,13 @@
-"""Quantities as people read them."""
+"""Format numbers, times and memory sizes for people to read."""
 
 from collections.abc import Iterable
 
 
 def figure(value: float) -> str:
-    """Three significant digits, or all the digits before the point."""
+    """Format a number with three significant digits, as in 1.23, or in full from 100: 12,345.
+
+    A number under 0.001 gets two significant digits.
+    """
     if abs(value) >= 99.95:
         return f"{value:,.0f}"
     return f"{value:#.3g}" if abs(value) >= 1e-3 else f"{value:.2g}"
@@ -18,7 +21,7 @@ def seconds(value_s: float) -> str:
 
 
 def duration(value_s: float) -> str:
-    """A wait, as coarsely as an estimate deserves."""
+    """Format an estimated waiting time roughly, as in `45 s` or `3 hours`."""
     for unit, scale in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if value_s >= 2 * scale:
             return f"{value_s / scale:,.0f} {unit}"
@@ -33,8 +36,10 @@ def memory(nbytes: float) -> str:
 
 
 def extent(sides: Iterable[int]) -> str:
+    """Format a shape, as in `16x16`."""
     return "x".join(map(str, sides))
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in `1 point` or `3 points`."""
     return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,2 +1,2 @@
-# One upload, `iterations` launches and one download, divided by `iterations`.
+# Time one upload, `iterations` launches and one download, and divide the total by `iterations`.
 mode: amortized

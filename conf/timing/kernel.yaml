@@ -1,2 +1,2 @@
-# One launch, with the data already on the device, by device events.
+# Time one launch with the device's profiling events. The data is already on the device.
 mode: kernel

@@ -1,2 +1,2 @@
-# Upload, launch and download, by the host's clock.
+# Time the upload, one launch and the download together, with the host's clock.
 mode: system

@@ -1,2 +1,2 @@
-# One launch and the wait for it, by the host's clock.
+# Time one launch with the host's clock, from enqueueing it until it has finished.
 mode: wall

@@ -1,2 +1,2 @@
-# The journal only. `sync` can fill MLflow from it later.
+# Write results only to the sweep's journal. The verb `sync` can copy them to MLflow later.
 enabled: false

@@ -1,10 +1,14 @@
-"""Read Oclgrind's log. It exits 0 whatever it finds, so the log is all there is."""
+"""Parse the log of the simulator Oclgrind into hazards, such as data races.
+
+Oclgrind exits with status 0 whatever it finds, so the log is the only evidence of a problem.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+# This maps a pattern in the first line of an Oclgrind report to the runner's wording.
 _KINDS = {
     r"data race at (\w+) memory": "data race in {} memory",
     r"Invalid (read|write) of size \d+ at (\w+) memory": "out-of-bounds {} in {} memory",
@@ -14,11 +18,14 @@ _KINDS = {
 _PLACE = re.compile(r"At line (\d+)(?: \(column \d+\))? of (.+):$", re.MULTILINE)
 _ITEM = re.compile(r"Global\((\d+,\d+,\d+)\)")
 _FATAL = re.compile(r"^OCLGRIND FATAL ERROR.*\n\s*(\S.*)(?:\n[ \t].*)*", re.MULTILINE)
+# Oclgrind writes this when it reaches its limit of reports and omits the rest.
 _CUT_SHORT = "suppressing further errors"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Place:
+    """A line in one of the kernel's source files."""
+
     file: str
     line: int
 
@@ -27,44 +34,50 @@ class Place:
 
 
 class Race(Enum):
-    """What the two accesses of a data race do."""
+    """The kind of a data race, according to what its two memory accesses do."""
 
     READ_AND_WRITE = auto()
-    TWO_WRITES = auto()  # whose values have not been compared
+    TWO_WRITES = auto()  # Both accesses write, and it is not known whether the values are equal.
     EQUAL_WRITES = auto()
     UNEQUAL_WRITES = auto()
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """One of Oclgrind's reports."""
+    """One problem that Oclgrind reported, such as a data race or an out-of-bounds access."""
 
     kind: str
-    places: tuple[Place, ...]  # a race between two lines has both, in the source's order
+    places: tuple[Place, ...]  # A race between two source lines has both, sorted by file and line.
     detail: str
     race: Race | None = None
 
 
 def hazards(log: str) -> Iterator[Hazard]:
-    """A report starts in the first column, and its details are indented."""
+    """Yield one hazard for each report in `log`.
+
+    A report starts with a line that is not indented, and its details are on indented lines.
+    """
     for report in re.split(r"\n(?=\S)", _FATAL.sub("", log).strip()):
         heading = report.partition("\n")[0].strip()
         if not heading or _CUT_SHORT in heading:
             continue
-        found = (
-            text.format(*m.groups())
-            for rule, text in _KINDS.items()
-            if (m := re.search(rule, heading))
-        )
         places = {Place(file, int(line)) for line, file in _PLACE.findall(report) if int(line)}
         items = " and ".join(f"({item})" for item in _ITEM.findall(report))
         reached = re.search(r"Only .*", report)
         yield Hazard(
-            kind=next(found, heading),
-            places=tuple(sorted(places, key=lambda place: (place.file, place.line))),
+            kind=_kind(heading),
+            places=tuple(sorted(places)),
             detail=reached[0].lower() if reached else items and f"work-item {items}",
             race=_race(heading),
         )
+
+
+def _kind(heading: str) -> str:
+    """Reword the first line of a report. A line that matches no known pattern is kept as it is."""
+    for pattern, wording in _KINDS.items():
+        if match := re.search(pattern, heading):
+            return wording.format(*match.groups())
+    return heading
 
 
 def _race(heading: str) -> Race | None:
@@ -74,15 +87,17 @@ def _race(heading: str) -> Race | None:
 
 
 def with_values_compared(found: list[Hazard], lenient_log: str) -> list[Hazard]:
-    """Tell the races of equal values from the others.
+    """Mark each write-write race in `found` as writing equal or unequal values.
 
-    `lenient_log` is of the same launch without --uniform-writes, which leaves out equal values.
+    `lenient_log` comes from the same launch without the option --uniform-writes. In that mode
+    Oclgrind reports a write-write race only if the values differ. So a race that is missing from
+    `lenient_log` writes equal values, unless that log was cut short.
     """
-    unequal = {
-        (hazard.kind, hazard.places): replace(hazard, race=Race.UNEQUAL_WRITES)
-        for hazard in reversed(list(hazards(lenient_log)))
-        if hazard.race is Race.TWO_WRITES
-    }
+    unequal: dict[tuple[str, tuple[Place, ...]], Hazard] = {}
+    for hazard in hazards(lenient_log):
+        if hazard.race is Race.TWO_WRITES:
+            key = (hazard.kind, hazard.places)
+            unequal.setdefault(key, replace(hazard, race=Race.UNEQUAL_WRITES))
     otherwise = Race.TWO_WRITES if _CUT_SHORT in lenient_log else Race.EQUAL_WRITES
     return [
         unequal.get((hazard.kind, hazard.places), replace(hazard, race=otherwise))
@@ -93,6 +108,6 @@ def with_values_compared(found: list[Hazard], lenient_log: str) -> list[Hazard]:
 
 
 def fatal_error(text: str) -> str | None:
-    """Oclgrind's reason for giving up on a kernel, from its log or from what it printed."""
+    """Return the reason why Oclgrind could not run a kernel, if its log or output has one."""
     found = _FATAL.search(text)
     return found[1].strip() if found else None

@@ -1,4 +1,8 @@
-"""Choose the sizes at which `check` simulates a kernel: small ones that its manifest allows."""
+"""Choose the problem sizes at which `check` simulates a kernel.
+
+The simulator is thousands of times slower than a device, so the sizes must be small. They must also
+meet the manifest's constraints.
+"""
 
 import ast
 import math
@@ -17,42 +21,47 @@ from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import build_workload
 
-EVERY_SIDE_UP_TO = 1024  # Longer sides are tried only where the manifest's numbers suggest them.
-MAX_TRIES = 10_000  # in the search for one shape
-LAYOUT_TRIES = 100  # what a whole layout that fails counts for
-MAX_EXTRA_ELEMENTS = 2**18  # A larger shape is simulated only if no other was found.
+# Every side up to this length is tried. `_candidate_sides` chooses which longer sides to try.
+EVERY_SIDE_UP_TO = 1024
+MAX_TRIES = 10_000  # The search for one shape gives up after this many tries.
+# Building a workload is slow, so a failed one counts as this many tries.
+FAILED_WORKLOAD_TRIES = 100
+# A replacement shape with more elements than this is used only if no other shape was found.
+MAX_EXTRA_ELEMENTS = 2**18
 
 
 def small_shapes(point: Point, manifest: Manifest, device: Device) -> list[Shape]:
-    """The telling shapes, each replaced by the nearest allowed one if the manifest rules it out.
+    """Return the shapes to simulate for `point`.
 
-    If no allowed shape is found, the telling ones are returned, and their skips give the reason.
+    These are the edge cases from `_edge_case_shapes`. One that the manifest does not allow is
+    replaced by the nearest allowed shape. If no allowed shape is found, the edge cases are returned
+    anyway, so that the user sees the reason why each is skipped.
     """
     resolved = resolve_point(point, manifest, device)
-    telling, search = _telling_shapes(resolved), _Search(resolved, manifest)
-    shapes = [shape for shape in telling if search.allows(shape)]
-    for wanted in [shape for shape in telling if shape not in shapes]:
+    preferred, search = _edge_case_shapes(resolved), _ShapeSearch(resolved, manifest)
+    shapes = [shape for shape in preferred if search.allows(shape)]
+    for wanted in [shape for shape in preferred if shape not in shapes]:
         if not (shape := search.nearest(wanted, shapes)):
             break
         if not shapes or math.prod(shape) <= MAX_EXTRA_ELEMENTS:
             shapes.append(shape)
-    return sorted(shapes, key=math.prod) or telling
+    return sorted(shapes, key=math.prod) or preferred
 
 
-def _telling_shapes(resolved: ResolvedPoint) -> list[Shape]:
-    """1, a multiple of the work-group, and sides that are off it and unequal.
+def _edge_case_shapes(resolved: ResolvedPoint) -> list[Shape]:
+    """Return the small shapes that are most likely to expose a bug.
 
-    Bad bounds show only off the tile, and the simulator is thousands of times slower than a device.
+    They are the size 1, a multiple of the work-group size, and sizes that are not such a multiple.
+    A missing bounds check shows only at a size that is not a multiple. Unequal sides expose swapped
+    dimensions.
     """
-    spec, local, dims = (
-        resolved.variant.spec,
-        resolved.local_size or (16,),
-        len(resolved.point.shape),
-    )
+    spec = resolved.variant.spec
+    dims = len(resolved.point.shape)
     if spec.size and any(str(arg.init).endswith(".npy") for arg in spec.args.values()):
-        return [parse_sizes(spec.size, spec.dims)[0]]  # A data file fits one size.
-    tile = math.lcm(*local)
-    if max(dims, spec.rank) == 1:  # Several groups, even if each item takes many elements.
+        return [parse_sizes(spec.size, spec.dims)[0]]  # A data file fits only one size.
+    tile = math.lcm(*resolved.local_size) if resolved.local_size else 16
+    # The larger 1-D sizes need several work-groups, even if each work-item handles many elements.
+    if max(dims, spec.rank) == 1:
         return [(1,), (tile + 3,), (16 * tile * math.ceil(16 / tile),), (17 * max(tile, 16) + 3,)]
     side = (2 if dims == 2 else 1) * min(max(tile, 16), 32)
     if not spec.round_up:
@@ -60,14 +69,18 @@ def _telling_shapes(resolved: ResolvedPoint) -> list[Shape]:
     return [(1,) * dims, (side,) * dims, tuple(side + 3 + 2 * dim for dim in range(dims))]
 
 
-class _Search:
-    """A backtracking search over the dims. Each condition is tested once its dims have values."""
+class _ShapeSearch:
+    """A backtracking search for shapes that meet one variant's constraints.
+
+    The search chooses the dims one after another, and tests each condition as soon as the dims that
+    it uses have values. `small_shapes` creates one search for each point.
+    """
 
     def __init__(self, resolved: ResolvedPoint, manifest: Manifest) -> None:
         self._resolved = resolved
         self._manifest = manifest
         self._spec = spec = resolved.variant.spec
-        # By the number of dims that a condition needs.
+        # `_conditions[k]` has the conditions that can be tested once the first k dims have values.
         self._conditions: list[list[str]] = [[] for _ in range(len(spec.dims) + 1)]
         for text in _conditions(resolved):
             names = spec.names_behind(text)
@@ -76,6 +89,7 @@ class _Search:
         self._tries_left = 0
 
     def allows(self, shape: Shape) -> bool:
+        """Return whether the point can run with `shape`, by building its workload."""
         point = replace(self._resolved.point, shape=shape)
         try:
             build_workload(resolve_point(point, self._manifest, self._resolved.device))
@@ -84,8 +98,12 @@ class _Search:
         return True
 
     def nearest(self, wanted: Shape, taken: list[Shape]) -> Shape | None:
-        """An allowed shape that is not yet `taken`. The manifest's own size is the last resort."""
-        if not self._holds(()):  # No size can help.
+        """Return an allowed shape that is near `wanted` and not in `taken`, or None.
+
+        If the search finds none, the manifest's default size is tried.
+        """
+        # A condition that uses no dim is false, so no shape can be allowed.
+        if not self._holds(()):
             return None
         self._tries_left = MAX_TRIES
         default = [parse_sizes(self._spec.size, self._spec.dims)[0]] if self._spec.size else []
@@ -95,15 +113,19 @@ class _Search:
             if shape not in taken:
                 if self.allows(shape):
                     return shape
-                self._tries_left -= LAYOUT_TRIES
+                self._tries_left -= FAILED_WORKLOAD_TRIES
         return next((shape for shape in default if shape not in taken and self.allows(shape)), None)
 
     def _extensions(self, start: Shape, ranked: list[list[int]], unequal: bool) -> Iterator[Shape]:
-        """The shapes that begin with `start` and meet the conditions, the nearest first."""
+        """Yield the shapes that begin with the sides `start` and meet the conditions.
+
+        `ranked` has the candidate sides for each dim, in order of preference.
+        """
         if len(start) == len(ranked):
             yield start
             return
-        # Swapped dims show only where the sides differ, so a repeated side comes last.
+        # Swapped dims cause errors only if the sides differ, so a side already in use is tried
+        # last.
         for side in sorted(ranked[len(start)], key=lambda side: unequal and side in start):
             if self._tries_left <= 0:
                 return
@@ -112,7 +134,7 @@ class _Search:
                 yield from self._extensions((*start, side), ranked, unequal)
 
     def _holds(self, start: Shape) -> bool:
-        """Whether the conditions that need exactly these first dims are true."""
+        """Test the conditions whose last dim is the last one that `start` gives a side for."""
         sides = dict(zip(self._spec.dims, start, strict=False))
         try:
             return all(self._value(text, sides) for text in self._conditions[len(start)])
@@ -120,7 +142,11 @@ class _Search:
             return False
 
     def _value(self, text: str, sides: dict[str, int]) -> formula.Value:
-        """Only the `let` names that it reads are evaluated, since others may have no value yet."""
+        """Evaluate the formula `text` when only the dims in `sides` have values.
+
+        Only the `let` names that the formula needs are evaluated, because the others may use dims
+        that have no value yet.
+        """
         names, needed = {**self._resolved.given, **sides}, self._spec.names_behind(text)
         for name, definition in self._spec.let.items():
             if name in needed:
@@ -128,23 +154,32 @@ class _Search:
         return formula.evaluate(text, names)
 
     def _candidate_sides(self) -> list[int]:
-        """Every short side, and those near a power of two or a number in the conditions."""
+        """Return the side lengths that the search tries.
+
+        These are all the short lengths, and lengths near a small multiple of a power of two or of a
+        constant in the conditions.
+        """
         numbers = {2**power for power in range(25)}
         for text in (text for texts in self._conditions for text in texts):
-            parts = (node for node in ast.walk(_parse(text)) if isinstance(node, ast.expr))
+            parts = (node for node in ast.walk(formula.parse(text)) if isinstance(node, ast.expr))
             for part in map(ast.unparse, parts):
                 if self._spec.names_behind(part).isdisjoint(self._spec.dims):
-                    with suppress(UserError, ValueError):  # It is a function's name, or text.
+                    # A function's name or a string has no integer value, and is ignored.
+                    with suppress(UserError, ValueError):
                         numbers.add(int(self._value(part, {})))
         near = {n * times + off for n in numbers for times in (1, 2, 3, 4) for off in (-1, 0, 1, 2)}
         return sorted({*range(1, EVERY_SIDE_UP_TO + 1), *(side for side in near if side > 0)})
 
 
 def _conditions(resolved: ResolvedPoint) -> Iterator[str]:
-    """The constraints, split at each outer `and`, and the divisibility that `round_up` may ask."""
+    """Yield the conditions that a shape must meet.
+
+    Each constraint is split at its top-level `and`, so that each part can be tested early. With
+    `round_up: false`, the global size must also be a multiple of the work-group size.
+    """
     spec = resolved.variant.spec
     for constraint in spec.constraints:
-        tree = _parse(constraint)
+        tree = formula.parse(constraint)
         if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
             yield from map(ast.unparse, tree.values)
         else:
@@ -152,7 +187,3 @@ def _conditions(resolved: ResolvedPoint) -> Iterator[str]:
     if not spec.round_up and spec.global_size and resolved.local_size:
         for side, step in zip(spec.global_size, resolved.local_size, strict=False):
             yield f"({side}) % {step} == 0"
-
-
-def _parse(text: str) -> ast.expr:
-    return ast.parse(" ".join(text.split()), mode="eval").body

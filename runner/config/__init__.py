@@ -1,1 +1,4 @@
-"""Everything that knows Hydra: the keys, their grammar, composition and the sweeper plugin."""
+"""The runner's configuration: its keys, their syntax, and composing them with Hydra.
+
+No other package of the runner imports Hydra or OmegaConf.
+"""

@@ -1,27 +1,25 @@
-"""The values of one axis, from text in Hydra's override grammar.
+"""Parse the text of an axis, such as `range(1,3),8`, into its values.
 
-Hydra parses each function. Items are split here first, so that `range(1,3),8` is three values and
-a plain item may hold any character.
+An axis is a config key that can take several values in one sweep. This module splits the text at
+its commas and gives only function calls to Hydra's parser. As a result, a range can be mixed with
+plain values, and a plain value can contain characters that Hydra's grammar rejects.
 """
 
-import inspect
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from hydra._internal.grammar.grammar_functions import Glob  # type: ignore[attr-defined]
-from hydra.core.override_parser import overrides_parser, overrides_visitor
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
+from hydra.core.override_parser.types import ChoiceSweep, Glob, RangeSweep
 from hydra.errors import HydraException
 
+from runner.config.hydra_internals import parse_value
 from runner.errors import UserError, unknown
 from runner.manifest.spelling import parse_count
 
 MAX_POINTS = 10_000_000
-LISTED_UP_TO = 10_000  # values of one range
+LISTED_UP_TO = 10_000  # A range with more values than this is counted, and not expanded.
 
 _CALL = re.compile(
     r"(range|choice|glob|sort|shuffle|tag|interval|int|float|str)\s*\(", re.IGNORECASE
@@ -30,24 +28,9 @@ _SPELLED_COUNT = re.compile(r"(?<![\w.])[0-9.]+(?:e\+?[0-9]+|[kmg])(?![\w.])", r
 _SHAPE_KEYS = ("size", "local_size")
 
 
-def _restore_hydra_assertions() -> None:
-    """Hydra's parser steps over `(` and `:` inside `assert` statements, which `python -O` drops.
-
-    It then fails on every function and mapping. So its visitor is compiled again with them.
-    """
-    namespace = dict(vars(overrides_visitor))
-    source = inspect.getsource(overrides_visitor)
-    exec(compile(source, inspect.getfile(overrides_visitor), "exec", optimize=0), namespace)
-    vars(overrides_parser)["HydraOverrideVisitor"] = namespace["HydraOverrideVisitor"]
-
-
-if not __debug__:
-    _restore_hydra_assertions()
-
-
 @dataclass(frozen=True)
 class FloatRange:
-    """A range of floats. Python's own `range` has integers only."""
+    """A range of floats that computes each value on demand, as `range` does for integers."""
 
     start: float
     step: float
@@ -68,7 +51,11 @@ Part = range | FloatRange | tuple[str, ...]
 
 @dataclass(frozen=True)
 class Axis:
-    """A range stays unexpanded, so that a huge one can be counted and refused."""
+    """The values of one axis, as one part for each comma-separated item.
+
+    A range is kept unexpanded, so that a huge one can be counted and refused without using memory.
+    Iterating over the axis gives every value as text.
+    """
 
     parts: tuple[Part, ...]
 
@@ -81,15 +68,15 @@ class Axis:
 
 
 def parse_axis(key: str, text: str, options: Sequence[str] = ()) -> Axis:
-    """`options` are what `glob` chooses from."""
+    """Parse `text`, the value given for `key`. A `glob(...)` in it selects from `options`."""
     try:
-        return Axis(tuple(_item(key, item, options) for item in split_items(text)))
+        return Axis(tuple(_parse_item(key, item, options) for item in split_items(text)))
     except UserError as error:
         raise UserError(f"{key}={text}: {error}.") from None
 
 
 def pick(key: str, value: str, options: Sequence[str]) -> str:
-    """The option that `value` spells, in any letter case."""
+    """Return the option that equals `value`, ignoring letter case, or raise a UserError."""
     matches = [value] if value in options else [o for o in options if o.lower() == value.lower()]
     if len(matches) != 1:
         raise UserError(unknown(key, value, options))
@@ -97,7 +84,7 @@ def pick(key: str, value: str, options: Sequence[str]) -> str:
 
 
 def split_items(text: str) -> list[str]:
-    """Split at the commas outside brackets and quotes."""
+    """Split `text` at each comma that is outside brackets and quotes."""
     items, start, depth, quote = [], 0, 0, ""
     for position, character in enumerate(text):
         if quote:
@@ -120,13 +107,17 @@ def unquote(item: str) -> str:
     return item
 
 
-def _item(key: str, item: str, options: Sequence[str]) -> Part:
+def _parse_item(key: str, item: str, options: Sequence[str]) -> Part:
+    """Parse one comma-separated item of an axis.
+
+    `[a,b]` means two values, except for `size` and `local_size`, where it means one 2-D shape.
+    """
     if not item:
         raise UserError("a value is empty. Remove the extra comma")
     if item.lower().startswith("pow2:"):
         return _powers_of_two(item)
     if _CALL.match(item):
-        return _function(item, options)
+        return _parse_function(item, options)
     if item.startswith("[") and item.endswith("]") and key not in _SHAPE_KEYS:
         return tuple(map(unquote, split_items(item[1:-1])))
     return (unquote(item),)
@@ -143,11 +134,12 @@ def _powers_of_two(item: str) -> tuple[str, ...]:
     return powers
 
 
-def _function(item: str, options: Sequence[str]) -> Part:
+def _parse_function(item: str, options: Sequence[str]) -> Part:
+    """Evaluate a call in Hydra's grammar, such as `range(1k,4k,1k)` or `glob(blocked*)`."""
     call = _CALL.sub(lambda match: f"{match[1].lower()}(", item)
     call = _SPELLED_COUNT.sub(lambda match: str(parse_count(match[0])), call)
     try:
-        override = OverridesParser.create().parse_overrides([f"key={call}"])[0]
+        override = parse_value(call)
     except (HydraException, RecursionError) as error:
         detail = re.sub(r"\s*See https\S+.*", "", " ".join(str(error).split()))
         raise UserError(
@@ -155,7 +147,7 @@ def _function(item: str, options: Sequence[str]) -> Part:
         ) from None
     value = override.value()
     if isinstance(value, RangeSweep):
-        return _range(value)
+        return _parse_range(value)
     if isinstance(value, Glob):
         if matched := value.filter(list(options)):
             return tuple(matched)
@@ -167,7 +159,7 @@ def _function(item: str, options: Sequence[str]) -> Part:
     return (override.get_value_element_as_str(),)
 
 
-def _range(sweep: RangeSweep) -> Part:
+def _parse_range(sweep: RangeSweep) -> Part:
     if not sweep.step:
         raise UserError("the step cannot be 0")
     count = ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step
@@ -178,11 +170,13 @@ def _range(sweep: RangeSweep) -> Part:
     values = sweep.range()
     if isinstance(values, range):
         return values
-    # Hydra adds up the steps, and its rounding decides whether a value next to STOP is included.
+    # Hydra computes a float range by adding the step repeatedly, so its rounding errors decide
+    # whether a value very near STOP is included. To agree with Hydra, a short range is counted by
+    # iterating over Hydra's values.
     exact = sum(1 for _ in values) if count <= LISTED_UP_TO else math.ceil(_rounded(count))
     return FloatRange(float(sweep.start or 0), sweep.step, exact)
 
 
 def _rounded(value: float) -> float:
-    """Without the rounding error of adding up steps, so that 3 × 0.1 is 0.3."""
+    """Round to 12 significant digits, so that 3 × 0.1 gives 0.3 and not 0.30000000000000004."""
     return float(f"{value:.12g}")

@@ -1,17 +1,11 @@
-"""Compose configurations with Hydra, without touching its global instance."""
+"""Find the config files that a command names, and compose them with its overrides."""
 
 import hashlib
 from pathlib import Path
 from typing import Any
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -19,16 +13,16 @@ from yaml import YAMLError
 from runner import locations
 from runner.config.axis import parse_axis, pick
 from runner.config.experiment import is_path
+from runner.config.hydra_internals import CONFIG_NAME, LocalHydra
 from runner.config.overrides import Overrides, for_hydra
 from runner.config.schema import Config
 from runner.errors import UserError
 from runner.manifest.yaml_file import read_mapping
 
-CONFIG_NAME = "config"
 SWEEPER = "hydra_plugins.opencl_runner.ChunkSweeper"
 GROUPS = ("kernel", "timing", "tracking")
 
-_PLUGINS = {  # each with its extra and its package
+_PLUGINS = {  # This maps each launcher to the runner's extra and the PyPI package that provide it.
     "hydra/launcher/submitit_slurm": ("slurm", "hydra-submitit-launcher"),
     "hydra/launcher/submitit_local": ("slurm", "hydra-submitit-launcher"),
     "hydra/launcher/joblib": ("joblib", "hydra-joblib-launcher"),
@@ -41,56 +35,66 @@ def to_yaml(config: object) -> str:
 
 
 def to_plain(config: DictConfig) -> Any:
-    """As dicts and lists, with its interpolations left unresolved."""
+    """Convert a config to plain dicts and lists. Each `${...}` in it is left unresolved."""
     return OmegaConf.to_container(config)
 
 
 class Composer:
+    """Composes configs from the built-in `conf/` folder and the user's `--config-dir`.
+
+    A composer owns a Hydra instance and caches every config that it has composed. Each `Request`
+    creates a composer for its command line.
+    """
+
     def __init__(self, config_dir: Path | None = None) -> None:
-        """The groups in `config_dir` come before the built-in ones."""
+        """A file in `config_dir` replaces the built-in file with the same group and name."""
         if config_dir and not config_dir.is_dir():
             raise UserError(f"--config-dir: {config_dir} is not a folder.")
-        self._folders = [*([config_dir.resolve()] if config_dir else []), locations.CONF]
-        version.setbase("1.3")
+        user_dir = config_dir.resolve() if config_dir else None
+        self._folders = [user_dir, locations.CONF] if user_dir else [locations.CONF]
         store = ConfigStore.instance()
         store.store(name="runner_schema", node=Config)
         store.store(group="hydra/sweeper", name="chunks", node={"_target_": SWEEPER})
-        search_path = create_config_search_path(f"file://{locations.CONF}")
-        for folder in self._folders[:-1]:
-            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("main"))
-        self.hydra = Hydra("runner", ConfigLoaderImpl(search_path))
+        self.hydra = LocalHydra(locations.CONF, user_dir)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
 
     def files(self, group: str) -> dict[str, Path]:
+        """Return the YAML files of a config group, such as `kernel`, by option name."""
         if group != "experiment":
             return locations.yaml_files(*(folder / group for folder in self._folders))
-        own = (folder / name for folder in self._folders for name in (group, "experiments"))
-        return locations.yaml_files(*own, locations.EXPERIMENTS)
+        folders = (folder / name for folder in self._folders for name in (group, "experiments"))
+        return locations.yaml_files(*folders, locations.EXPERIMENTS)
 
     def select(self, group: str, text: str) -> list[Path]:
-        """The files that `text` names, as options of the group or by path."""
-        files, by_path = self.files(group), group in ("kernel", "experiment")
-        whole = by_path and is_path(text) and Path(text).is_file()
-        values = [text] if whole else parse_axis(group, text, list(files))
-        paths = (
-            _existing(group, value)
-            if by_path and is_path(value)
-            else files[pick(group, value, list(files))]
-            for value in values
-        )
+        """Return the files that `group=text` selects, as in `kernel=matmul,saxpy`.
+
+        A kernel or an experiment can also be selected by the path of its file.
+        """
+        files = self.files(group)
+        allows_paths = group in ("kernel", "experiment")
+        is_one_path = allows_paths and is_path(text) and Path(text).is_file()
+        paths = []
+        for value in [text] if is_one_path else parse_axis(group, text, list(files)):
+            if allows_paths and is_path(value):
+                paths.append(_existing_file(group, value))
+            else:
+                paths.append(files[pick(group, value, list(files))])
         return list(dict.fromkeys(paths))
 
     def default(self, group: str) -> str:
-        """Read from the primary config: composing it only for this would slow every start."""
+        """Return the group's default option, such as `matmul` for the group `kernel`.
+
+        This reads config.yaml directly, because composing it would slow down every command.
+        """
         primary = locations.yaml_files(*self._folders)[CONFIG_NAME]
-        entries = (e for e in read_mapping(primary).get("defaults", []) if isinstance(e, dict))
-        for option in (entry[group] for entry in entries if group in entry):
-            return str(option)
+        for entry in read_mapping(primary).get("defaults", []):
+            if isinstance(entry, dict) and group in entry:
+                return str(entry[group])
         raise UserError(f"{primary} has no default for {group}. Pass {group}=.")
 
     def arguments(self, overrides: Overrides, kernel: Path, timing: Path) -> list[str]:
-        """Hydra's overrides for one kernel and one timing mode."""
-        groups = [f"kernel={_stored(kernel)}", f"timing={timing.stem}"]
+        """Translate the overrides into Hydra's syntax, for one kernel file and one timing file."""
+        groups = [f"kernel={_register_manifest(kernel)}", f"timing={timing.stem}"]
         if text := overrides.get("tracking"):
             chosen = self.select("tracking", text)
             if len(chosen) > 1:
@@ -100,30 +104,35 @@ class Composer:
         return [*groups, *(for_hydra(key, value) for key, value in values)]
 
     def compose(self, arguments: list[str]) -> DictConfig:
+        """Return the whole composed config, including the section `hydra`."""
         key = tuple(arguments)
         if key not in self._composed:
             try:
-                self._composed[key] = self.hydra.compose_config(CONFIG_NAME, arguments, RunMode.RUN)
+                self._composed[key] = self.hydra.compose(arguments)
             except _HYDRA_ERRORS as error:
-                raise explain(error) from None
+                raise _as_user_error(error) from None
         return self._composed[key]
 
     def job(self, arguments: list[str]) -> dict[str, Any]:
-        """The configuration without Hydra's own part, with its interpolations resolved."""
+        """Return the composed config as plain dicts, without the section `hydra`.
+
+        Every `${...}` in it is resolved.
+        """
         config = self.compose(arguments)
         try:
-            values = {str(key): config[key] for key in config if key != "hydra"}
-            return {
-                key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-                if OmegaConf.is_config(value)
-                else value
-                for key, value in values.items()
-            }
+            return {str(key): _resolved(config[key]) for key in config if key != "hydra"}
         except _HYDRA_ERRORS as error:
-            raise explain(error) from None
+            raise _as_user_error(error) from None
 
 
-def explain(error: Exception) -> UserError:
+def _resolved(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value
+
+
+def _as_user_error(error: Exception) -> UserError:
+    """Turn an error from Hydra or OmegaConf into a short message for the user."""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file in _PLUGINS:
         extra, package = _PLUGINS[error.missing_cfg_file]
         return UserError(
@@ -134,7 +143,8 @@ def explain(error: Exception) -> UserError:
     if isinstance(cause, OmegaConfBaseException):
         error = cause
     if isinstance(error, OmegaConfBaseException):
-        if error.full_key == "tracking.uri":  # The cause would quote a part of the password.
+        # OmegaConf's message would quote a part of the password.
+        if error.full_key == "tracking.uri":
             return UserError("tracking.uri has a ${...} with no value. In a password, $ is %24.")
         return UserError(f"{error.full_key or 'config'}: {str(error).splitlines()[0]}.")
     if isinstance(error, ValueError | TypeError):
@@ -142,7 +152,7 @@ def explain(error: Exception) -> UserError:
     return UserError(str(error).split("Config search path")[0].strip())
 
 
-def _existing(group: str, value: str) -> Path:
+def _existing_file(group: str, value: str) -> Path:
     path = Path(value).expanduser()
     if path.suffix == ".cl":
         raise UserError(
@@ -158,11 +168,15 @@ def _existing(group: str, value: str) -> Path:
     return path.resolve()
 
 
-def _stored(manifest: Path) -> str:
-    """Offer a manifest to Hydra. All go through our reader, and no two can share a name."""
+def _register_manifest(manifest: Path) -> str:
+    """Register a manifest file as an option of the group `kernel`, and return the option's name.
+
+    The file is read by the runner's stricter YAML reader, not by Hydra's. The name contains a hash
+    of the path, so two manifests with the same file name do not clash.
+    """
     name = "manifest_" + hashlib.sha256(bytes(manifest)).hexdigest()[:12]
     try:
         ConfigStore.instance().store(group="kernel", name=name, node=read_mapping(manifest))
     except OmegaConfBaseException as error:
-        raise UserError(f"{manifest}: {explain(error)}") from None
+        raise UserError(f"{manifest}: {_as_user_error(error)}") from None
     return name

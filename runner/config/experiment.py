@@ -1,4 +1,7 @@
-"""An experiment file: overrides kept in YAML, which those on the command line replace."""
+"""Read an experiment: a YAML file that stores the overrides of a sweep.
+
+An override on the command line replaces the experiment's value for the same key.
+"""
 
 import json
 from collections.abc import Iterator
@@ -14,24 +17,33 @@ from runner.manifest.fields import FUNCTION
 from runner.manifest.spelling import quote
 from runner.manifest.yaml_file import read_mapping
 
+# An axis that is listed under `together` can have at most this many values.
 MAX_TOGETHER = 1000
-_OWN_KEYS = ("grids", "together", "answer", "defaults", "params")
+_EXPERIMENT_KEYS = ("grids", "together", "answer", "defaults", "params")
 
 
 @dataclass(frozen=True)
 class Block:
-    """Axes whose product is part of the sweep."""
+    """A set of axes from an experiment. Every combination of their values is measured.
+
+    Each item of the experiment's `grids` gives one block. With `together`, it gives one block for
+    each step of the axes that advance together.
+    """
 
     axes: Overrides
-    only_on: str | None = None  # a kind of device
+    only_on: str | None = None  # With "gpu" or "cpu", the block runs only on that kind of device.
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """The parsed content of one experiment file."""
+
     path: Path
+    # These overrides are not axes, and apply to the whole sweep. `seed` is an example.
     settings: Overrides
     blocks: tuple[Block, ...]
-    answer: str | None  # /path/file.py:function
+    # This function summarises the sweep's results. It is given as /path/file.py:function.
+    answer: str | None
 
 
 def read_experiment(path: Path) -> Experiment:
@@ -43,33 +55,33 @@ def read_experiment(path: Path) -> Experiment:
         together = data.pop("together", None)
         shared = dict(_overrides(data, path.parent))
         axes = {key: value for key, value in shared.items() if is_axis(key)}
-        return Experiment(
-            path=path,
-            settings={key: value for key, value in shared.items() if key not in axes},
-            blocks=tuple(
-                block
-                for grid in grids
-                for block in _blocks(axes, {"together": together, **grid}, path.parent)
-            ),
-            answer=None if answer is None else _answer(str(answer), path.parent),
-        )
+        settings = {key: value for key, value in shared.items() if key not in axes}
+        blocks: list[Block] = []
+        for grid in grids:
+            blocks += _blocks(axes, {"together": together, **grid}, path.parent)
+        target = None if answer is None else _resolve_answer(str(answer), path.parent)
+        return Experiment(path, settings, tuple(blocks), target)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
 def _blocks(shared: Overrides, grid: dict[str, Any], folder: Path) -> Iterator[Block]:
+    """Yield the blocks of one item of `grids`. `shared` has the axes from the file's top level."""
     kind, together = grid.pop("only_on", None), grid.pop("together")
-    own = dict(_overrides(grid, folder))
-    for key in own:
+    grid_axes = dict(_overrides(grid, folder))
+    for key in grid_axes:
         if not is_axis(key):
             raise UserError(f"grids: {key} holds for the whole sweep. Move it to the top level.")
     kind = kind and pick("only_on", str(kind), ("gpu", "cpu"))
-    for step in _steps(shared | own, together) if together else [{}]:
-        yield Block(shared | own | step, kind)
+    for step in _zip_axes(shared | grid_axes, together) if together else [{}]:
+        yield Block(shared | grid_axes | step, kind)
 
 
-def _steps(axes: Overrides, together: Any) -> list[Overrides]:
-    """The first values of the axes in `together`, then their second values, and so on."""
+def _zip_axes(axes: Overrides, together: Any) -> list[Overrides]:
+    """Pair up the values of the axes that are listed in `together`, as `zip` does.
+
+    For `size: 8,16` and `params.TILE: 2,4`, the steps are (8, 2) and (16, 4).
+    """
     columns = {}
     for key in map(str, together if isinstance(together, list) else [together]):
         if not (text := axes.get(key)):
@@ -84,21 +96,26 @@ def _steps(axes: Overrides, together: Any) -> list[Overrides]:
 
 
 def _overrides(data: dict[str, Any], folder: Path) -> Iterator[tuple[str, str | None]]:
+    """Yield the YAML data as (key, text) pairs, as if they were typed on the command line."""
     for key, value in _flattened(data, ""):
         key = key.removeprefix("hydra.sweeper.params.").lstrip("+")
         if "." not in key and "/" not in key and key not in KEYS:
-            raise UserError(unknown("key", key, [*KEYS, *_OWN_KEYS]))
+            raise UserError(unknown("key", key, [*KEYS, *_EXPERIMENT_KEYS]))
         require_key(key)
         if key == "experiment":
             raise UserError("an experiment cannot name another. Use experiment=a,b to run both.")
         text = None if value is None else _as_text(key, value)
-        yield key, _beside(text, folder) if key == "kernel" and text else text
+        yield key, _resolve_kernel_paths(text, folder) if key == "kernel" and text else text
 
 
 def _flattened(data: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """Dotted keys. Hydra's `defaults` list gives the options of groups, which come first."""
-    defaults = data.get("defaults") if not prefix else None
-    for entry in defaults if isinstance(defaults, list) else [defaults] if defaults else []:
+    """Flatten nested mappings into dotted keys: `timing: {precision: 0}` gives `timing.precision`.
+
+    The entries of Hydra's `defaults` list, such as `override /kernel: saxpy`, are yielded first, so
+    that an ordinary key can replace them.
+    """
+    defaults = [] if prefix else data.get("defaults") or []
+    for entry in defaults if isinstance(defaults, list) else [defaults]:
         if entry != "_self_" and not isinstance(entry, dict):
             raise UserError(f"defaults: write '{entry}' as `- override /GROUP: OPTION`.")
         for group, option in entry.items() if isinstance(entry, dict) else ():
@@ -111,7 +128,11 @@ def _flattened(data: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _as_text(key: str, value: Any) -> str:
-    """A list is an axis, and a list inside it is one shape."""
+    """Write a YAML value in the syntax of the command line.
+
+    A list becomes the values of an axis, and a nested list becomes one shape: `[[4, 2], 8]` gives
+    `[4,2],8`. For a field of the manifest or of Hydra, a list stays one value.
+    """
     if not isinstance(value, list):
         return str(value)
     if not value:
@@ -123,8 +144,8 @@ def _as_text(key: str, value: Any) -> str:
     )
 
 
-def _beside(kernels: str, folder: Path) -> str:
-    """A manifest's path is relative to the experiment file."""
+def _resolve_kernel_paths(kernels: str, folder: Path) -> str:
+    """Resolve each manifest path in `kernels` against `folder`, the experiment file's folder."""
     items = [kernels] if (folder / kernels).is_file() else map(unquote, split_items(kernels))
     return ",".join(
         quote(str(folder / Path(item).expanduser())) if is_path(item) else item for item in items
@@ -132,10 +153,11 @@ def _beside(kernels: str, folder: Path) -> str:
 
 
 def is_path(value: str) -> bool:
+    """Return whether `value` looks like the path of a file, and not like an option's name."""
     return "/" in value or value.lower().endswith((".yaml", ".yml", ".cl", ".spv"))
 
 
-def _answer(target: str, folder: Path) -> str:
+def _resolve_answer(target: str, folder: Path) -> str:
     match = FUNCTION.fullmatch(target)
     if not match or not (folder / match["file"]).is_file():
         raise UserError(f"answer: '{target}' must be file.py:function, beside the experiment file.")

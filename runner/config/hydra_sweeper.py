@@ -1,7 +1,8 @@
-"""The Hydra sweeper: it hands the launcher one job for each chunk of points, not for each point.
+"""A Hydra sweeper that launches one job for each chunk of points, not for each point.
 
-A chunk is a round on this machine, and a task's share under another launcher than the basic one.
-Hydra's own sweeper composes every point twice and writes four files for it, about 180 ms in all.
+On the local machine, a chunk is one round of the sweep. With a launcher such as Slurm, a chunk is
+the points of one task. Hydra's standard sweeper is too slow for large grids: it composes every
+point twice and writes four files for it, which takes about 180 ms.
 """
 
 import pkgutil
@@ -10,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
@@ -18,7 +18,8 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from runner.config.compose import CONFIG_NAME, SWEEPER, Composer
+from runner.config.compose import SWEEPER, Composer
+from runner.config.overrides import hydra_string
 from runner.errors import UserError
 
 _PLUGIN_FOLDER = Path(__file__).with_name("plugin")
@@ -26,14 +27,19 @@ _PLUGIN_FOLDER = Path(__file__).with_name("plugin")
 
 @dataclass(frozen=True)
 class ChunkTask:
-    """Hydra's task function. A job's config says which chunk is its own."""
+    """The task function that Hydra calls for each job. It runs the chunk that the job names."""
 
     chunks: int
     run: Callable[[int], None]
-    at_once: bool = False  # Otherwise one follows another, and an error stops the rest.
+    # If this is false, the chunks run one by one, and an error stops the rest.
+    at_once: bool = False
 
     def __call__(self, config: DictConfig) -> Exception | None:
-        """An error with a message of its own is returned, since Hydra adds to those it catches."""
+        """Run the job's chunk. Return a UserError or an OSError instead of raising it.
+
+        Hydra adds its own text to any error that it catches, and these errors already have a
+        message for the user. `ChunkSweeper.sweep` raises the returned error.
+        """
         try:
             self.run(config.chunk)
         except (UserError, OSError) as error:
@@ -42,6 +48,8 @@ class ChunkTask:
 
 
 class ChunkSweeper(Sweeper):
+    """Hydra's sweeper plugin for a `ChunkTask`. Hydra creates one for each multirun."""
+
     launcher: Launcher
 
     def setup(
@@ -51,14 +59,14 @@ class ChunkSweeper(Sweeper):
             raise TypeError("ChunkSweeper runs only a ChunkTask.")
         self.hydra_context, self.config = hydra_context, config
         self._task = task_function
-        self.launcher = Plugins.instance().instantiate_launcher(
-            hydra_context, task_function, config
-        )
+        plugins = Plugins.instance()
+        self.launcher = plugins.instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Sequence[JobReturn]:
         jobs = [[*arguments, f"+chunk={index}"] for index in range(self._task.chunks)]
         returns: list[JobReturn] = []
-        for batch in [jobs] if self._task.at_once else [[job] for job in jobs]:
+        batches = [jobs] if self._task.at_once else [[job] for job in jobs]
+        for batch in batches:
             for done in self.launcher.launch(batch, len(returns)):
                 if done.return_value:
                     raise done.return_value
@@ -67,9 +75,12 @@ class ChunkSweeper(Sweeper):
 
 
 def multirun(composer: Composer, arguments: list[str], folder: Path, task: ChunkTask) -> None:
+    """Run every chunk of `task` through the launcher that `arguments` select.
+
+    `folder` becomes Hydra's sweep directory.
+    """
     if str(_PLUGIN_FOLDER) not in sys.path:
         sys.path.append(str(_PLUGIN_FOLDER))
     Plugins.instance().register(pkgutil.resolve_name(SWEEPER))
-    directory = QuotedString(str(folder).replace("${", "\\${"), Quote.single).with_quotes()
-    arguments = [*arguments, f"hydra.sweep.dir={directory}"]
-    composer.hydra.multirun(CONFIG_NAME, task, arguments, with_log_configuration=False)
+    directory = hydra_string(str(folder).replace("${", "\\${"))
+    composer.hydra.multirun(task, [*arguments, f"hydra.sweep.dir={directory}"])

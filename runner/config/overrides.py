@@ -1,24 +1,29 @@
-"""`key=value` arguments as people type them, and as Hydra needs them."""
+"""Parse the user's `key=value` arguments, and rewrite them in the syntax that Hydra requires."""
 
 import re
 from collections.abc import Iterable
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner.config.axis import split_items, unquote
+from runner.config.hydra_internals import parse_value
 from runner.config.schema import KEYS, is_axis
 from runner.errors import UserError, unknown
 
-Overrides = dict[str, str | None]  # None puts a key back to its default
+Overrides = dict[str, str | None]  # The value None resets a key to its default.
 
+# The value of each of these keys is one string, in which a comma separates nothing.
 _FREE_TEXT = ("out", "tracking.uri", "tracking.experiment")
+# These keys contain a name that the user chooses, so `KEYS` cannot list them.
 _OPEN_KEY = re.compile(r"params\.[A-Za-z_]\w*|kernel(\.[\w-]+)+|hydra[./].+", re.ASCII)
 
 
 def parse_overrides(arguments: Iterable[str]) -> Overrides:
-    """Hydra's `+` and `++` are accepted and never needed. A key's last value wins."""
+    """Parse `key=value` arguments. If a key is given twice, the last value is used.
+
+    `~key` and `key=null` reset the key. Hydra's prefixes `+` and `++` are accepted and ignored.
+    """
     overrides: Overrides = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -44,10 +49,14 @@ def require_key(key: str) -> None:
 
 
 def for_hydra(key: str, value: str) -> str:
-    """Quote the value: Hydra's grammar rejects accents, `Intel(R)` and `?a=b` otherwise."""
-    if key.startswith(("hydra.launcher.", "hydra.job.env_set.")):  # A launcher checks its own.
-        quoted = QuotedString(value, Quote.single).with_quotes()  # such as partition=a,b
-        return f"++{key}={value if _is_one_hydra_value(value) else quoted}"
+    """Write one override in Hydra's syntax.
+
+    Most values are quoted, because Hydra's grammar rejects unquoted text such as `café`, `Intel(R)`
+    or `?a=b`. An axis is quoted too: Hydra sees one string, and `parse_axis` expands it.
+    """
+    if key.startswith(("hydra.launcher.", "hydra.job.env_set.")):
+        # Here a value with a comma, as in partition=a,b, is one string and not a sweep.
+        return f"++{key}={value if _is_one_hydra_value(value) else hydra_string(value)}"
     if key.startswith("hydra"):
         return f"{key}={value}"
     if not is_axis(key):
@@ -56,7 +65,12 @@ def for_hydra(key: str, value: str) -> str:
         if key not in _FREE_TEXT and _is_sweep(value):
             raise UserError(f"{key}={value}: {key} cannot be swept. Give it one value.")
         value = unquote(value)
-    return f"++{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return f"++{key}={hydra_string(value)}"
+
+
+def hydra_string(text: str) -> str:
+    """Quote `text`, so that Hydra's grammar reads it as one string."""
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _is_sweep(value: str) -> bool:
@@ -65,6 +79,6 @@ def _is_sweep(value: str) -> bool:
 
 def _is_one_hydra_value(value: str) -> bool:
     try:
-        return not OverridesParser.create().parse_overrides([f"k={value}"])[0].is_sweep_override()
+        return not parse_value(value).is_sweep_override()
     except HydraException:
         return False

@@ -1,6 +1,6 @@
-"""The typed configuration that Hydra composes. `conf/` holds its values."""
+"""The keys of the configuration, and their types. The default values are in `conf/`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from omegaconf import MISSING
@@ -10,6 +10,8 @@ from runner.results.point import Timing
 
 @dataclass
 class TimingConfig:
+    """The config group `timing`: what is timed, and when sampling stops."""
+
     mode: str = MISSING
     precision: float = 0.01
     time_cap: str = "0.5s"
@@ -17,6 +19,8 @@ class TimingConfig:
 
 @dataclass
 class TrackingConfig:
+    """The config group `tracking`: whether results are logged to MLflow, and where."""
+
     enabled: bool = MISSING
     uri: str | None = None
     experiment: str | None = None
@@ -24,9 +28,13 @@ class TrackingConfig:
 
 @dataclass
 class Config:
-    """An axis is text in Hydra's override grammar, such as `range(1,9)` or `cold,warm`."""
+    """The schema against which Hydra checks the composed config.
 
-    kernel: dict[str, Any] = field(default_factory=dict)  # validated by `runner.manifest`
+    An axis has the type `str`, because it holds unparsed text such as `range(1,9)` or `cold,warm`.
+    """
+
+    # This is the manifest. The package `runner.manifest` validates it.
+    kernel: dict[str, Any] = field(default_factory=dict)
     variant: str | None = None
     size: str | None = None
     local_size: str | None = None
@@ -55,15 +63,15 @@ CHOICES = {
     "baseline": ("none", "numpy"),
     "timing.mode": tuple(mode.value for mode in Timing),
 }
-AXES = (
-    *("kernel", "variant", "size", "local_size", "dtype", "timing"),
-    *("iterations", "warmup", "cache", "host_memory", "device"),
-)
-KEYS = (
-    *(name for name in Config.__dataclass_fields__ if name != "params"),
-    *("experiment", "timing.precision", "timing.time_cap", "tracking.uri", "tracking.experiment"),
-)
+# These axes need nothing from the manifest to be parsed.
+PLAIN_AXES = ("dtype", "iterations", "warmup", "cache", "host_memory")
+AXES = ("kernel", "variant", "size", "local_size", "timing", "device", *PLAIN_AXES)
+_TOP_LEVEL_KEYS = [key.name for key in fields(Config) if key.name != "params"]
+_NESTED_KEYS = ("timing.precision", "timing.time_cap", "tracking.uri", "tracking.experiment")
+# These are the keys that an override can set, apart from `params.*`, `kernel.*` and Hydra's keys.
+KEYS = (*_TOP_LEVEL_KEYS, "experiment", *_NESTED_KEYS)
 
 
 def is_axis(key: str) -> bool:
+    """Return whether `key` can take several values in one sweep."""
     return key in AXES or key.startswith("params.")

@@ -1,4 +1,8 @@
-"""One entry of a manifest's `args`."""
+"""The schema of one kernel argument, which is one entry of a manifest's `args`.
+
+Editors show the docstrings of these classes and fields to users. After changing one, regenerate
+`conf/manifest.schema.json` as `json_schema.py` describes.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
@@ -10,17 +14,21 @@ from runner.manifest.fields import FUNCTION, Role, Section, Sides
 
 IMAGE = "image2d_t"
 SAMPLER = "sampler_t"
+Addressing = Literal["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"]
 
 
 class Distribution(Section):
-    """Seeded random data. Exactly one field is set."""
+    """Random input data, generated from the sweep's seed. Give exactly one of the fields."""
 
     uniform: tuple[float, float] | None = None
+    """[low, high]: uniformly distributed numbers from low up to, but not including, high."""
     normal: tuple[float, float] | None = None
+    """[mean, sd]: normally distributed numbers with this mean and standard deviation."""
     integers: tuple[int, int] | None = None
+    """[low, high]: whole numbers from low up to, but not including, high."""
 
     @model_validator(mode="after")
-    def _one_range(self) -> Self:
+    def _is_one_valid_distribution(self) -> Self:
         if sum(value is not None for value in (self.uniform, self.normal, self.integers)) != 1:
             raise ValueError("give one of uniform, normal and integers")
         bounds = self.uniform or self.integers
@@ -32,12 +40,19 @@ class Distribution(Section):
 
 
 class Tolerance(Section):
-    """An element may be off by atol + rtol × its expected magnitude."""
+    """The allowed error. An element may differ from its expected value e by atol + rtol × |e|."""
 
     rtol: NonNegativeFloat | None = None
-    """By default 1e-4 for float, 1e-10 for double, 1e-2 for half and 0 for integers."""
+    """The relative tolerance.
+
+    The default is 1e-4 for float, 1e-10 for double, 1e-2 for half and 0 for integers.
+    """
     atol: NonNegativeFloat | None = None
-    """By default, what rounding can do to each element."""
+    """The absolute tolerance.
+
+    By default, the runner estimates how much error rounding can cause in each element, and allows
+    that much.
+    """
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -47,7 +62,11 @@ class Tolerance(Section):
 
 
 def _as_tolerance(value: Any) -> Any:
-    """Choose the form here, so that an error is about the form that was written."""
+    """Decide whether `value` is meant as a number or as a `Tolerance`.
+
+    If pydantic tried both types, its first error could be about the form that the user did not
+    write.
+    """
     if isinstance(value, list):
         raise ValueError(f"give a number or {{rtol: R, atol: A}}, not {value}")
     return Tolerance.model_validate(value) if isinstance(value, dict) else value
@@ -57,28 +76,61 @@ DeclaredTolerance = Annotated[NonNegativeFloat | Tolerance | None, BeforeValidat
 
 
 class Argument(Section):
+    """One kernel argument. A scalar needs a `value`. A buffer needs a `shape` and a `role`."""
+
     type: str
-    """An OpenCL scalar or vector type, `real`, a name from `structs`, image2d_t or sampler_t."""
+    """The type of the scalar, or of each element of the buffer.
+
+    It is an OpenCL type such as `int` or `float4`, a name from `structs`, `image2d_t` or
+    `sampler_t`. `real` stands for the type that `dtype=` selects.
+    """
     value: Any = None
-    """A scalar's formula. A vector takes a list of them, and a struct one for each field."""
+    """The formula for a scalar argument, such as `n` or `2.5`.
+
+    A vector takes a list of formulas, or one formula for all its components. A struct takes a
+    mapping with a formula for each field.
+    """
     shape: Sides | None = None
-    """A buffer's sides, row-major. An image's are [height, width]."""
+    """The buffer's length in each dimension, as formulas in row-major order: [rows, columns].
+
+    The shape of an image is [height, width].
+    """
     role: Role | None = None
-    """With null_pointer, the kernel gets NULL in place of a buffer, and no shape is needed."""
+    """How the kernel uses the buffer.
+
+    `in`: the kernel only reads it.
+
+    `out`: the kernel writes every element.
+
+    `inout`: the kernel updates it or writes part of it. It is restored before every sample.
+
+    `scratch`: it is temporary storage, and its content is not verified.
+
+    `local`: it is local memory of the work-group.
+
+    `null_pointer`: the kernel gets NULL, and no `shape` is needed.
+    """
     init: Distribution | str | None = None
-    """zeros, a distribution, data.npy or file.py:function."""
+    """The buffer's initial data: `zeros`, a distribution, `data.npy` or `file.py:function`.
+
+    By default, an input is uniformly random in [-1, 1), or in [0, 100) for integers.
+    """
     reset: bool = False
-    """For scratch: whether it starts afresh for every sample, and not only for every point."""
+    """If true, a `scratch` buffer is initialised before every sample, not once for each point."""
     tolerance: DeclaredTolerance = None
-    """For an output, in place of the manifest's."""
+    """The tolerance for this output. It replaces the manifest's top-level `tolerance`."""
     pixel: str = "float4"
-    """An image's channels, such as float, uchar4 or half2."""
+    """The type of one pixel of an image, such as `float`, `uchar4` or `half2`."""
     normalized: bool = False
-    """An integer image that reads as 0 to 1, or a sampler with coordinates from 0 to 1."""
-    addressing: Literal["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"] = (
-        "clamp_to_edge"
-    )
+    """Whether an image's pixel values, or a sampler's coordinates, are scaled to end at 1.
+
+    The kernel reads a normalized integer image as floats: a `uchar` of 255 reads as 1.0. A
+    normalized sampler takes coordinates from 0 to 1 instead of pixel numbers.
+    """
+    addressing: Addressing = "clamp_to_edge"
+    """How a sampler treats coordinates that are outside the image."""
     filter: Literal["nearest", "linear"] = "nearest"
+    """Whether a sampler returns the nearest pixel or interpolates between pixels."""
 
     @field_validator("init", mode="before")
     @classmethod
@@ -92,9 +144,11 @@ class Argument(Section):
         raise ValueError(unknown("init", init, [*forms, "data.npy", "file.py:function"]))
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _fields_fit_the_kind(self) -> Self:
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        buffer = {"shape", "role", "init", *(["reset"] if self.role == "scratch" else [])}
+        buffer = {"shape", "role", "init"}
+        if self.role == "scratch":
+            buffer.add("reset")
         if self.role in ("out", "inout"):
             buffer.add("tolerance")
         elif "tolerance" in given:
@@ -106,7 +160,8 @@ class Argument(Section):
         elif self.role == "null_pointer":
             if self.type == IMAGE:
                 raise ValueError("OpenCL has no NULL image. Only a buffer can be a null_pointer")
-            # A variant that changes only the role still inherits the buffer's shape and init.
+            # `shape` and `init` are allowed here, because a variant that overrides only the role
+            # still inherits them.
             kind, allowed = "a null_pointer", buffer
         elif not (self.shape and self.role):
             raise ValueError("give a value for a scalar, or a shape and a role for a buffer")
@@ -124,6 +179,7 @@ class Argument(Section):
 
 
 def value_formulas(value: Any) -> Iterator[str]:
+    """Yield every formula in an argument's `value`, which may be a nested list or mapping."""
     if isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
             yield from value_formulas(part)

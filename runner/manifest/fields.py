@@ -1,6 +1,10 @@
-"""The kinds of field that a manifest has, each in every spelling that people use."""
+"""The field types from which the manifest's schema is built.
+
+Each type accepts the short forms that users write, such as `64` for `[64]`.
+"""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -25,7 +29,9 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _well_formed(text: str) -> str:
@@ -37,23 +43,23 @@ def _well_formed(text: str) -> str:
 
 
 def _as_sides(value: Any) -> Any:
-    """Take `16x16` and `4k` for a list of formulas."""
+    """Convert a shape such as `16x16` or `4k`, or a single formula, to a list of sides."""
     if isinstance(value, str):
-        try:
+        with suppress(UserError):
             return list(parse_shape(value))
-        except UserError:
-            pass
     return _as_list(value)
 
 
-_Plain = str | float  # what a JSON Schema allows where any spelling of one value will do
+_Plain = str | float  # In the JSON Schema, a single value can be a string or a number.
 
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=_Plain)]
 Formula = Annotated[Text, AfterValidator(_well_formed)]
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+# This is a list for which a single value can be written without brackets.
 Several = Annotated[
     tuple[T, ...], BeforeValidator(_as_list, json_schema_input_type=list[_Plain] | _Plain)
 ]
+# This is a shape, with one formula for each dimension.
 Sides = Annotated[
     tuple[Formula, ...],
     Field(min_length=1),
@@ -64,10 +70,13 @@ LocalSize = Annotated[
 ]
 Role = Literal["in", "out", "inout", "scratch", "local", "null_pointer"]
 
+# A manifest names a Python function as `file.py:function`.
 FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 
 
 class Section(BaseModel):
+    """The base class of each mapping in a manifest. It is immutable and rejects unknown fields."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )

@@ -1,4 +1,8 @@
-"""Arithmetic over a point's dims and params, evaluated by `simpleeval`."""
+"""Parse and evaluate a manifest's formulas, such as `cdiv(n, TILE) * TILE`.
+
+A formula is a Python expression with only arithmetic, comparisons and a few functions. It is
+evaluated by `simpleeval`, never by `eval`.
+"""
 
 import ast
 import functools
@@ -17,14 +21,17 @@ Names = Mapping[str, Value]
 MAX_LENGTH = 500
 MAX_BITS = 256
 
-_SYNTAX = (
-    *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
-    *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop, ast.Load),
-)
+_EXPRESSION_NODES = ast.BinOp | ast.BoolOp | ast.UnaryOp | ast.Compare | ast.IfExp | ast.Call
+_OPERATOR_NODES = ast.operator | ast.boolop | ast.unaryop | ast.cmpop
+_ALLOWED_NODES = _EXPRESSION_NODES | _OPERATOR_NODES | ast.Name | ast.Constant | ast.Load
+_FAILURES = (ArithmeticError, TypeError, ValueError, RecursionError, simpleeval.InvalidExpression)
 
 
 class Undefined(UserError):
-    """A formula has no value at these numbers, as after a division by zero. Others may do."""
+    """A formula has no value at this point, for example because it divides by zero.
+
+    The formula may still be valid at other points of the sweep.
+    """
 
 
 def _power(base: float, exponent: float) -> Any:
@@ -40,7 +47,8 @@ def _multiply(left: Value, right: Value) -> float:
 
 
 def _remainder(left: Value, right: Any) -> Any:
-    if isinstance(left, str):  # Python would format it, to any length.
+    # On a string, % does formatting, which can produce text of any length.
+    if isinstance(left, str):
         raise TypeError("text has no remainder")
     return left % right
 
@@ -63,20 +71,21 @@ _EVALUATOR = simpleeval.SimpleEval(operators=_OPERATORS, functions=FUNCTIONS)
 
 
 @functools.cache
-def _parse(formula: str) -> ast.expr:
+def parse(formula: str) -> ast.expr:
+    """Return the formula's syntax tree. Raise UserError if it uses anything that is not allowed."""
     if len(formula) > MAX_LENGTH:
         raise UserError(f"the formula is over the limit of {MAX_LENGTH} characters")
     try:
         tree = ast.parse(" ".join(formula.split()), mode="eval").body
     except (SyntaxError, ValueError):
         raise UserError(
-            f"'{formula}' is no formula. Write it as in Python, such as 2 * n**3 or a > 0 and b > 0"
+            f"'{formula}' is not a formula. Use Python's syntax, as in 2 * n**3 or a > 0 and b > 0"
         ) from None
     for node in ast.walk(tree):
         if isinstance(node, ast.BitXor):
             raise UserError(f"'{formula}' has a ^. Write a power as **")
-        called = isinstance(node, ast.Call) and getattr(node.func, "id", "") not in FUNCTIONS
-        if called or not isinstance(node, _SYNTAX):
+        unknown_call = isinstance(node, ast.Call) and getattr(node.func, "id", "") not in FUNCTIONS
+        if unknown_call or not isinstance(node, _ALLOWED_NODES):
             raise UserError(
                 f"'{formula}' may hold only numbers, names, operators and {', '.join(FUNCTIONS)}"
             )
@@ -85,36 +94,32 @@ def _parse(formula: str) -> ast.expr:
 
 @functools.cache
 def names_in(formula: str) -> frozenset[str]:
-    """The variables that `formula` reads. Raises UserError if it is malformed."""
-    found = (node.id for node in ast.walk(_parse(formula)) if isinstance(node, ast.Name))
-    return frozenset(found).difference(FUNCTIONS)  # `- FUNCTIONS.keys()` would give a mutable set
+    """Return the variables that `formula` reads. Raise UserError if it is malformed."""
+    found = (node.id for node in ast.walk(parse(formula)) if isinstance(node, ast.Name))
+    # The result is cached, so it must be immutable. `- FUNCTIONS.keys()` would give a mutable set.
+    return frozenset(found).difference(FUNCTIONS)
 
 
 def evaluate(formula: str, names: Names) -> Value:
-    if formula in names:  # as most are
+    if formula in names:  # Most formulas are a single name, such as `n`.
         return names[formula]
     read = tuple(name for name in names_in(formula) if name in names)
     return _evaluate(formula, read, *(names[name] for name in read))
 
 
-@functools.lru_cache(4096, typed=True)  # Most formulas do not change with the size.
+# The cache helps because most formulas have the same inputs at every size of a sweep.
+@functools.lru_cache(4096, typed=True)
 def _evaluate(formula: str, read: tuple[str, ...], *values: Value) -> Value:
     _EVALUATOR.names = names = dict(zip(read, values, strict=True))
     try:
-        value = _EVALUATOR.eval(formula, previously_parsed=_parse(formula))
+        value = _EVALUATOR.eval(formula, previously_parsed=parse(formula))
         if not isinstance(value, Value):
-            raise TypeError("the result is no real number")
+            raise TypeError("the result is not a real number")
         if not isinstance(value, str) and not abs(value) <= 2**MAX_BITS:
             raise OverflowError(f"the result is over the limit of 2**{MAX_BITS}")
-    except (
-        ArithmeticError,
-        TypeError,
-        ValueError,
-        RecursionError,
-        simpleeval.InvalidExpression,
-    ) as error:
+    except _FAILURES as error:
         kind = Undefined if isinstance(error, ZeroDivisionError | ValueError) else UserError
-        raise kind(f"The formula '{formula}' fails{_at(formula, names)}: {error}.") from None
+        raise kind(f"The formula '{formula}' fails{_where(formula, names)}: {error}.") from None
     return value
 
 
@@ -129,17 +134,17 @@ def integer(formula: str, names: Names) -> int:
     value = number(formula, names)
     if value != int(value):
         raise UserError(
-            f"The formula '{formula}' gives {value:g}{_at(formula, names)}, not a whole number. "
+            f"The formula '{formula}' gives {value:g}{_where(formula, names)}, not a whole number. "
             "Divide with // or cdiv."
         )
     return int(value)
 
 
 def bindings(formula: str, names: Names) -> str:
-    """The values that `formula` reads, such as `TILE=8, n=100`."""
+    """Describe the values that `formula` reads, for a message: `TILE=8, n=100`."""
     return ", ".join(f"{name}={names[name]}" for name in sorted(names_in(formula) & names.keys()))
 
 
-def _at(formula: str, names: Names) -> str:
+def _where(formula: str, names: Names) -> str:
     values = bindings(formula, names)
     return f" at {values}" if values else ""

@@ -1,6 +1,8 @@
-"""The manifest's JSON Schema for editors, from the model that validates it.
+"""Generate the JSON Schema that gives editors completion and help for manifests.
 
-python -m runner.manifest.json_schema > conf/manifest.schema.json
+The schema comes from `KernelSpec`. After changing a field or a docstring there, run:
+
+    python -m runner.manifest.json_schema > conf/manifest.schema.json
 """
 
 import json
@@ -12,7 +14,8 @@ from runner.manifest.schema import KernelSpec
 def manifest_schema() -> dict[str, Any]:
     schema = KernelSpec.model_json_schema()
     fields, required = schema["properties"], schema.pop("required")
-    # A variant may supply any field, or only a part of an argument, and null takes a field away.
+    # In a manifest with variants, no top-level field is required, because a variant can supply any
+    # field or any part of an argument. A variant can also remove a field by setting it to null.
     overrides = {name: {"anyOf": [field, {"type": "null"}]} for name, field in fields.items()}
     variant = {"type": ["object", "null"], "properties": overrides, "additionalProperties": False}
     complete = {"required": schema["$defs"]["Argument"].pop("required")}
@@ -23,7 +26,8 @@ def manifest_schema() -> dict[str, Any]:
         "properties": {
             **fields,
             "variants": {
-                "description": "Overrides by name: mappings merge, and the rest replaces.",
+                "description": "Named versions of the kernel. Each one overrides top-level fields: "
+                "a mapping is merged, null removes the field, and any other value replaces it.",
                 "type": "object",
                 "additionalProperties": variant,
             },

@@ -1,4 +1,4 @@
-"""A validated manifest: its variants, each with its declaration and its sources."""
+"""Parse a manifest into its variants, each with its validated fields and its source files."""
 
 import os
 from dataclasses import dataclass
@@ -14,21 +14,25 @@ from runner.manifest.code import macros
 from runner.manifest.code.sources import Sources, Start, gather
 from runner.manifest.schema import KernelSpec
 
-DEFAULT_VARIANT = "default"  # the only variant of a manifest that names none
-# Where a variant's null removes one entry. In `defines` it means a macro with no value.
+DEFAULT_VARIANT = "default"  # A manifest without `variants` has one variant with this name.
+# In these mappings, a variant removes an entry by setting it to null. `defines` is not among them,
+# because there null means a macro without a value.
 _REMOVABLE = ("params", "let", "args", "structs", "reference")
-# Under this key, a manifest's `data` keeps its `Start`, so that `resume` finds the same files.
+# `Manifest.data` stores the sweep's `Start` under this key, so that `resume` finds the same files.
 _START = "(start)"
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One version of a kernel: the manifest's fields with the variant's overrides merged in."""
+
     name: str
     spec: KernelSpec
     sources: Sources
 
     @cached_property
     def formula_names(self) -> frozenset[str]:
+        """Every name that one of the variant's formulas reads."""
         texts = (text for _, text in validation.formulas(self.spec))
         return frozenset().union(*map(formula.names_in, texts))
 
@@ -38,42 +42,47 @@ class Variant:
 
     @cached_property
     def follows_dtype(self) -> bool:
+        """Whether `dtype=` changes this variant, through the type `real` or the macro REAL."""
         fields = (kind for struct in self.spec.structs.values() for kind in struct.values())
         types = (*(arg.type for arg in self.spec.args.values()), *fields)
         is_fixed = "REAL" in (*self.spec.params, *self.spec.defines, *dict(self.sources.macros))
-        return (self.sources.takes_real and not is_fixed) or any(
-            name.startswith("real") for name in types
-        )
+        has_real_argument = any(name.startswith("real") for name in types)
+        return has_real_argument or (self.sources.takes_real and not is_fixed)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A validated manifest with all its variants. A `Plan` holds one for each kernel."""
+
     name: str
     path: Path
-    data: dict[str, Any]  # as validated, with any `kernel.FIELD=` overrides
+    data: dict[str, Any]  # This is the file's content after any `kernel.FIELD=` overrides.
     variants: dict[str, Variant]
 
     def variant(self, name: str | None, device_kind: str) -> Variant:
-        """The variant called `name`; for None, the first that suits this kind of device."""
+        """Return the variant `name`. For None, return the first that suits this kind of device."""
         return self.defaults(device_kind)[0] if name is None else self.variants[name]
 
     def defaults(self, device_kind: str) -> list[Variant]:
-        """The variants that can be the default on this kind of device, the preferred one first."""
+        """Return the variants that can be the default on this kind of device, preferred first."""
         variants = list(self.variants.values())
-        suited = [v for v in variants if not v.spec.devices or device_kind in v.spec.devices]
-        return suited or variants[:1]
+        suitable = [v for v in variants if not v.spec.devices or device_kind in v.spec.devices]
+        return suitable or variants[:1]
 
     @cached_property
     def params_without_effect(self) -> frozenset[str]:
-        """Those that no variant makes use of."""
+        """The params that have no effect in any variant."""
         variants = self.variants.values()
         used = {name for v in variants for name in v.spec.params.keys() - v.params_without_effect}
         return frozenset(name for v in variants for name in v.spec.params if name not in used)
 
 
 def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None) -> Manifest:
-    """Validate `data`, the content of the manifest at `path`. A new sweep gives its `start`."""
-    if start:  # The path is relative, so that the project's folder can be moved.
+    """Validate `data`, the content of the manifest at `path`, and read the files that it names.
+
+    A new sweep passes `start`. A resumed sweep does not, because its `data` already contains it.
+    """
+    if start:  # The folder is stored as a relative path, so that the project can be moved.
         relative = os.path.relpath(start.folder, path.parent)
         data = data | {_START: {"folder": relative, "param_values": list(start.param_values)}}
     elif kept := data.get(_START):
@@ -84,21 +93,22 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
         raise UserError(f"{path}: variants: give each name the fields that it overrides.")
     if "all" in named:
         raise UserError(f"{path}: variants: 'all' selects every variant. Choose another name.")
-    for key in base.keys() - KernelSpec.model_fields.keys():
-        raise UserError(f"{path}: {unknown('field', key, [*KernelSpec.model_fields, 'variants'])}")
+    if extra := [key for key in base if key not in KernelSpec.model_fields]:
+        known = [*KernelSpec.model_fields, "variants"]
+        raise UserError(f"{path}: {unknown('field', extra[0], known)}")
     variants = {}
     for name, overrides in (named or {DEFAULT_VARIANT: None}).items():
         try:
             fields = _merge(base, overrides or {})
-            variants[str(name)] = _variant(str(name), fields, path.parent, start)
+            variants[str(name)] = _parse_variant(str(name), fields, path.parent, start)
         except UserError as error:
             where = f"{path}, variant {name}" if named else path
-            stop = "" if str(error).endswith((".", "?")) else "."
-            raise UserError(f"{where}: {error}{stop}") from None
+            full_stop = "" if str(error).endswith((".", "?")) else "."
+            raise UserError(f"{where}: {error}{full_stop}") from None
     return Manifest(str(data.get("name") or path.stem), path, data, variants)
 
 
-def _variant(name: str, fields: dict[str, Any], folder: Path, start: Start | None) -> Variant:
+def _parse_variant(name: str, fields: dict[str, Any], folder: Path, start: Start | None) -> Variant:
     try:
         spec = KernelSpec.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
@@ -112,7 +122,10 @@ def _variant(name: str, fields: dict[str, Any], folder: Path, start: Start | Non
 
 
 def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge and the rest replaces. An `init` is one value, whatever its form."""
+    """Apply a variant's overrides. Mappings are merged, and any other value is replaced.
+
+    An `init` is always replaced, because merging two distributions would give an invalid one.
+    """
     merged = dict(base)
     for key, value in overrides.items():
         nested = key != "init" and isinstance(value, dict) and isinstance(base.get(key), dict)
@@ -123,8 +136,10 @@ def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def _first_problem(error: ValidationError) -> str:
+    """Reword pydantic's first error as `field: problem`."""
     problem = error.errors()[0]
-    # Pydantic's path also holds list positions and the branches of unions.
+    # Pydantic's error location also contains list indices and the names of union members. Only the
+    # field names mean something to the user.
     steps = [step for step in problem["loc"] if isinstance(step, str) and "[" not in step]
     steps = [step for step in steps if step != "constrained-float"]
     field = ".".join(steps) or "the manifest"

@@ -1,4 +1,8 @@
-"""The fields of a manifest, with one variant's overrides already merged in."""
+"""The fields of a manifest, as pydantic models.
+
+Editors show the docstrings of these classes and fields to users. After changing one, regenerate
+`conf/manifest.schema.json` as `json_schema.py` describes.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -21,32 +25,51 @@ from runner.manifest.fields import (
 
 Choices = Annotated[Several[int | float | str], Field(min_length=1)]
 Range = Annotated[Sides, Field(max_length=3)]
+_DefinesInput = dict[str, Any] | list[str] | str
 
 
 class Counting(Section):
-    """A second build, with `define` set, whose extra last argument tallies the work done."""
+    """A second build of the kernel that counts its work, for work that depends on the data.
+
+    That build takes one extra last argument: a zeroed buffer, to which it adds its counts. The
+    formulas `flops`, `bytes` and `items` can use the buffer's sum under the name `count`.
+    """
 
     define: Identifier
+    """The macro that is defined only in the counting build."""
     type: Literal["uint", "ulong"] = "uint"
+    """The type of the counters. Use `ulong` if a counter can reach 2**32."""
     shape: Sides = ("1",)
+    """The shape of the buffer of counters. By default there is one counter."""
 
 
 class Stage(Section):
-    """One launch of a pipeline, or with `times`, a loop over further `stages`."""
+    """One step of a pipeline: either a kernel launch, or a loop with `times` and `stages`."""
 
     entry: Identifier | None = None
+    """The name of the kernel function that this stage launches."""
     name: Identifier | None = None
-    """What its time is called; by default its entry."""
+    """The NAME in the result column `stage.NAME_s`, which has this stage's time.
+
+    The default is the stage's `entry`.
+    """
     args: Several[Identifier] = ()
-    """Names from the manifest's `args`, in this kernel's order."""
+    """The arguments of this kernel function in order, as names from the top-level `args`."""
     global_size: Range | None = None
+    """The number of work-items in each dimension, as one to three formulas."""
     global_offset: Range | None = None
-    """The first global id on each side; by default 0."""
+    """The first global id in each dimension. The default is 0."""
     local_size: LocalSize = None
+    """The work-group size of this stage.
+
+    The default is the top-level `local_size`, or else that of the first stage.
+    """
     times: Formula | None = None
+    """For a loop: the formula for the number of iterations."""
     index: Identifier = "step"
-    """The name under which formulas see the loop's turn, from 0."""
+    """For a loop: the name by which formulas read the iteration number, which starts at 0."""
     stages: tuple["Stage", ...] = ()
+    """For a loop: the stages that run in each iteration."""
 
     @model_validator(mode="after")
     def _launch_or_loop(self) -> Self:
@@ -58,88 +81,146 @@ class Stage(Section):
         return self
 
     def walk(self) -> Iterator["Stage"]:
+        """Yield this stage and every stage that is nested in it."""
         yield self
         for stage in self.stages:
             yield from stage.walk()
 
 
 class Tuned(Section):
-    """Defaults for some devices and sizes."""
+    """Default params and a default work-group size for certain devices and problem sizes."""
 
     devices: Several[Text] = ()
-    """gpu, cpu, or part of a device's or platform's name. One of them must suit."""
+    """The devices to which this row applies: `gpu`, `cpu`, or part of a device or platform name.
+
+    One match is enough. By default, the row applies to every device.
+    """
     when: Formula | None = None
-    """Over the dims, `itemsize` and the device's names."""
+    """The condition under which this row applies, such as `n <= 512`.
+
+    It can use the dims, `itemsize`, and device properties such as `compute_units`.
+    """
     params: dict[Identifier, int | float | str] = Field(default_factory=dict)
+    """The default values of params where this row applies, such as {TILE: 32}."""
     local_size: Sides | None = None
+    """The default work-group size where this row applies."""
 
 
 class KernelSpec(Section):
+    """How to build and launch a kernel, how much work it does, and how to verify its output."""
+
     name: Text | None = None
-    """By default, the manifest's file name without its ending."""
+    """The kernel's name in results. The default is the manifest's file name without `.yaml`."""
     source: Annotated[Several[Text], Field(min_length=1)]
-    """One file, or several that are concatenated. Paths are relative to the manifest."""
+    """The OpenCL C file, or a list of files to concatenate. Paths are relative to the manifest."""
     entry: Identifier | None = None
-    """The kernel function; by default the source's only one."""
+    """The name of the kernel function. It can be left out if the source has only one."""
     include_dirs: Several[Text] = ()
+    """More folders in which `#include` looks for headers, relative to the manifest."""
     options: Several[Text] = ()
-    """Build options."""
+    """Options for the OpenCL compiler, such as `-cl-mad-enable`."""
     devices: Several[Literal["gpu", "cpu"]] = ()
-    """The kinds of device on which this variant can be the default."""
+    """The kinds of device on which this variant can be chosen as the default variant."""
     dims: Annotated[Several[Identifier], Field(min_length=1)]
-    """The names that `size` fills, in order."""
+    """The names of the problem's dimensions. With [m, n], `size=640x480` sets m=640 and n=480."""
     size: Text | None = None
+    """The problem size to use when the command has no `size=`, such as `1M` or `640x480`."""
     params: dict[Identifier, Choices] = Field(default_factory=dict)
-    """Sweepable macros, each with its default first."""
+    """Macros that can be swept or tuned, each with a list of values: {TILE: [16, 8, 32]}.
+
+    The first value is the default.
+    """
     tunables: Several[Identifier] | None = None
-    """The params that `tune` searches; by default those that leave the problem the same."""
+    """The params that `tune` searches.
+
+    By default, it searches every param that does not change the work, the inputs or the answer.
+    """
     tuned: tuple[Tuned, ...] = ()
-    """The first row that suits a point replaces the defaults of `params` and `local_size`."""
+    """Rows of defaults for particular devices and sizes.
+
+    The first row that applies to a point replaces the defaults of `params` and `local_size`.
+    """
     let: dict[Identifier, Formula] = Field(default_factory=dict)
-    """Names for formulas. Each can use those before it."""
+    """Named formulas that other formulas can use, such as {tiles: "cdiv(n, TILE)"}.
+
+    Each one can use the names that are defined before it.
+    """
     defines: dict[Identifier, Formula | None] = Field(default_factory=dict)
-    """Macros from formulas. One with no value is 1."""
+    """Macros whose values are computed by formulas, such as {GROUP: local_x}.
+
+    A macro without a value is defined as 1.
+    """
     constraints: Several[Formula] = ()
-    """A false one skips the point."""
+    """Conditions that a point must meet, such as `n % TILE == 0`. Other points are skipped."""
     structs: dict[Identifier, dict[Identifier, str]] = Field(default_factory=dict)
-    """Each struct's fields and their types, such as float4 or int[3]."""
+    """The struct types that arguments use, each with the types of its fields.
+
+    For example: {Body: {pos: float4, id: "int[3]"}}.
+    """
     args: dict[Identifier, Argument]
-    """In the kernel's order."""
+    """The kernel's arguments by name, in the order of the kernel function's parameters."""
     global_size: Range | None = None
+    """The number of work-items in each dimension, as one to three formulas."""
     global_offset: Range | None = None
-    """The first global id on each side; by default 0. In a pipeline, each stage has its own."""
+    """The first global id in each dimension. The default is 0.
+
+    In a pipeline, set it on each stage that needs it.
+    """
     local_size: LocalSize = None
+    """The work-group size, with one formula for each dimension. By default the driver chooses."""
     stages: tuple[Stage, ...] = ()
-    """A pipeline, in place of `entry` and `global_size`."""
+    """A pipeline of several kernel launches. It replaces `entry` and `global_size`."""
     round_up: bool = True
-    """Whether global_size grows to a multiple of local_size. If not, such sizes are skipped."""
+    """If true, `global_size` is rounded up to a multiple of `local_size`.
+
+    Set it to false if the kernel has no bounds check. Sizes that would need rounding are then
+    skipped.
+    """
     flops: Formula | None = None
-    """Counted from the algorithm, not from the code."""
+    """The formula for the floating-point operations in one launch, such as `2 * n**3`.
+
+    Count what the algorithm requires, not what this code executes. A multiply-add counts as two.
+    """
     bytes: Formula | None = None
-    """By default, each `in` and `out` once and each `inout` twice."""
+    """The formula for the bytes that one launch reads and writes.
+
+    By default, each `in` and `out` buffer counts once and each `inout` buffer counts twice.
+    """
     items: Formula | None = None
+    """The formula for the items, such as pixels or random numbers, that one launch processes."""
     repeats: Identifier | None = None
-    """The param that repeats the work inside the kernel."""
+    """The name of the param that sets how many times the kernel repeats its work in a loop.
+
+    The runner then checks that the compiler has not removed that loop.
+    """
     counting: Counting | None = None
+    """A second build that counts the work, for a kernel whose work depends on its data."""
     ceiling_factor: Formula = "1"
-    """Multiplies the arithmetic ceiling, for matrix units."""
+    """The factor by which this kernel may exceed the device's measured peak arithmetic rate.
+
+    Raise it for a kernel that uses matrix units, such as tensor cores.
+    """
     reference: dict[Identifier, Text] | str | None = None
-    """A NumPy expression for each output, or file.py:function."""
+    """The expected outputs: a NumPy expression for each, such as {y: a * x + y}.
+
+    It can also be a `file.py:function` that returns them.
+    """
     check: str | None = None
-    """A file.py:function that judges the outputs, in place of the reference."""
+    """A `file.py:function` that decides whether the outputs are correct.
+
+    It is used instead of a comparison with `reference`.
+    """
     tolerance: DeclaredTolerance = None
-    """A relative one, or {rtol: R, atol: A}."""
+    """The error allowed in the outputs: a relative tolerance, or {rtol: R, atol: A}."""
 
     @field_validator("size", mode="before", json_schema_input_type=str | float | list[str | int])
     @classmethod
     def _list_is_a_shape(cls, size: Any) -> Any:
         return f"[{','.join(map(str, size))}]" if isinstance(size, list) else size
 
-    @field_validator(
-        "defines", mode="before", json_schema_input_type=dict[str, Any] | list[str] | str
-    )
+    @field_validator("defines", mode="before", json_schema_input_type=_DefinesInput)
     @classmethod
-    def _names_alone(cls, defines: Any) -> Any:
+    def _names_without_values(cls, defines: Any) -> Any:
         names = [defines] if isinstance(defines, str) else defines
         return dict.fromkeys(map(str, names)) if isinstance(names, list) else defines
 
@@ -163,33 +244,36 @@ class KernelSpec(Section):
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
 
     def names_behind(self, text: str) -> frozenset[str]:
-        """The names that a formula reads, directly or through `let`."""
+        """Return the names on which the formula `text` depends, directly or through `let`."""
         names = formula.names_in(text)
         for name, definition in reversed(self.let.items()):
-            names |= formula.names_in(definition) if name in names else frozenset()
+            if name in names:
+                names |= formula.names_in(definition)
         return names
 
     @cached_property
     def pipeline(self) -> tuple[Stage, ...]:
-        """The stages; a single kernel is a pipeline of one."""
-        own = {
-            "entry": self.entry,
-            "args": tuple(self.args),
-            "global_size": self.global_size,
-            "global_offset": self.global_offset,
-        }
-        return self.stages or (Stage.model_construct(None, **own),)
+        """The top-level stages. A manifest without `stages` is treated as having one stage."""
+        if self.stages:
+            return self.stages
+        launch = {name: getattr(self, name) for name in ("entry", "global_size", "global_offset")}
+        return (Stage.model_construct(None, args=tuple(self.args), **launch),)
 
     @cached_property
     def all_stages(self) -> tuple[Stage, ...]:
+        """Every stage, including the loops and the stages inside them."""
         return tuple(inner for stage in self.pipeline for inner in stage.walk())
 
     @property
     def default_local_size(self) -> tuple[str, ...] | None:
-        """The work-group that `local_size=` replaces: the top-level one, or the first stage's."""
+        """The work-group size that `local_size=` replaces.
+
+        It is the top-level `local_size`, or else that of the first stage that launches a kernel.
+        """
         return self.local_size or next(s.local_size for s in self.all_stages if not s.times)
 
     @property
     def rank(self) -> int:
+        """The number of dimensions of the work-group: 1, 2 or 3."""
         first = next(stage.global_size for stage in self.all_stages if not stage.times)
         return len(self.default_local_size or first or ())

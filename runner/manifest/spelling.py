@@ -1,4 +1,4 @@
-"""Counts and shapes as people type them: `4k`, `1e6`, `1024x512`, `[16,16]`."""
+"""Parse counts and shapes in the forms that users type: `4k`, `1e6`, `1024x512`, `[16,16]`."""
 
 import re
 from decimal import Decimal
@@ -15,27 +15,31 @@ _COUNT = re.compile(
 
 
 def parse_count(text: str) -> int:
-    """A whole number. `k`, `M` and `G` are powers of 1024, in either case."""
+    """Parse a whole number.
+
+    The suffixes `k`, `M` and `G` are powers of 1024, in any letter case.
+    """
     match = _COUNT.fullmatch(text.strip().lower())
     if not match:
-        raise UserError(f"'{text}' is no whole number. Write it like 1024, 4k, 1M or 1e6")
+        raise UserError(f"'{text}' is not a whole number. Write it like 1024, 4k, 1M or 1e6")
     if re.match(r"0[0-9]", match["digits"]):
         raise UserError(
             f"'{text}' starts with a zero. A comma separates values: write 1024, not 1,024"
         )
     value = Decimal(match["digits"] + (match["exponent"] or ""))
     value *= 1024 ** " kmg".index(match["suffix"] or " ")
-    # 1.024 and 1.000 are how some write 1024 and 1000.
+    # Some countries write 1024 as 1.024 and 1000 as 1.000. Such text is refused, so that 1.000 is
+    # never read as 1.
     grouped = len(match["fraction"] or "") == 4 and not (match["exponent"] or match["suffix"])
     if grouped or value != value.to_integral_value():
-        raise UserError(f"'{text}' is no whole number. Write it without a point")
+        raise UserError(f"'{text}' is not a whole number. Write it without a decimal point")
     if abs(value) > MAX_COUNT:
         raise UserError(f"'{text}' is over the limit of 2**63 - 1")
     return int(value)
 
 
 def parse_shape(text: str) -> Shape:
-    """One or more counts, each at least 1."""
+    """Parse a shape such as `64`, `16x16` or `[16,16]`. Each side must be at least 1."""
     inner = text.strip()
     bracketed = inner.startswith("[") and inner.endswith("]")
     sides = inner[1:-1].split(",") if bracketed else re.split("[xX×]", inner)
@@ -46,5 +50,5 @@ def parse_shape(text: str) -> Shape:
 
 
 def quote(value: str) -> str:
-    """As one item of an axis, whatever commas it holds."""
+    """Quote `value`, so that an axis reads it as one item even if it contains commas."""
     return "'" + value.replace("'", "\\'") + "'"

@@ -1,4 +1,4 @@
-"""OpenCL's scalar, vector and struct types, and their layout in NumPy."""
+"""OpenCL's scalar, vector and struct types, and how NumPy arrays represent them."""
 
 import functools
 import math
@@ -30,28 +30,36 @@ _NAME = re.compile(rf"({'|'.join(SCALARS)}|real)({'|'.join(WIDTHS)})")
 _LENGTH = re.compile(r"\s*\[([1-9][0-9]{0,5})\]")
 
 Structs = Mapping[str, Mapping[str, str]]
-Place = tuple[str | int, ...]  # field names and indices, from a value down to one number
+# A place is the path of field names and indices to one number in a value, such as ("pos", 2).
+Place = tuple[str | int, ...]
+# A component is one number of a value: its place, its type, and the formula that computes it.
+Component = tuple[Place, "ElementType", str]
 
 
 @dataclass(frozen=True)
 class Member:
+    """One field of a struct type. Its `offset` is in bytes from the start of the struct."""
+
     name: str
     type: "ElementType"
-    count: int | None  # of an array
+    count: int | None  # This is the total length of an array field, or None for other fields.
     offset: int
-    rank: int = 0  # how many indices the source gives it; in NumPy an array is flat
+    rank: int = 0  # This is an array field's number of dimensions in C. NumPy stores it flat.
 
 
 @dataclass(frozen=True)
 class ElementType:
-    name: str  # as OpenCL C spells it
-    dtype: np.dtype[Any]  # of one component; for a struct, a structured one
+    """The type of a scalar argument or of one buffer element: a number, a vector or a struct."""
+
+    name: str  # This is the name in OpenCL C, such as `float4`.
+    # For a vector, this is the type of one component. For a struct, it is a structured dtype.
+    dtype: np.dtype[Any]
     width: int = 1
     members: tuple[Member, ...] = ()
 
     @property
     def stored_width(self) -> int:
-        """A 3-vector takes the room of a 4-vector."""
+        """The number of components in memory. OpenCL stores a 3-vector as a 4-vector."""
         return 4 if self.width == 3 else self.width
 
     @functools.cached_property
@@ -64,32 +72,31 @@ class ElementType:
 
     @functools.cached_property
     def scalars(self) -> set[str]:
-        """The NumPy codes, such as `f4`, of the numbers in it."""
+        """The NumPy type codes, such as `f4`, of all the numbers that this type contains."""
         inner = (code for member in self.members for code in member.type.scalars)
         return set(inner) or {self.dtype.str[1:]}
 
-    def components(
-        self, value: Any, place: Place = ()
-    ) -> Iterator[tuple[Place, "ElementType", str]]:
-        """Pair each formula of a manifest's `value` with its place. One fills a whole vector."""
+    def components(self, value: Any, place: Place = ()) -> Iterator[Component]:
+        """Split an argument's `value` from the manifest into its formulas, each with its place.
+
+        A single formula for a vector or an array is yielded once, and applies to all its elements.
+        """
         if self.members:
             names = [member.name for member in self.members]
             if not isinstance(value, dict) or set(value) != set(names):
                 raise UserError(f"{self.name} needs a value for each of {', '.join(names)}")
             for member in self.members:
-                yield from member.type._each(
-                    value[member.name], member.count, (*place, member.name)
-                )
+                member_place = (*place, member.name)
+                yield from member.type._elements(value[member.name], member.count, member_place)
         elif isinstance(value, list) and self.width > 1:
-            yield from replace(self, width=1)._each(value, self.width, place)
+            yield from replace(self, width=1)._elements(value, self.width, place)
         elif isinstance(value, list | dict):
             raise UserError(f"{self.name} takes one formula, not {value}")
         else:
             yield place, self, str(value)
 
-    def _each(
-        self, value: Any, count: int | None, place: Place
-    ) -> Iterator[tuple[Place, "ElementType", str]]:
+    def _elements(self, value: Any, count: int | None, place: Place) -> Iterator[Component]:
+        """Yield the components of `count` values of this type. None means a single value."""
         if count is None or not isinstance(value, list):
             yield from self.components(value, place)
         elif len(value) != count:
@@ -99,15 +106,19 @@ class ElementType:
                 yield from self.components(part, (*place, index))
 
 
-def struct(name: str, members: list[Member], nbytes: int) -> ElementType:
-    def form(member: Member) -> tuple[np.dtype[Any], tuple[int, ...]]:
-        kind = member.type
-        lanes = () if kind.width == 1 else (kind.stored_width if member.count else kind.width,)
-        return kind.dtype, (*([member.count] if member.count else []), *lanes)
+def _numpy_format(member: Member) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """Return a struct member's NumPy type and shape. In an array, a 3-vector is padded to 4."""
+    kind = member.type
+    if kind.width == 1:
+        return kind.dtype, (member.count,) if member.count else ()
+    return kind.dtype, (member.count, kind.stored_width) if member.count else (kind.width,)
 
+
+def struct(name: str, members: list[Member], nbytes: int) -> ElementType:
+    """Build a struct type from members whose offsets are known. `nbytes` includes padding."""
     layout: Any = {
         "names": [member.name for member in members],
-        "formats": [form(member) for member in members],
+        "formats": [_numpy_format(member) for member in members],
         "offsets": [member.offset for member in members],
         "itemsize": nbytes,
     }
@@ -115,7 +126,10 @@ def struct(name: str, members: list[Member], nbytes: int) -> ElementType:
 
 
 def leaves(label: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    """An array of structs as one array of numbers for each field, such as `bodies.mass`."""
+    """Split an array of structs into one plain array for each field, named like `bodies.mass`.
+
+    An array of numbers is returned as it is, under `label`.
+    """
     if values.dtype.names is None:
         return {label: values}
     parts = (leaves(f"{label}.{name}", values[name]) for name in values.dtype.names)
@@ -123,7 +137,10 @@ def leaves(label: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
 
 
 def labelled(label: str, value: Any) -> dict[str, NDArray[Any]]:
-    """As `leaves`, for what a user's code gives: a struct may be a dict of its fields."""
+    """Split a value from the user's Python into one plain array for each struct field.
+
+    Unlike `leaves`, this also accepts a struct that is given as a dict of its fields.
+    """
     if not isinstance(value, dict):
         return leaves(label, np.asarray(value))
     parts = (labelled(f"{label}.{name}", field) for name, field in value.items())
@@ -135,7 +152,10 @@ def element_name(label: str, index: tuple[Any, ...]) -> str:
 
 
 def as_pairs(what: str, values: NDArray[Any], buffer: NDArray[Any]) -> NDArray[Any]:
-    """Complex `values` as OpenCL stores them in `buffer`: the real part, then the imaginary."""
+    """Convert complex `values` to (real, imaginary) pairs, which is how `buffer` stores them.
+
+    Real values are returned unchanged. `what` names the values in an error message.
+    """
     if values.dtype.kind != "c":
         return values
     pairs = np.stack([values.real, values.imag], axis=-1)
@@ -152,24 +172,30 @@ def as_pairs(what: str, values: NDArray[Any], buffer: NDArray[Any]) -> NDArray[A
 
 @functools.cache
 def canonical(name: str) -> str:
+    """Shorten the name of an unsigned type: `unsigned int` and `unsigned` both become `uint`."""
     return re.sub(r"^unsigned$", "uint", re.sub(r"^unsigned\s+", "u", name.strip()))
 
 
 def stored_as(written: str) -> str:
-    """The type in memory behind one that a driver reports: atomic, bool, or a row of an array."""
+    """Return the plain type that is stored in memory for a type name that a driver reports.
+
+    For example, `atomic_int` gives `int`, `bool` gives `uchar`, and `float[4]` gives `float`.
+    """
     name = canonical(re.sub(r"\s*(\(.*\*.*\))?\s*\[.*$", "", written))
     name = canonical(re.sub(r"^atomic_|^_Atomic\((.*)\)$", r"\1", name.removeprefix("__global ")))
     return "uchar" if name in ("bool", "_Bool") else name
 
 
 def is_builtin(name: str) -> bool:
+    """Return whether `name` is one of OpenCL C's scalar or vector types. `real` is not."""
     return not name.startswith("real") and _NAME.fullmatch(name) is not None
 
 
 def element_type(name: str, real: str, structs: Structs | None = None) -> ElementType:
-    """The type called `name`, where `real` stands for the type given.
+    """Return the type called `name`. `real` is the type that `real` stands for, such as `float`.
 
-    A struct gets OpenCL C's natural layout, until the compiler has been asked for its own.
+    A struct gets the default layout of OpenCL C. The worker later asks the compiler for the actual
+    layout, which can differ.
     """
     structs = structs or {}
     if name not in structs:
@@ -183,15 +209,20 @@ def element_type(name: str, real: str, structs: Structs | None = None) -> Elemen
     for field, text in structs[name].items():
         kind, lengths = element_type(_LENGTH.sub("", text), real, others), _LENGTH.findall(text)
         count = math.prod(map(int, lengths)) if lengths else None
-        members.append(Member(field, kind, count, end + -end % kind.alignment, len(lengths)))
+        members.append(Member(field, kind, count, _align(end, kind.alignment), len(lengths)))
         end = members[-1].offset + kind.nbytes * (count or 1)
-    return struct(name, members, end + -end % max(m.type.alignment for m in members))
+    return struct(name, members, _align(end, max(member.type.alignment for member in members)))
+
+
+def _align(offset: int, alignment: int) -> int:
+    return (offset + alignment - 1) // alignment * alignment
 
 
 def require_pixel(name: str, normalized: bool) -> None:
+    """Raise UserError unless the type `name` can be the pixel type of an image."""
     kind = element_type(name, "float")
     if kind.width not in (1, 2, 4) or kind.dtype.itemsize > 4 or name.startswith("real"):
-        raise UserError(f"a pixel has 1, 2 or 4 channels of at most 32 bits, and {name} has not")
+        raise UserError(f"a pixel has 1, 2 or 4 channels of at most 32 bits, unlike {name}")
     if normalized and (kind.dtype.kind == "f" or kind.dtype.itemsize > 2):
         raise UserError("only 8- and 16-bit integers can be `normalized`")
 

@@ -1,11 +1,15 @@
-"""Checks across the fields of one declaration, made before any device is opened."""
+"""Check that the fields of a variant agree with each other, before any device is opened.
+
+Pydantic checks each field alone. This module finds mistakes such as a formula that uses an
+undefined name.
+"""
 
 import ast
 import builtins
 import itertools
 import keyword
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from runner.errors import UserError, unknown
 from runner.manifest import formula
@@ -15,61 +19,51 @@ from runner.manifest.types import element_type, is_builtin, require_pixel
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capability", "itemsize")
-# This name came later, so a dim, a param or a `let` may have it, and then hides it.
+# Older manifests may already use this name for a dim, a param or a `let`. So it is not reserved,
+# and the manifest's definition takes priority.
 DEVICE_KIND = "device_kind"
-COUNT = "count"  # what a counting build tallied
+COUNT = "count"  # In `flops`, `bytes` and `items`, this name is the counting build's total.
 WORK_FIELDS = ("flops", "bytes", "items")
 
 
 def names_type(define: str) -> bool:
-    """Such a define is text, not a formula."""
+    """Return whether a define's value is a type name, such as `float4`, and not a formula."""
     return define == "REAL" or is_builtin(define)
 
 
 def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
-    """Every formula, with the field that holds it."""
-    fields: dict[str, tuple[str | None, ...] | None] = {
-        **{f"let.{name}": (text,) for name, text in spec.let.items()},
-        "tuned.when": tuple(row.when for row in spec.tuned),
-        "tuned.local_size": tuple(text for row in spec.tuned for text in row.local_size or ()),
+    """Yield (field, formula) for every formula of the variant, such as ("flops", "2 * n")."""
+    stages = spec.all_stages if spec.stages else ()
+    fields: dict[str, Iterable[str | None] | None] = {
+        **{f"let.{name}": [text] for name, text in spec.let.items()},
+        "tuned.when": [row.when for row in spec.tuned],
+        "tuned.local_size": [text for row in spec.tuned for text in row.local_size or ()],
         "constraints": spec.constraints,
-        "ceiling_factor": (spec.ceiling_factor,),
+        "ceiling_factor": [spec.ceiling_factor],
         "global_size": spec.global_size,
         "global_offset": spec.global_offset,
-        "stages.times": tuple(stage.times for stage in spec.stages and spec.all_stages),
-        "stages.global_size": tuple(
-            t for s in spec.stages and spec.all_stages for t in s.global_size or ()
-        ),
-        "stages.global_offset": tuple(
-            t for s in spec.stages and spec.all_stages for t in s.global_offset or ()
-        ),
-        "stages.local_size": tuple(t for s in spec.all_stages for t in s.local_size or ()),
+        "stages.times": [stage.times for stage in stages],
+        "stages.global_size": [text for stage in stages for text in stage.global_size or ()],
+        "stages.global_offset": [text for stage in stages for text in stage.global_offset or ()],
+        "stages.local_size": [text for stage in stages for text in stage.local_size or ()],
         "local_size": spec.local_size,
         "counting.shape": spec.counting.shape if spec.counting else None,
-        **{field: (getattr(spec, field),) for field in WORK_FIELDS},
-        **{
-            f"defines.{name}": (text,)
-            for name, text in spec.defines.items()
-            if not names_type(text or "")
-        },
-        **{
-            f"args.{name}.value": tuple(value_formulas(arg.value))
-            for name, arg in spec.args.items()
-        },
-        **{f"args.{name}.shape": arg.shape for name, arg in spec.args.items()},
     }
+    fields |= {field: [getattr(spec, field)] for field in WORK_FIELDS}
+    for name, text in spec.defines.items():
+        if not names_type(text or ""):
+            fields[f"defines.{name}"] = [text]
+    fields |= {f"args.{name}.value": value_formulas(arg.value) for name, arg in spec.args.items()}
+    fields |= {f"args.{name}.shape": arg.shape for name, arg in spec.args.items()}
     for field, texts in fields.items():
         yield from ((field, text) for text in texts or () if text is not None)
 
 
 def mistakes(spec: KernelSpec) -> Iterator[str]:
-    """What is wrong, each as `field: problem`."""
-    reserved = [
-        *LOCAL_NAMES,
-        *DEVICE_NAMES,
-        *formula.FUNCTIONS,
-        *([COUNT] if spec.counting else []),
-    ]
+    """Yield a message in the form `field: problem` for each mistake in `spec`."""
+    reserved = [*LOCAL_NAMES, *DEVICE_NAMES, *formula.FUNCTIONS]
+    if spec.counting:
+        reserved.append(COUNT)
     for name, uses in Counter([*spec.dims, *spec.params, *spec.let, *reserved]).items():
         if uses > 1:
             field = "let" if name in spec.let else "dims, params"
@@ -94,6 +88,7 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
 
 
 def _range_mistakes(spec: KernelSpec) -> Iterator[str]:
+    """Check the global size, offset and work-group size of each launch, and each stage's names."""
     if not spec.stages and not spec.global_size:
         yield "global_size: this field is required, unless there are `stages`"
     elif not spec.stages and spec.rank != len(spec.global_size or ()):
@@ -127,7 +122,10 @@ def _tuned_mistakes(spec: KernelSpec) -> Iterator[str]:
 
 
 def problem_names(spec: KernelSpec) -> set[str]:
-    """Those in a work formula or in `repeats`, which change the problem and not its solution."""
+    """Return the names that determine the amount of work.
+
+    These are the param that `repeats` names, and the names in `flops`, `bytes` and `items`.
+    """
     texts = (getattr(spec, field) for field in WORK_FIELDS)
     names = {name for text in texts if text for name in spec.names_behind(text)}
     return names | ({spec.repeats} if spec.repeats else set())
@@ -169,7 +167,11 @@ def _formula_mistakes(spec: KernelSpec) -> Iterator[str]:
 
 
 def _known_names(spec: KernelSpec, field: str) -> list[str]:
-    """Each is settled before the field is: a tuned row, the params, the work-group, `let`."""
+    """Return the names that a formula in `field` may use.
+
+    A formula can use only values that are computed before it. The order is: the dims and device
+    properties, the `tuned` row, the params, the work-group size, and each `let`.
+    """
     known = [*spec.dims, *DEVICE_NAMES, DEVICE_KIND]
     if field == "tuned.when":
         return known
@@ -178,7 +180,8 @@ def _known_names(spec: KernelSpec, field: str) -> list[str]:
         return known
     known += LOCAL_NAMES
     known += itertools.takewhile(lambda name: f"let.{name}" != field, spec.let)
-    known += [COUNT] if spec.counting and field in WORK_FIELDS else []
+    if spec.counting and field in WORK_FIELDS:
+        known.append(COUNT)
     if field.startswith("stages.") or (field.startswith("args.") and field.endswith(".value")):
         known += [stage.index for stage in spec.all_stages if stage.times]
     return known
@@ -190,11 +193,10 @@ def _reference_mistake(spec: KernelSpec, output: str, expression: str) -> str | 
     try:
         nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
     except (SyntaxError, ValueError):
-        words = [name for name in spec.args if keyword.iskeyword(name)]
-        hint = (
-            f". Python reserves '{words[0]}': give that argument another name here" if words else ""
-        )
-        return f"'{expression}' is no Python expression{hint}"
+        problem = f"'{expression}' is not a Python expression"
+        if reserved := next(filter(keyword.iskeyword, spec.args), None):
+            problem += f". Python reserves '{reserved}': give that argument another name here"
+        return problem
     if "np" in (*spec.args, *spec.dims, *spec.params) and "np." in expression:
         return "the name 'np' hides NumPy. An argument's name here need not be the kernel's"
     names = [node for node in nodes if isinstance(node, ast.Name)]

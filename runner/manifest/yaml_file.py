@@ -1,4 +1,4 @@
-"""Read a YAML file that a person wrote: a manifest or an experiment."""
+"""Read a manifest or an experiment from YAML, with size limits and helpful error messages."""
 
 import re
 from pathlib import Path
@@ -10,11 +10,14 @@ from runner.errors import UserError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
-MAX_VALUES = 5_000  # with aliases expanded
+MAX_VALUES = 5_000  # An alias counts as all the values that it stands for.
 
 
 class _Loader(yaml.CSafeLoader):
-    """YAML without the 1.1 surprises: `1:0` is not 60, `010` is not 8, and `no` is not false."""
+    """A YAML loader that refuses duplicate keys and does not apply YAML 1.1's odd conversions.
+
+    PyYAML normally reads `1:0` as 60, `010` as 8 and `no` as false. Here they all stay text.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -23,21 +26,20 @@ class _Loader(yaml.CSafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise _mistake(f"'{key.value}' is given twice; keep one", key.start_mark)
+                    raise _error_at(f"'{key.value}' is given twice; keep one", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
-for _tag, _pattern in {
+_PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0|[1-9][0-9]{0,30})",
     "float": r"[-+]?([0-9]*\.[0-9]+|[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2})",
     "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
-    )
+}
+for _tag, _regex in _PLAIN_SCALARS.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_regex})$"), None)
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -53,7 +55,7 @@ def parse_mapping(content: bytes, path: Path) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a YAML file.")
     try:
-        _screen(content)
+        _check_before_loading(content)
         data = yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -65,15 +67,20 @@ def parse_mapping(content: bytes, path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in data.items()}
 
 
-def _screen(content: bytes) -> None:
-    """Refuse what is too big to load, and calls that YAML has cut at a comma."""
+def _check_before_loading(content: bytes) -> None:
+    """Refuse YAML that is nested too deeply or that expands to too many values.
+
+    Also refuse a formula that YAML has split at a comma. YAML reads `[cdiv(n, 4)]` as the two items
+    `cdiv(n` and `4)`.
+    """
     values = 0
     sizes: dict[str | None, int] = {}
     open_collections: list[tuple[Any, int]] = []
     for event in yaml.parse(content, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event, values))
-            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
+            # An alias inside its own anchor would expand forever, so it counts as over the limit.
+            sizes[event.anchor] = MAX_VALUES
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             start, before = open_collections.pop()
@@ -84,22 +91,23 @@ def _screen(content: bytes) -> None:
             values += 1
             in_flow = open_collections and open_collections[-1][0].flow_style
             if in_flow and not event.style and event.value.count("(") > event.value.count(")"):
-                raise _mistake(
+                raise _error_at(
                     f"'{event.value}' was cut at a comma. Inside [...] or {{...}}, "
                     "a formula with a comma needs quotes around it",
                     event.start_mark,
                 )
         if len(open_collections) > MAX_DEPTH:
-            raise _mistake(f"nested deeper than the limit of {MAX_DEPTH} levels", event.start_mark)
+            raise _error_at(f"nested deeper than the limit of {MAX_DEPTH} levels", event.start_mark)
         if values > MAX_VALUES:
-            raise _mistake(f"over the limit of {MAX_VALUES:,} values", event.start_mark)
+            raise _error_at(f"over the limit of {MAX_VALUES:,} values", event.start_mark)
 
 
-def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+def _error_at(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    """Return advice for the likely cause of a YAML syntax error, or an empty string."""
     if re.search(rb"^```", content, re.MULTILINE):
         return " Remove the ``` lines: they belong to Markdown."
     if "\N{NO-BREAK SPACE}".encode() in content:

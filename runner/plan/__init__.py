@@ -1,1 +1,4 @@
-"""From a command line to points, their order and their ids. No device is opened here."""
+"""Turn a command line into a plan: the points of a sweep and the order of measuring them.
+
+This package never opens a device. Start reading at `request.py`.
+"""

@@ -1,16 +1,17 @@
-"""Turn the axes of one composed configuration into grids."""
+"""Expand the axes of one composed config into grids of points."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from runner import units
 from runner.config.axis import MAX_POINTS, parse_axis, pick
-from runner.config.schema import CHOICES
+from runner.config.schema import CHOICES, PLAIN_AXES
 from runner.errors import UserError, unknown
 from runner.manifest.code.literals import SWITCH_WORDS, c_number
 from runner.manifest.formula import Value
@@ -23,11 +24,12 @@ from runner.results.device import Device
 from runner.results.point import DRIVER, Count, Timing
 
 T = TypeVar("T")
+# This function returns the devices that a selector, such as `gpu` or `all`, matches.
 FindDevices = Callable[[str], list[Device]]
-_PLAIN_AXES = ("dtype", "iterations", "warmup", "cache", "host_memory")
 
 
 def require_size(points: int) -> None:
+    """Refuse a sweep that has more than `MAX_POINTS` points."""
     if points > MAX_POINTS:
         raise UserError(
             f"The grid has {points:,} points, over the limit of {MAX_POINTS:,}. "
@@ -35,112 +37,144 @@ def require_size(points: int) -> None:
         )
 
 
+@dataclass
 class Expansion:
-    """One kernel's share of a block. A device is looked up only where the points depend on it."""
+    """The parsed axes of one kernel in one block of an experiment or command line.
 
-    def __init__(
-        self,
-        config: dict[str, Any],
-        manifest: Manifest,
-        only_on: str | None,
-        find: FindDevices,
-        search: bool,
-    ) -> None:
-        self._config = config
-        self._manifest = manifest
-        self._find = find
-        self._search = search
-        keys = [key for key in ("size", "local_size", *_PLAIN_AXES) if config[key] is not None]
+    `Request` creates one for each such pair and asks it for grids. Looking for devices is slow, so
+    `find` is called only when the points depend on the device, as with `device=all`.
+    """
+
+    config: dict[str, Any]
+    manifest: Manifest
+    only_on: str | None
+    find: FindDevices
+    # `tune` sets this. Params and work-group sizes that are not given then take all their candidate
+    # values.
+    search: bool
+
+    def __post_init__(self) -> None:
+        config = self.config
+        keys = [key for key in ("size", "local_size", *PLAIN_AXES) if config[key] is not None]
         self._axes = {key: parse_axis(key, config[key], CHOICES.get(key, ())) for key in keys}
         self.params = {n: parse_axis(f"params.{n}", text) for n, text in config["params"].items()}
         require_size(math.prod(map(len, [*self._axes.values(), *self.params.values()])))
+        # Each target is a device selector, a variant's name (None for the default) and the variant.
         self.targets = [
             (device, name, self._variant(name, device))
             for device in self._devices()
-            if only_on is None or find(device)[0].kind == only_on
+            if self.only_on is None or self.find(device)[0].kind == self.only_on
             for name in self._variant_names()
         ]
 
     def grids(self, timing: Timing) -> Iterator[Grid]:
+        """Yield one grid for each combination of a device and a variant."""
         for device, name, variant in self.targets:
-            spec, size = variant.spec, self._config["size"] or variant.spec.size
+            size = self.config["size"] or variant.spec.size
             if size is None:
-                raise UserError(f"{self._manifest.path} has no `size`. Add one, or pass size=.")
+                raise UserError(f"{self.manifest.path} has no `size`. Add one, or pass size=.")
             yield Grid(
-                *(self._manifest.name, name, timing, device, spec.dims, size),
-                local_sizes=self._work_groups(variant, device),
+                kernel=self.manifest.name,
+                variant=name,
+                timing=timing,
+                device=device,
+                dims=variant.spec.dims,
+                size=size,
+                local_sizes=self._local_sizes_of(variant, device),
                 params=self._params(variant),
-                dtypes=self._named("dtype"),
-                iterations=self._converted("iterations", lambda text: _count(text, least=1)),
-                warmups=self._converted("warmup", lambda text: _count(text, least=0)),
-                caches=self._named("cache"),
-                host_memories=self._named("host_memory"),
+                dtypes=self._choices("dtype"),
+                iterations=self._converted(
+                    "iterations", lambda text: _auto_or_count(text, least=1)
+                ),
+                warmups=self._converted("warmup", lambda text: _auto_or_count(text, least=0)),
+                caches=self._choices("cache"),
+                host_memories=self._choices("host_memory"),
             )
 
     def _params(self, variant: Variant) -> dict[str, Sequence[Value]]:
+        """Return the values of each swept param. A param that the variant lacks is left out."""
         listed = variant.spec.params
-        searched = candidates(variant) if self._search else {}
-        given = {
-            name: distinct_values(axis, partial(_param_values, name, listed[name]))
-            for name, axis in self.params.items()
-            if name in listed
-        }
-        return {**searched, **given}
+        values: dict[str, Sequence[Value]] = dict(candidates(variant)) if self.search else {}
+        for name, axis in self.params.items():
+            if name in listed:
+                values[name] = distinct_values(axis, partial(_param_values, name, listed[name]))
+        return values
 
-    def _work_groups(self, variant: Variant, device: str) -> Sequence[str | None]:
-        if self._search and "local_size" not in self._axes:
-            return work_groups(variant.spec, self._find(device)[0])
+    def _local_sizes_of(self, variant: Variant, device: str) -> Sequence[str | None]:
+        if self.search and "local_size" not in self._axes:
+            return work_groups(variant.spec, self.find(device)[0])
         return self.local_sizes()
 
     def local_sizes(self) -> Sequence[str | None]:
-        return self._converted("local_size", _local_size) if "local_size" in self._axes else (None,)
+        """Return the values of `local_size=`. None stands for the manifest's work-group size."""
+        if "local_size" not in self._axes:
+            return (None,)
+        return self._converted("local_size", _as_local_size)
 
     def local_sizes_by_rank(self) -> Sequence[str | None]:
-        """The same, but with only the first value of each range: all of them are 1-D."""
+        """Return enough values of `local_size=` to check their number of dimensions.
+
+        Every value of a range is 1-D, so only the first value of a long range is returned.
+        """
         if not isinstance(local_sizes := self.local_sizes(), LongAxis):
             return local_sizes
-        parts = self._axes["local_size"].parts
-        items = (
-            item for part in parts for item in (part if isinstance(part, tuple) else [part[0]])
-        )
-        return [_local_size(str(item)) for item in items]
+        items: list[object] = []
+        for part in self._axes["local_size"].parts:
+            items += part if isinstance(part, tuple) else [part[0]]
+        return [_as_local_size(str(item)) for item in items]
 
     def _devices(self) -> list[str]:
         selectors: list[str] = []
-        for value in parse_axis("device", self._config["device"]):
-            every = value.lower() == "all"
-            selectors += [device.id for device in self._find("all")] if every else [value.lower()]
+        for value in parse_axis("device", self.config["device"]):
+            is_all = value.lower() == "all"
+            selectors += [device.id for device in self.find("all")] if is_all else [value.lower()]
         return list(dict.fromkeys(selectors))
 
     def _variant_names(self) -> list[str | None]:
-        named = list(self._manifest.variants)
+        """Return the names that `variant=` selects.
+
+        None stands for the device's default variant.
+        """
+        named = list(self.manifest.variants)
         options = list(dict.fromkeys([*named, "all", DEFAULT_VARIANT]))
         names: list[str | None] = []
-        for value in parse_axis("variant", self._config["variant"] or DEFAULT_VARIANT, named):
-            name = pick(f"{self._manifest.name} variant", value, options)
-            by_device = name == DEFAULT_VARIANT and not (self._config["variant"] and name in named)
-            names += named if name == "all" else [None if by_device else name]
+        for value in parse_axis("variant", self.config["variant"] or DEFAULT_VARIANT, named):
+            name = pick(f"{self.manifest.name} variant", value, options)
+            is_default = name == DEFAULT_VARIANT and not (self.config["variant"] and name in named)
+            if name == "all":
+                names += named
+            else:
+                names.append(None if is_default else name)
         return list(dict.fromkeys(names))
 
     def _variant(self, name: str | None, device: str) -> Variant:
-        on_gpu, on_cpu = (self._manifest.variant(name, kind) for kind in ("gpu", "cpu"))
-        layouts = {(v.spec.dims, v.spec.size, v.spec.rank) for v in (on_gpu, on_cpu)}
-        if on_gpu is on_cpu or (len(layouts) == 1 and not self.params and not self._search):
-            return on_gpu
-        return self._manifest.variant(name, self._find(device)[0].kind)
+        """Return the variant from which the grid takes its dims, size and params.
 
-    def _named(self, key: str) -> tuple[str, ...]:
+        The default variant can differ between GPUs and CPUs. The device is looked up only if that
+        difference can change the grid.
+        """
+        on_gpu, on_cpu = (self.manifest.variant(name, kind) for kind in ("gpu", "cpu"))
+        layouts = {(v.spec.dims, v.spec.size, v.spec.rank) for v in (on_gpu, on_cpu)}
+        if on_gpu is on_cpu or (len(layouts) == 1 and not self.params and not self.search):
+            return on_gpu
+        return self.manifest.variant(name, self.find(device)[0].kind)
+
+    def _choices(self, key: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(pick(key, value, CHOICES[key]) for value in self._axes[key]))
 
     def _converted(self, key: str, convert: Callable[[str], T]) -> Sequence[T]:
+        """Return the distinct values of the axis `key`, each parsed by `convert`."""
         try:
             return distinct_values(self._axes[key], lambda text: [convert(text)])
         except UserError as error:
-            raise UserError(f"{key}={self._config[key]}: {str(error).rstrip('.')}.") from None
+            raise UserError(f"{key}={self.config[key]}: {str(error).rstrip('.')}.") from None
 
 
 def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) -> None:
-    """A param or a work-group may pass some variants by, but not all that it is given to."""
+    """Refuse a `params.NAME` or a `local_size` that fits none of the selected variants.
+
+    It is enough that one variant has the param, or has a range with that number of dimensions.
+    """
     by_param: dict[str, list[Variant]] = defaultdict(list)
     by_local_size: dict[str | None, list[Variant]] = defaultdict(list)
     for expansion in expansions:
@@ -152,9 +186,8 @@ def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) 
     for name, variants in by_param.items():
         declared = dict.fromkeys(param for variant in variants for param in variant.spec.params)
         if name not in declared:
-            others = [
-                v.name for m in manifests for v in m.variants.values() if name in v.spec.params
-            ]
+            in_manifests = (v for manifest in manifests for v in manifest.variants.values())
+            others = [variant.name for variant in in_manifests if name in variant.spec.params]
             hint = f" {name} belongs to variant={','.join(others)}." if others else ""
             chosen = ", ".join(dict.fromkeys(variant.name for variant in variants))
             raise UserError(f"For variant {chosen}: {unknown('param', name, declared)}{hint}")
@@ -168,7 +201,7 @@ def require_use(expansions: Sequence[Expansion], manifests: Sequence[Manifest]) 
             )
 
 
-def _count(text: str, least: int) -> Count:
+def _auto_or_count(text: str, least: int) -> Count:
     if text.lower() == "auto":
         return "auto"
     if text.isalpha():
@@ -178,7 +211,7 @@ def _count(text: str, least: int) -> Count:
     return count
 
 
-def _local_size(text: str) -> str:
+def _as_local_size(text: str) -> str:
     if text.isalpha():
         return pick("local_size", text, [DRIVER, "64", "16x16"])
     return units.extent(parse_shape(text))
@@ -189,15 +222,17 @@ def _param_values(name: str, listed: tuple[Value, ...], text: str) -> Sequence[V
 
 
 def _param_value(name: str, listed: tuple[Value, ...], text: str) -> Value:
-    """Any value is allowed, of the kind that the manifest lists.
+    """Parse one value of `params.NAME=`. `listed` has the manifest's values for that param.
 
-    `2.0` stays a float, and `2.0f` or `0xFF` stays text, so that the compiler gets what was typed.
-    A whole number becomes a float where the manifest lists floats only.
+    The value need not be among the listed ones, but it must be a number if they all are. `2.0`
+    stays a float, and `2.0f` or `0xFF` stays text, so that the compiler gets what the user typed.
+    An integer becomes a float if the manifest lists only floats.
     """
     takes_text = any(isinstance(value, str) for value in listed)
     takes_integers = not all(isinstance(value, float) for value in listed)
     word = text.lower()
-    if re.fullmatch(r"[-+]?0[0-7]+", word) and c_number(text) is not None:  # octal
+    # An octal literal, such as 010, stays text.
+    if re.fullmatch(r"[-+]?0[0-7]+", word) and c_number(text) is not None:
         return text
     if takes_integers and re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,38})", word):
         return int(text)

@@ -1,4 +1,4 @@
-"""The product of the axes for one kernel, variant, timing mode and device."""
+"""The grid: every combination of axis values for one kernel, variant, timing mode and device."""
 
 import itertools
 import math
@@ -16,17 +16,24 @@ from runner.results.naming import param_axis
 from runner.results.point import Count, Point, Timing
 
 T = TypeVar("T")
-# A tuple, or a `LongAxis`. `sweep.json` lists either in full.
+# The values of an axis are a tuple or a `LongAxis`. In `sweep.json`, both are written as a list.
 Values = Annotated[Sequence[T], AfterValidator(tuple), PlainSerializer(list)]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The values of each axis, from which points are generated on demand.
+
+    A `Plan` owns its grids. They are stored in `sweep.json`, so the field names are fixed.
+    """
+
     kernel: str
+    # None stands for the default variant of the device.
     variant: str | None
     timing: Timing
     device: str
     dims: tuple[str, ...]
+    # This is the unparsed text of the axis, such as `range(128,8193)`. `sizes` has its shapes.
     size: str
     local_sizes: Values[str | None]
     params: dict[str, Values[Value]]
@@ -42,26 +49,24 @@ class Grid:
 
     @property
     def family(self) -> tuple[object, ...]:
-        """Only grids of one family can share a point."""
+        """The values that two grids must have in common before a point can be in both."""
         return self.kernel, self.variant, self.timing, self.device, sorted(self.params)
 
     def __len__(self) -> int:
         return len(self.sizes) * math.prod(map(len, self._inner_axes()))
 
     def __contains__(self, point: Point) -> bool:
-        """For a point of this grid's family."""
-        values = (
-            *(point.local_size, point.dtype, point.iterations, point.warmup),
-            *(point.cache, point.host_memory, *(value for _, value in point.params)),
-        )
-        pairs = zip(values, self._inner_axes(), strict=True)
+        """Return whether the grid has `point`, which must come from a grid of the same `family`."""
+        settings = point.dtype, point.iterations, point.warmup, point.cache, point.host_memory
+        params = [value for _, value in point.params]
+        pairs = zip([point.local_size, *settings, *params], self._inner_axes(), strict=True)
         return point.shape in self.sizes and all(has_value(axis, value) for value, axis in pairs)
 
     def points(self, size_index: int) -> Iterator[Point]:
+        """Yield every point whose shape is `self.sizes[size_index]`."""
         shape, names = self.sizes[size_index], sorted(self.params)
-        for local_size, dtype, iterations, warmup, cache, memory, *values in itertools.product(
-            *self._inner_axes()
-        ):
+        combinations = itertools.product(*self._inner_axes())
+        for local_size, dtype, iterations, warmup, cache, memory, *values in combinations:
             yield Point(
                 kernel=self.kernel,
                 variant=self.variant,
@@ -78,10 +83,11 @@ class Grid:
             )
 
     def _inner_axes(self) -> list[Sequence[Any]]:
+        """Return the values of every axis except `size`."""
         settings = self.dtypes, self.iterations, self.warmups, self.caches, self.host_memories
         return [self.local_sizes, *settings, *(self.params[name] for name in sorted(self.params))]
 
 
 def swept_params(grids: Iterable[Grid]) -> list[str]:
-    """Their axes, as `results.naming` calls them."""
+    """Return the axis name of each param that these grids sweep. See `param_axis`."""
     return list(dict.fromkeys(param_axis(name) for grid in grids for name in grid.params))

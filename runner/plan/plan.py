@@ -1,7 +1,4 @@
-"""A sweep's points, in the order that they are measured.
-
-The order of sizes.
-"""
+"""The plan of a sweep: its points, and the order in which they are measured."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,14 +13,22 @@ from runner.results.point import Point, Sampling, Timing
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that a sweep will measure, with the settings for measuring it.
+
+    `Request.plan` builds the plan of a new sweep, and `StoredPlan.restored` rebuilds it for
+    `resume`.
+    """
+
     name: str
     grids: tuple[Grid, ...]
     manifests: dict[str, Manifest]
     settings: Settings
     sampling: dict[Timing, Sampling]
-    answers: tuple[str, ...] = ()  # /path/file.py:function
-    searched: bool = False  # by `tune`, which measures only some of the points
-    # What a node said of the selectors that the points depend on, where a launcher is to run them.
+    # These are the experiments' `answer` functions, as /path/file.py:function.
+    answers: tuple[str, ...] = ()
+    searched: bool = False  # This is true for `tune`, which measures only some of the points.
+    # With a launcher, the devices are on other machines. This maps each device selector that the
+    # points depend on to the kind of device, such as "gpu", that a compute node reported for it.
     device_kinds: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -32,13 +37,15 @@ class Plan:
 
     @cached_property
     def n_points(self) -> int:
-        """In one round."""
-        return sum(
-            sum(1 for size in range(len(grid.sizes)) for _ in self._own_points(index, size))
-            if self._earlier_relatives[index]
-            else len(grid)
-            for index, grid in enumerate(self.grids)
-        )
+        """The number of distinct points in one round."""
+        count = 0
+        for index, grid in enumerate(self.grids):
+            if self._earlier_in_family[index]:
+                for size in range(len(grid.sizes)):
+                    count += sum(1 for _ in self._new_points(index, size))
+            else:
+                count += len(grid)
+        return count
 
     @property
     def swept_params(self) -> list[str]:
@@ -49,22 +56,27 @@ class Plan:
         return f"{self.n_points} points" + (f", each in {rounds} rounds" if rounds > 1 else "")
 
     def points(self, device: str) -> Iterator[Point]:
-        """Coarse to fine along each grid's sizes, with the grids taking turns."""
+        """Yield the points of one device selector, in the order of measurement.
+
+        Each grid's sizes are ordered by `coarse_to_fine`. The first size of every grid comes first,
+        then the second size of every grid, and so on.
+        """
         indices = [index for index, grid in enumerate(self.grids) if grid.device == device]
         orders = (coarse_to_fine(len(self.grids[index].sizes)) for index in indices)
         for sizes in itertools.zip_longest(*orders):
             for index, size in zip(indices, sizes, strict=True):
                 if size is not None:
-                    yield from self._own_points(index, size)
+                    yield from self._new_points(index, size)
 
-    def _own_points(self, index: int, size: int) -> Iterator[Point]:
-        """A point that two grids share belongs to the first."""
+    def _new_points(self, index: int, size: int) -> Iterator[Point]:
+        """Yield one grid's points at one size, except those that an earlier grid also has."""
         for point in self.grids[index].points(size):
-            if not any(point in earlier for earlier in self._earlier_relatives[index]):
+            if not any(point in earlier for earlier in self._earlier_in_family[index]):
                 yield point
 
     @cached_property
-    def _earlier_relatives(self) -> list[list[Grid]]:
+    def _earlier_in_family(self) -> list[list[Grid]]:
+        """For each grid, the earlier grids that could have some of the same points."""
         return [
             [earlier for earlier in self.grids[:index] if earlier.family == grid.family]
             for index, grid in enumerate(self.grids)
@@ -72,16 +84,18 @@ class Plan:
 
 
 def coarse_to_fine(count: int) -> Iterator[int]:
-    """Each of range(count) once: the first, the last, then ever finer halves, in scattered order.
+    """Yield each index under `count` once: first, last, middle, then ever finer subdivisions.
 
-    Any prefix covers the whole range evenly, and neighbours are far apart in time.
+    A sweep that stops early has then covered the whole range evenly. Neighbouring sizes are also
+    measured far apart in time, so a slow period of the device does not look like an effect of size.
     """
     last = count - 1
     yield from range(count)[:: max(last, 1)]
     seen = bytearray(count)
     bits = max(last, 0).bit_length()
-    for turn in range(1, 1 << bits):
-        fraction = int(f"{turn:0{bits}b}"[::-1], 2)
+    for counter in range(1, 1 << bits):
+        # Reversing the counter's bits gives the fractions 1/2, 1/4, 3/4, 1/8, 5/8, and so on.
+        fraction = int(f"{counter:0{bits}b}"[::-1], 2)
         index = fraction * last >> bits
         if index and not seen[index]:
             seen[index] = 1

@@ -1,4 +1,4 @@
-"""What a command line asks for: its overrides, laid over those of its experiments."""
+"""Combine the overrides of a command line with its experiment files, and build the plan."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,31 +22,37 @@ from runner.results.point import Sampling, Timing
 
 
 class Request:
+    """What one command line asks for. Each verb that takes overrides creates one.
+
+    Creating a request composes the config and needs no device. `plan` then reads the manifests and
+    expands the axes into grids.
+    """
+
     def __init__(
         self, arguments: Iterable[str], config_dir: Path | None = None, search: bool = False
     ) -> None:
-        """With `search`, params and work-groups that nothing fixes take all their values."""
-        self._typed = parse_overrides(arguments)
+        """`tune` sets `search`, which sweeps each tunable param and work-group size not given."""
+        self._command_line = parse_overrides(arguments)
         self.composer = Composer(config_dir)
-        named = self._typed.pop("experiment", None)
+        named = self._command_line.pop("experiment", None)
         paths = self.composer.select("experiment", named) if named else []
         self._experiments = [read_experiment(path) for path in paths]
-        self._shared = _shared_settings(self._experiments, self._typed)
+        self._shared = _shared_settings(self._experiments, self._command_line)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
         self._search = search
         self._manifests: dict[str, Manifest] = {}
         self._sampling: dict[Timing, Sampling] = {}
+        # Settings that apply to the whole sweep come from the first block, kernel and timing.
         self._first = self._overrides(self._blocks[0])
-        self._first_kernel = self._files("kernel", self._first)[0]
-        self._first_timing = self._files("timing", self._first)[0]
-        self.hydra_arguments = self.composer.arguments(
-            self._first, self._first_kernel, self._first_timing
-        )
+        self._kernel = self._files("kernel", self._first)[0]
+        self._timing_file = self._files("timing", self._first)[0]
+        self.hydra_arguments = self.composer.arguments(self._first, self._kernel, self._timing_file)
         self.config = self.composer.job(self.hydra_arguments)
         hydra = self.composer.compose(self.hydra_arguments).hydra
         self.launcher = read_launcher(hydra, self._first, config_dir, self.config["tasks"])
 
     def plan(self, find: FindDevices) -> Plan:
+        """Build the plan. `find` is called only if the points depend on the devices."""
         try:
             return self._plan(find)
         except UserError as error:
@@ -57,7 +63,7 @@ class Request:
         expansions, grids = [], list[Grid]()
         for block in self._blocks:
             overrides = self._overrides(block)
-            modes = dict.fromkeys(map(self._timing, self._files("timing", overrides)))
+            modes = dict.fromkeys(map(self._timing_mode, self._files("timing", overrides)))
             for path in self._files("kernel", overrides):
                 config = self._config(overrides, path)
                 manifest = self._manifest(path, config)
@@ -66,9 +72,8 @@ class Request:
         require_use(expansions, list(self._manifests.values()))
         if not grids:
             raise UserError("Every grid is `only_on` another kind of device. Set `device`.")
-        name = "+".join(
-            [experiment.path.stem for experiment in self._experiments] or self._manifests
-        )
+        experiment_names = [experiment.path.stem for experiment in self._experiments]
+        name = "+".join(experiment_names or self._manifests)
         settings = read_settings(self.config, name, self.launcher)
         require_size(sum(map(len, grids)) * settings.rounds)
         used = {grid.kernel: self._manifests[grid.kernel] for grid in grids}
@@ -79,24 +84,29 @@ class Request:
         return plan
 
     def _config(self, overrides: Overrides, kernel: Path) -> dict[str, Any]:
-        """Composing takes a tenth of a second, so plain axes are laid over one shared result."""
+        """Return the config for one block's overrides and one kernel.
+
+        Composing with Hydra takes about 0.1 s, which is too slow to repeat for many blocks. So an
+        axis with no `${...}` is kept from Hydra and written into the result afterwards. All the
+        blocks can then use the same cached composition.
+        """
         plain = {k: v for k, v in overrides.items() if is_axis(k) and "${" not in (v or "")}
-        if len(self._blocks) == 1:  # `hydra_arguments` has composed just that already
+        # `__init__` has already composed the config with these axes, so it is cached.
+        if len(self._blocks) == 1:
             plain = {}
         composed = {key: value for key, value in overrides.items() if key not in plain}
-        config = self.composer.job(self.composer.arguments(composed, kernel, self._first_timing))
+        config = self.composer.job(self.composer.arguments(composed, kernel, self._timing_file))
         for key, value in plain.items():
             if value is not None and key not in ("kernel", "timing"):
                 owner = config["params"] if key.startswith("params.") else config
                 owner[key.removeprefix("params.")] = value
         return config
 
-    def _timing(self, path: Path) -> Timing:
+    def _timing_mode(self, path: Path) -> Timing:
+        """Return the mode of the timing config at `path`, and record its sampling settings."""
         config = self.config
-        if path != self._first_timing:
-            config = self.composer.job(
-                self.composer.arguments(self._first, self._first_kernel, path)
-            )
+        if path != self._timing_file:
+            config = self.composer.job(self.composer.arguments(self._first, self._kernel, path))
         mode = Timing(pick("timing.mode", config["timing"]["mode"], CHOICES["timing.mode"]))
         sampling = read_sampling(config["timing"])
         if self._sampling.setdefault(mode, sampling) != sampling:
@@ -104,10 +114,11 @@ class Request:
         return mode
 
     def _manifest(self, path: Path, config: dict[str, Any]) -> Manifest:
+        """Return the manifest at `path`. It is parsed only the first time that it is needed."""
         known = [manifest for manifest in self._manifests.values() if manifest.path == path]
         if known:
             return known[0]
-        manifest = parse_manifest(self._in_every_variant(config["kernel"]), path, self._start())
+        manifest = parse_manifest(self._drop_overridden(config["kernel"]), path, self._start())
         if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
             raise UserError(
                 f"{path} and {other.path} are both called {other.name}. Give one a `name`."
@@ -119,16 +130,19 @@ class Request:
         values = (text for key, text in pairs if text and key.startswith("params."))
         return Start(Path.cwd(), tuple(dict.fromkeys(values)))
 
-    def _in_every_variant(self, data: dict[str, Any]) -> dict[str, Any]:
-        """`kernel.FIELD=` must win, so the field is taken out of the variants that set it.
+    def _drop_overridden(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Remove from every variant each field that an override `kernel.FIELD=` sets.
 
-        A null takes it out of the top level too.
+        Hydra writes the override at the manifest's top level, where a variant's value would replace
+        it. `kernel.FIELD=null` removes the field from the top level too.
         """
         variants = data.get("variants")
         for key in (key for key in self._first if key.startswith("kernel.")):
             *parents, field = key.split(".")[1:]
             sections = list(variants.values()) if isinstance(variants, dict) else []
-            for section in [data] * (self._first[key] is None) + sections:
+            if self._first[key] is None:
+                sections.insert(0, data)
+            for section in sections:
                 for parent in parents:
                     section = section.get(parent) if isinstance(section, dict) else None
                 if isinstance(section, dict):
@@ -136,17 +150,22 @@ class Request:
         return data
 
     def _overrides(self, block: Block) -> Overrides:
-        return self._shared | block.axes | self._typed
+        """Merge the overrides for one block. The command line has the highest priority."""
+        return self._shared | block.axes | self._command_line
 
     def _files(self, group: str, overrides: Overrides) -> list[Path]:
         return self.composer.select(group, overrides.get(group) or self.composer.default(group))
 
 
-def _shared_settings(experiments: list[Experiment], typed: Overrides) -> Overrides:
+def _shared_settings(experiments: list[Experiment], command_line: Overrides) -> Overrides:
+    """Merge the experiments' sweep-wide settings.
+
+    Two experiments may disagree on a key only if the command line sets that key.
+    """
     shared: Overrides = {}
     for experiment in experiments:
         for key, value in experiment.settings.items():
-            if shared.setdefault(key, value) != value and key not in typed:
+            if shared.setdefault(key, value) != value and key not in command_line:
                 raise UserError(
                     f"The experiments disagree on {key} ({shared[key]} and {value}), which holds "
                     f"for the whole sweep. Pass {key}=, or run them one at a time."

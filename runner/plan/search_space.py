@@ -1,4 +1,4 @@
-"""What `tune` searches where the command line fixes nothing."""
+"""Decide which params and work-group sizes `tune` searches, when the command does not list them."""
 
 import ast
 import itertools
@@ -16,12 +16,15 @@ from runner.manifest.validation import LOCAL_NAMES, problem_names
 from runner.plan.plan import Plan
 from runner.results.device import Device
 
+# `tune` refuses a search space with more points than this.
 MAX_SPACE = 100_000
+# `tune` tries work-groups with at most this many work-items.
 MAX_ITEMS = 1024
-MIN_GPU_ITEMS = 32  # fewer leave lanes idle on every GPU
+MIN_GPU_ITEMS = 32  # A smaller work-group leaves SIMD lanes idle on every GPU.
 
 
 def require_tunable(plan: Plan) -> None:
+    """Refuse a search that is too large, or whose kernel has no way to verify its output."""
     if plan.n_points > MAX_SPACE:
         raise UserError(f"tune searches at most {MAX_SPACE:,} points. Fix some of the params.")
     for name, manifest in plan.manifests.items():
@@ -32,52 +35,60 @@ def require_tunable(plan: Plan) -> None:
 
 
 def tunables(spec: KernelSpec, sources: Sources | None = None) -> list[str]:
-    """A param that changes the problem is left out, since the easiest problem would win.
+    """Return the params that `tune` searches: the manifest's `tunables`, if it has that field.
 
-    With `sources`, that also covers what the manifest's Python functions take.
+    Otherwise return every param that does not change the problem. Searching a param such as the
+    number of steps would only find the easiest problem. Pass `sources` to also leave out the params
+    that the manifest's Python functions take.
     """
     if spec.tunables is not None:
         return list(spec.tunables)
-    of_problem = problem_params(spec, sources)
-    return [name for name in spec.params if name not in of_problem]
+    excluded = problem_params(spec, sources)
+    return [name for name in spec.params if name not in excluded]
 
 
 def problem_params(spec: KernelSpec, sources: Sources | None) -> set[str]:
-    """The params that change the work, the inputs or the right answer."""
-    names = problem_names(spec) | _behind_shapes(spec, "in", "inout")
-    of_outputs = _behind_shapes(spec, "out")
-    # A check may accept partial results in any number, as of a reduction. That is the same problem
-    # if something else fixes the amount of work.
-    partial_results = spec.check and (spec.flops or spec.items or _behind_shapes(spec, "in"))
-    judged = _read_by_expressions(spec)
+    """Return the params that change the amount of work, the inputs or the correct output."""
+    names = problem_names(spec) | _names_in_shapes(spec, "in", "inout")
+    in_output_shapes = _names_in_shapes(spec, "out")
+    # A `check` function can accept any number of partial results, such as the partial sums of a
+    # reduction. A param that changes only that number leaves the problem the same, provided that
+    # `flops`, `items` or the shape of an input fixes the amount of work.
+    partial_results = spec.check and (spec.flops or spec.items or _names_in_shapes(spec, "in"))
+    read_by_verifier = _read_by_expressions(spec)
     if sources:
-        judged |= sources.taken_by_reference | sources.taken_by_check
-        names |= _behind_values(spec, set(sources.taken_by_inits))
-    of_answer = _behind_values(spec, judged)
-    names |= of_answer - of_outputs if partial_results else of_answer | of_outputs
+        read_by_verifier |= sources.taken_by_reference | sources.taken_by_check
+        names |= _with_dependencies(spec, set(sources.taken_by_inits))
+    in_answer = _with_dependencies(spec, read_by_verifier)
+    names |= in_answer - in_output_shapes if partial_results else in_answer | in_output_shapes
     if work_group_changes_problem(spec):
         names.update(*map(formula.names_in, spec.default_local_size or ()))
     return names & spec.params.keys()
 
 
 def work_group_changes_problem(spec: KernelSpec) -> bool:
-    """As when an input has one element for each work-item of a fixed number of groups."""
-    return bool((problem_names(spec) | _behind_shapes(spec, "in", "inout")) & set(LOCAL_NAMES))
+    """Return whether the amount of work or an input's shape depends on the work-group size.
+
+    An example is an input with the shape `[64 * local_x]`.
+    """
+    return bool((problem_names(spec) | _names_in_shapes(spec, "in", "inout")) & set(LOCAL_NAMES))
 
 
-def _behind_shapes(spec: KernelSpec, *roles: str) -> set[str]:
+def _names_in_shapes(spec: KernelSpec, *roles: str) -> set[str]:
+    """Return the names on which the shapes of the arguments with these roles depend."""
     sides = (side for arg in spec.args.values() if arg.role in roles for side in arg.shape or ())
     return {name for side in sides for name in spec.names_behind(side)}
 
 
 def _read_by_expressions(spec: KernelSpec) -> set[str]:
+    """Return the names that appear in the NumPy expressions of the manifest's `reference`."""
     expressions = spec.reference.values() if isinstance(spec.reference, dict) else ()
     nodes = (node for text in expressions for node in ast.walk(ast.parse(text.strip())))
     return {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
-def _behind_values(spec: KernelSpec, names: set[str]) -> set[str]:
-    """The names, and those that they follow if they are scalar arguments or from `let`."""
+def _with_dependencies(spec: KernelSpec, names: set[str]) -> set[str]:
+    """Return `names`, plus the names from which any scalar argument or `let` in it is computed."""
     texts = [spec.let[name] for name in names & spec.let.keys()]
     for name in names & spec.args.keys():
         texts += value_formulas(spec.args[name].value)
@@ -85,21 +96,28 @@ def _behind_values(spec: KernelSpec, names: set[str]) -> set[str]:
 
 
 def candidates(variant: Variant) -> dict[str, tuple[Value, ...]]:
-    """The listed values and those of `tuned` rows, so that the default is among the points."""
+    """Return the values that `tune` tries for each tunable param.
+
+    These are the values under `params` and those in `tuned` rows, so the search always includes the
+    current default.
+    """
     spec = variant.spec
     values = {name: list(spec.params[name]) for name in tunables(spec, variant.sources)}
     for row in spec.tuned:
         for name in values.keys() & row.params.keys():
             values[name].append(row.params[name])
-    return {name: tuple(dict.fromkeys(own)) for name, own in values.items()}
+    return {name: tuple(dict.fromkeys(listed)) for name, listed in values.items()}
 
 
 def work_groups(spec: KernelSpec, device: Device) -> tuple[str | None, ...]:
-    """The manifest's own, and powers of two. One that follows a param is searched through it."""
-    own = spec.default_local_size or ()
-    if any(formula.names_in(side) & spec.params.keys() for side in own):
-        return (None,)
-    if work_group_changes_problem(spec):
+    """Return the work-group sizes that `tune` tries. None stands for the manifest's size.
+
+    The others have sides that are powers of two. They are left out if the work-group size changes
+    the problem, or if it is computed from a param, which is then searched instead.
+    """
+    declared = spec.default_local_size or ()
+    follows_param = any(formula.names_in(side) & spec.params.keys() for side in declared)
+    if follows_param or work_group_changes_problem(spec):
         return (None,)
     least = MIN_GPU_ITEMS if device.kind == "gpu" else 1
     sides = [[2**bit for bit in range(most.bit_length())] for most in device.max_work_items]

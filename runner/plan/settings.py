@@ -1,4 +1,4 @@
-"""What holds for a whole sweep, as opposed to its axes."""
+"""Read the settings that have one value for a whole sweep, such as `rounds` and `timeout`."""
 
 import math
 import os
@@ -15,28 +15,30 @@ from runner.results.point import Sampling
 DEFAULT_URI = "sqlite:///mlflow.db"
 
 _UNITS_S = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|sec|min|s|m|h|d) ?")
+_TERM = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|sec|min|s|m|h|d) ?")
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The sweep-wide settings of a `Plan`. They are stored in `sweep.json` by field name."""
+
     rounds: int
     baseline: bool
     seed: int
     timeout_s: float
     budget_s: float | None
-    tracking_uri: str | None  # None for tracking=none
+    tracking_uri: str | None  # This is None with tracking=none.
     tracking_experiment: str
     launcher: Launcher | None = None
 
 
 def parse_duration(key: str, text: str) -> float:
-    """Seconds, from `90`, `90s`, `10m`, `2h` or `1h30m`."""
+    """Convert a duration such as `90`, `90s`, `10m`, `2h` or `1h30m` to seconds."""
     lowered = text.strip().lower()
     lowered += "s" if re.fullmatch(r"[0-9.]+", lowered) else ""
-    total_s = sum(float(amount) * _UNITS_S[unit] for amount, unit in _SPAN.findall(lowered))
-    if _SPAN.sub("", lowered) or not 0 < total_s < math.inf:
-        raise UserError(f"{key}={text} is no duration above zero. Write it like 90s, 10m or 2h.")
+    total_s = sum(float(amount) * _UNITS_S[unit] for amount, unit in _TERM.findall(lowered))
+    if _TERM.sub("", lowered) or not 0 < total_s < math.inf:
+        raise UserError(f"{key}={text} must be a duration above zero, such as 90s, 10m or 2h.")
     return total_s
 
 
@@ -45,7 +47,7 @@ def parse_budget(text: str | None) -> float | None:
 
 
 def default_experiment(name: str) -> str:
-    """The MLflow experiment of the sweep called `name`, unless `tracking.experiment` is given."""
+    """Return the MLflow experiment for the sweep `name` when `tracking.experiment` is not set."""
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or name
 
 

@@ -1,12 +1,13 @@
-"""A plan as it is kept in `sweep.json`, and the proof that it still describes the same kernels.
+"""Store a plan in `sweep.json`, and restore it for `resume`.
 
-Find a sweep's files after the project's folder was renamed or moved.
+Restoring reads the kernels' files again and checks that they have not changed, so that one sweep
+never mixes results from two versions of a kernel.
 
-`sweep.json` holds absolute paths. The sweep's folder lies in the project as a rule, and moves with
-it, so the end of an old path is looked up below the folders that now hold the sweep.
+`sweep.json` holds absolute paths, which break when the project's folder is moved or renamed. The
+sweep's folder is usually inside the project and moves with it. So the functions at the end of this
+module look for a missing file under the parents of the sweep's folder.
 """
 
-import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from pydantic import TypeAdapter
 
 from runner import locations
 from runner.errors import UserError
+from runner.manifest.code.sources import file_sha256
 from runner.manifest.fields import FUNCTION
 from runner.manifest.manifest import Manifest, parse_manifest
 from runner.manifest.yaml_file import read_mapping
@@ -28,20 +30,26 @@ from runner.plan.settings import Settings
 from runner.results.folder import SOURCES, file_name
 from runner.results.point import Sampling, Timing
 
-_BUILT_IN = "built-in:"  # in place of the installation's own path, which may move
-_KERNELS = locations.BUNDLE / "kernels"
+# In a stored path, this prefix replaces the folder in which the runner is installed, because that
+# folder can change.
+_BUILT_IN = "built-in:"
 
 
 @dataclass(frozen=True)
 class StoredManifest:
+    """A manifest as it is stored in `sweep.json`, with what is needed to detect changes."""
+
     path: str
-    declared: dict[str, Any]  # the file's content
-    data: dict[str, Any]  # with overrides
+    declared: dict[str, Any]  # This is the content of the manifest's file.
+    data: dict[str, Any]  # This is the same content after the `kernel.FIELD=` overrides.
+    # This maps each file that the kernel uses to the SHA-256 of its content.
     fingerprints: dict[str, str]
 
 
 @dataclass(frozen=True)
 class StoredPlan:
+    """A `Plan` as it is stored in `sweep.json`. The field names are part of the file format."""
+
     name: str
     grids: tuple[Grid, ...]
     manifests: dict[str, StoredManifest]
@@ -50,10 +58,14 @@ class StoredPlan:
     answers: tuple[str, ...]
     searched: bool = False
     device_kinds: dict[str, str] = field(default_factory=dict)
-    folder: str | None = None  # where the sweep's folder was made; release 0.1.0 did not say
+    # This is the original path of the sweep's folder. Release 0.1.0 did not store it.
+    folder: str | None = None
 
     def restored(self, folder: Path, notify: Callable[[str], None]) -> Plan:
-        """Read the kernels again, for the sweep in `folder`. Refuses a user's changed kernel."""
+        """Rebuild the plan of the sweep in `folder`, reading its kernels' files again.
+
+        Raises UserError if one of the user's kernels has changed since the sweep began.
+        """
         if self.searched:
             raise UserError(
                 "This folder holds a search, which cannot be resumed. Run `tune` again."
@@ -62,7 +74,7 @@ class StoredPlan:
             name: _restore_manifest(name, stored, folder, notify)
             for name, stored in self.manifests.items()
         }
-        answers = tuple(relocated_text(_located(target), folder) for target in self.answers)
+        answers = tuple(relocated_text(_expand_portable(target), folder) for target in self.answers)
         settings = self.settings
         if settings.launcher and settings.launcher.config_dir:
             config_dir = relocated_text(settings.launcher.config_dir, folder)
@@ -82,15 +94,8 @@ _STORED = TypeAdapter(StoredPlan)
 
 
 def store(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
-    manifests = {
-        name: StoredManifest(
-            _portable(str(manifest.path)),
-            read_mapping(manifest.path),
-            manifest.data,
-            fingerprints(manifest),
-        )
-        for name, manifest in plan.manifests.items()
-    }
+    """Return the plan as JSON data for `sweep.json`. `folder` is the sweep's folder."""
+    manifests = {name: _store_manifest(manifest) for name, manifest in plan.manifests.items()}
     answers = tuple(map(_portable, plan.answers))
     stored = StoredPlan(
         plan.name,
@@ -106,6 +111,11 @@ def store(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
     return dict(_STORED.dump_python(stored, mode="json"))
 
 
+def _store_manifest(manifest: Manifest) -> StoredManifest:
+    path = _portable(str(manifest.path))
+    return StoredManifest(path, read_mapping(manifest.path), manifest.data, fingerprints(manifest))
+
+
 def read_stored(data: dict[str, Any]) -> StoredPlan:
     try:
         return _STORED.validate_python(data)
@@ -114,31 +124,36 @@ def read_stored(data: dict[str, Any]) -> StoredPlan:
 
 
 def fingerprints(manifest: Manifest) -> dict[str, str]:
-    return {
-        k: v for each in manifest.variants.values() for k, v in each.sources.fingerprints.items()
-    }
+    """Return the SHA-256 of every file of every variant, by path relative to the manifest."""
+    sources = [variant.sources for variant in manifest.variants.values()]
+    return {file: sha256 for each in sources for file, sha256 in each.fingerprints.items()}
 
 
 def _restore_manifest(
     name: str, stored: StoredManifest, folder: Path, notify: Callable[[str], None]
 ) -> Manifest:
-    """A built-in kernel changes with an upgrade, which its user cannot undo: use the saved copy."""
-    path = Path(_located(stored.path))
+    """Load one manifest as it was when the sweep began.
+
+    If the user's kernel has changed, this raises UserError. A built-in kernel can change with an
+    upgrade of the runner, which the user cannot easily undo. For a changed built-in kernel, this
+    loads the copy that is saved in the sweep's folder.
+    """
+    path = Path(_expand_portable(stored.path))
     stored = replace(stored, data=relocated_fields(stored.data, folder))
     if not stored.path.startswith(_BUILT_IN):
-        if not os.access(found := relocated(path, folder), os.F_OK):
+        if not _exists(found := relocated(path, folder)):
             raise UserError(
                 f"The manifest {path} is gone. If it has moved, run `resume` in the folder that "
                 f"holds it now. The sweep's {SOURCES}/ folder has a copy."
             )
-        return _unchanged(stored, found.resolve() if found != path else path)
+        return _load_if_unchanged(stored, found.resolve() if found != path else path)
     with suppress(UserError):
-        return _unchanged(stored, path)
+        return _load_if_unchanged(stored, path)
     # An override such as `kernel.source=` can add the user's own files to a built-in kernel.
-    for file, fingerprint in stored.fingerprints.items():
-        own = (path.parent / file).resolve()
-        if not _is_shipped(own) and own.is_file() and _sha256(own) != fingerprint:
-            raise _Changed([str(own)])
+    for file, sha256 in stored.fingerprints.items():
+        target = (path.parent / file).resolve()
+        if not _is_shipped(target) and target.is_file() and file_sha256(target) != sha256:
+            raise _KernelChanged([str(target)])
     saved = folder.absolute() / SOURCES / file_name(name)
     manifest = _saved_manifest(name, stored, saved)
     notify(
@@ -149,12 +164,13 @@ def _restore_manifest(
 
 
 def _saved_manifest(name: str, stored: StoredManifest, saved: Path) -> Manifest:
+    """Load a built-in kernel from `saved`, the sweep's copy of that kernel's files."""
     file = Path(stored.path).name
     problem = f"{saved} has no {file}."
     for path in sorted(saved.rglob(file)):
         try:
-            return _unchanged(stored, path.resolve())
-        except _Changed as error:
+            return _load_if_unchanged(stored, path.resolve())
+        except _KernelChanged as error:
             problem = f"These differ from what was measured: {', '.join(error.changes)}."
         except UserError as error:
             problem = str(error)
@@ -165,8 +181,8 @@ def _saved_manifest(name: str, stored: StoredManifest, saved: Path) -> Manifest:
     )
 
 
-class _Changed(UserError):
-    """Fields or files of a kernel are not as they were when the sweep began."""
+class _KernelChanged(UserError):
+    """A kernel's manifest or one of its files has changed since the sweep began."""
 
     def __init__(self, changes: list[str]) -> None:
         super().__init__(
@@ -176,35 +192,34 @@ class _Changed(UserError):
         self.changes = changes
 
 
-def _unchanged(stored: StoredManifest, path: Path) -> Manifest:
+def _load_if_unchanged(stored: StoredManifest, path: Path) -> Manifest:
+    """Load the manifest at `path`.
+
+    Raise `_KernelChanged` if it or its files differ from `stored`.
+    """
     if fields := list(_differences(stored.declared, read_mapping(path))):
-        raise _Changed([f"{field} in {path}" for field in fields])
+        raise _KernelChanged([f"{field} in {path}" for field in fields])
     manifest = parse_manifest(stored.data, path)
     before, now = stored.fingerprints, fingerprints(manifest)
-    # Names are relative to the manifest. If that has moved, a file that is given by its absolute
-    # path has a new name, and is recognised by its content.
+    # File names are stored relative to the manifest. After the manifest has moved, a file that it
+    # names by absolute path has a different relative name. Such a file is matched by its hash.
     gone = {before[name] for name in before.keys() - now.keys()}
     renamed = gone & {now[name] for name in now.keys() - before.keys()}
-    files = [
-        name
-        for name in _differences(before, now)
-        if (name in before and name in now) or (before | now)[name] not in renamed
-    ]
-    if files:
-        raise _Changed([str((path.parent / name).resolve()) for name in files])
+    changed = []
+    for name in _differences(before, now):
+        if (name in before and name in now) or (before | now)[name] not in renamed:
+            changed.append(str((path.parent / name).resolve()))
+    if changed:
+        raise _KernelChanged(changed)
     return manifest
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _is_shipped(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in (locations.CONF, _KERNELS))
+    return path.is_relative_to(locations.CONF) or path.is_relative_to(locations.BUNDLE / "kernels")
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """Yield the dotted keys, such as `args.x.shape`, whose values differ between two mappings."""
     for key in dict.fromkeys([*old, *new]):
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):
@@ -215,18 +230,25 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 
 def _portable(path: str) -> str:
+    """Replace the installation's folder with `built-in:` in the path of a shipped file."""
     shipped = any(Path(path).is_relative_to(f) for f in (locations.CONF, locations.EXPERIMENTS))
     return f"{_BUILT_IN}{Path(path).relative_to(locations.BUNDLE)}" if shipped else path
 
 
-def _located(path: str) -> str:
+def _expand_portable(path: str) -> str:
+    """Replace a leading `built-in:` with the folder of the current installation."""
     shipped = path.startswith(_BUILT_IN)
     return str(locations.BUNDLE / path.removeprefix(_BUILT_IN)) if shipped else path
 
 
 def candidates(old: Path, sweep: Path) -> Iterator[Path]:
-    """The existing paths that end like `old`: the longest match first, then the nearest."""
-    # In a sticky folder, such as /tmp, a file of the same name may be anyone's.
+    """Yield the existing paths to which `old` may have moved, the most likely first.
+
+    For `/a/b/k.yaml`, this tries `a/b/k.yaml`, then `b/k.yaml`, then `k.yaml`. Each is tried under
+    every parent of the folder `sweep`, nearest first, and then under the current folder.
+    """
+    # A folder with the sticky bit, such as /tmp, is skipped: another user could have put a file
+    # with the same name there.
     parents = (path for path in sweep.resolve().parents if not path.stat().st_mode & stat.S_ISVTX)
     roots = dict.fromkeys([*parents, Path.cwd()])
     for start in range(1, len(old.parts)):
@@ -236,12 +258,12 @@ def candidates(old: Path, sweep: Path) -> Iterator[Path]:
 
 
 def relocated(old: Path, sweep: Path) -> Path:
-    """`old` itself while it exists, or if nothing is found in its place."""
+    """Return the path to which `old` has moved, or `old` if it still exists or cannot be found."""
     return old if _exists(old) else next(candidates(old, sweep), old)
 
 
 def relocated_text(text: str, sweep: Path) -> str:
-    """As `relocated`, for an absolute path or `/path/file.py:function`. Other text is kept."""
+    """Apply `relocated` to an absolute path or to `/path/file.py:function`. Keep any other text."""
     match = FUNCTION.fullmatch(text)
     file = match["file"] if match else text
     if "\n" in text or not (old := Path(file)).is_absolute():
@@ -251,7 +273,10 @@ def relocated_text(text: str, sweep: Path) -> str:
 
 
 def relocated_fields(value: Any, sweep: Path) -> Any:
-    """A manifest's fields, in which overrides such as `kernel.source=` may have absolute paths."""
+    """Apply `relocated_text` to every string in a manifest's data.
+
+    An override such as `kernel.source=` can put an absolute path in any field.
+    """
     if isinstance(value, dict):
         return {key: relocated_fields(inner, sweep) for key, inner in value.items()}
     if isinstance(value, list):
@@ -260,5 +285,5 @@ def relocated_fields(value: Any, sweep: Path) -> Any:
 
 
 def _exists(path: Path) -> bool:
-    """`Path.exists` raises where a folder on the way is not ours to read."""
+    """Return whether `path` exists. Unlike `Path.exists`, this never raises PermissionError."""
     return os.access(path, os.F_OK)

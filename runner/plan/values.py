@@ -1,10 +1,14 @@
-"""The distinct values of an axis. Those of a long range are counted without being listed."""
+"""Remove the duplicates from an axis, without building a list of the values of a long range.
+
+`params.TILE=range(1,9000001),16` has nine million distinct values. This module counts them and
+tests membership by arithmetic, so that planning needs little time and memory.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar
 
 from runner.config.axis import LISTED_UP_TO, Axis, FloatRange
 
@@ -12,27 +16,31 @@ T = TypeVar("T")
 
 
 def distinct_values(axis: Axis, convert: Callable[[str], Iterable[T]]) -> Sequence[T]:
-    """`convert` gives the values that one item stands for, and just one for a range's number."""
-    parts: list[_Listed[T] | _Span[T]] = []
+    """Return the converted values of `axis` in their original order, without duplicates.
+
+    `convert` turns the text of one item into the values that it stands for. `all` can stand for
+    several values, but a number from a range must give exactly one.
+    """
+    parts: list[_ValueSet[T] | _LongRange[T]] = []
     for part in axis.parts:
         if isinstance(part, tuple) or len(part) <= LISTED_UP_TO:
-            parts.append(_Listed(value for item in part for value in convert(str(item))))
+            parts.append(_ValueSet(value for item in part for value in convert(str(item))))
         else:
-            parts.append(_Span(part, convert))
-    if any(isinstance(part, _Span) for part in parts):
+            parts.append(_LongRange(part, convert))
+    if any(isinstance(part, _LongRange) for part in parts):
         return LongAxis(parts)
-    return tuple(_Listed(itertools.chain(*parts)))
+    return tuple(_ValueSet(itertools.chain(*parts)))
 
 
 def has_value(values: Sequence[Any], value: object) -> bool:
-    """As `in`, except that 2 is not 2.0: a compiler tells them apart."""
+    """Test `value in values`, but treat 2 and 2.0 as different, because a C compiler does."""
     if isinstance(values, LongAxis):
         return value in values
-    return any(own == value and type(own) is type(value) for own in values)
+    return any(item == value and type(item) is type(value) for item in values)
 
 
-class _Listed(Generic[T]):
-    """Values in their first order, each once."""
+class _ValueSet(Generic[T]):
+    """A set of values that keeps their order, and treats 2 and 2.0 as different values."""
 
     def __init__(self, values: Iterable[T]) -> None:
         self._typed = dict.fromkeys((type(value), value) for value in values)
@@ -48,14 +56,15 @@ class _Listed(Generic[T]):
 
 
 @dataclass(frozen=True)
-class _Span(Generic[T]):
-    """A long range, whose numbers are converted as they are needed."""
+class _LongRange(Generic[T]):
+    """A range with too many numbers to list. Each number is converted when it is needed."""
 
     numbers: range | FloatRange
     convert: Callable[[str], Iterable[T]]
 
     def __post_init__(self) -> None:
-        for index in (0, len(self) - 1):  # If a number is out of bounds, one of the ends is.
+        # Converting both ends now raises the error for any number that is out of bounds.
+        for index in (0, len(self) - 1):
             self._at(index)
 
     def __iter__(self) -> Iterator[T]:
@@ -71,53 +80,63 @@ class _Span(Generic[T]):
             return False
         return 0 <= index < len(self) and has_value([self._at(index)], value)
 
-    def count_shared(self, earlier: Sequence["_Listed[T] | _Span[T]"]) -> int:
-        """How many of its values are also in one of `earlier`."""
-        spans = [part for part in earlier if isinstance(part, _Span) and self._overlaps(part)]
-        listed = _Listed(value for part in earlier if isinstance(part, _Listed) for value in part)
-        shared = sum(value in self and not any(value in span for span in spans) for value in listed)
-        ranges = [span.numbers for span in spans if isinstance(span.numbers, range)]
-        if isinstance(self.numbers, range) and len(ranges) == len(spans):
-            is_shared = bytearray(len(self) if spans else 0)
-            for other in ranges:
-                _mark_shared(self.numbers, other, is_shared)
+    def count_shared(self, earlier: Sequence["_ValueSet[T] | _LongRange[T]"]) -> int:
+        """Return how many values of this range are also in at least one of the `earlier` parts."""
+        others = [part for part in earlier if isinstance(part, _LongRange) and self._overlaps(part)]
+        sets = [part for part in earlier if isinstance(part, _ValueSet)]
+        listed = (value for value in _ValueSet(itertools.chain(*sets)) if value in self)
+        shared = sum(not any(value in other for other in others) for value in listed)
+        ranges = [other.numbers for other in others if isinstance(other.numbers, range)]
+        if isinstance(self.numbers, range) and len(ranges) == len(others):  # All are integers.
+            is_shared = bytearray(len(self) if others else 0)
+            for numbers in ranges:
+                _mark_shared(self.numbers, numbers, is_shared)
             return shared + is_shared.count(1)
-        if spans:
-            shared += sum(any(value in span for span in spans) for value in self)
+        if others:
+            shared += sum(any(value in other for other in others) for value in self)
         return shared
 
-    def _overlaps(self, other: "_Span[T]") -> bool:
-        ours, theirs = (
-            sorted((span.numbers[0], span.numbers[len(span) - 1])) for span in (self, other)
-        )
-        return ours[0] <= theirs[1] and theirs[0] <= ours[1]
+    def _overlaps(self, other: "_LongRange[T]") -> bool:
+        low, high = _bounds(self.numbers)
+        other_low, other_high = _bounds(other.numbers)
+        return low <= other_high and other_low <= high
 
     def _at(self, index: int) -> T:
         (value,) = self.convert(str(self.numbers[index]))
         return value
 
 
-def _mark_shared(own: range, other: range, is_shared: bytearray) -> None:
-    """The numbers that two ranges share are evenly spaced, so the first two give them all."""
+def _bounds(numbers: range | FloatRange) -> list[float]:
+    """Return the smallest and the largest number of a range, which may count up or down."""
+    return sorted((numbers[0], numbers[-1]))
+
+
+def _mark_shared(numbers: range, other: range, is_shared: bytearray) -> None:
+    """Set `is_shared[i]` to 1 wherever `numbers[i]` is also in `other`.
+
+    The numbers that two ranges have in common are evenly spaced. So it is enough to find the first
+    two, and to mark the rest with one slice.
+    """
     low, high = sorted((other[0], other[-1]))
-    ends = sorted(((low - own.start) // own.step, (high - own.start) // own.step))
-    window = range(max(ends[0], 0), min(ends[1] + 1, len(own)))
-    first = list(itertools.islice((index for index in window if own[index] in other), 2))
+    ends = sorted(((low - numbers.start) // numbers.step, (high - numbers.start) // numbers.step))
+    window = range(max(ends[0], 0), min(ends[1] + 1, len(numbers)))
+    first = list(itertools.islice((index for index in window if numbers[index] in other), 2))
     if first:
-        indices = range(first[0], window.stop, first[-1] - first[0] or len(own))
+        indices = range(first[0], window.stop, first[-1] - first[0] or len(numbers))
         is_shared[indices.start : indices.stop : indices.step] = b"\1" * len(indices)
 
 
 class LongAxis(Sequence[T]):
-    """The values of an axis with a long range. A `Grid` holds it in place of a tuple."""
+    """The distinct values of an axis that contains a long range.
 
-    def __init__(self, parts: Sequence[_Listed[T] | _Span[T]]) -> None:
+    A `Grid` holds one of these where it would otherwise hold a tuple of values.
+    """
+
+    def __init__(self, parts: Sequence[_ValueSet[T] | _LongRange[T]]) -> None:
         self._parts = parts
 
     def __iter__(self) -> Iterator[T]:
-        for index, part in enumerate(self._parts):
-            earlier = self._parts[:index]
-            yield from (value for value in part if not any(value in one for one in earlier))
+        return itertools.chain.from_iterable(map(self._new_values, range(len(self._parts))))
 
     def __len__(self) -> int:
         return self._count
@@ -125,20 +144,20 @@ class LongAxis(Sequence[T]):
     def __contains__(self, value: object) -> bool:
         return any(value in part for part in self._parts)
 
-    @overload
-    def __getitem__(self, index: int) -> T: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[T]: ...
-    def __getitem__(self, index: int | slice) -> T | Sequence[T]:
+    def __getitem__(self, index: int | slice) -> Any:
         return tuple(self)[index]
 
     @cached_property
     def _count(self) -> int:
         count = 0
         for index, part in enumerate(self._parts):
-            earlier = self._parts[:index]
-            if isinstance(part, _Span):
-                count += len(part) - part.count_shared(earlier)
+            if isinstance(part, _LongRange):
+                count += len(part) - part.count_shared(self._parts[:index])
             else:
-                count += sum(not any(value in one for one in earlier) for value in part)
+                count += sum(1 for _ in self._new_values(index))
         return count
+
+    def _new_values(self, index: int) -> Iterator[T]:
+        """Yield the values of the part at `index` that no earlier part has."""
+        earlier = self._parts[:index]
+        return (value for value in self._parts[index] if not any(value in part for part in earlier))

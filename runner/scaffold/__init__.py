@@ -1,1 +1,1 @@
-"""The `init` verb: write a first manifest for a kernel's source."""
+"""The `init` verb, which writes a first manifest for a kernel's source file."""

@@ -1,6 +1,7 @@
-"""Write the first manifest of a source file, with every guess marked.
+"""Write the text of a first manifest for a kernel, with every guess marked GUESS.
 
-Guess from a source's text what its signature does not say.
+The compiler reports the arguments and their types. The rest, such as each buffer's role and the
+number of dimensions, is guessed by searching the source text.
 """
 
 import json
@@ -12,20 +13,27 @@ from runner import locations
 from runner.manifest.code.sources import without_comments
 from runner.manifest.signature import Interface, Parameter, Signature
 from runner.manifest.types import element_type
+from runner.scaffold.struct_text import block_end
 
 SCHEMA = locations.CONF / "manifest.schema.json"
-SIZES = {1: "64k", 2: "256", 3: "32"}  # by the rank of the range
+# These three tables give the defaults for a kernel with 1, 2 or 3 dimensions.
+SIZES = {1: "64k", 2: "256", 3: "32"}
+SIDES = {1: "n", 2: "n, n", 3: "n, n, n"}
 LOCAL_SIZES = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
+_INDEX = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"  # This matches an index such as [i] or [rows[i] + 1].
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A manifest's text, from what the compiler said and what the source's text suggests."""
+    """The facts from which `init` writes a manifest. `text` returns the manifest as YAML."""
 
-    build: dict[str, list[str]]  # the fields `source`, `include_dirs` and `options`
-    code: str  # of the sources and their headers
+    # These are the manifest's fields `source`, `include_dirs` and `options`.
+    build: dict[str, list[str]]
+    code: str  # This is the text of the source files and their headers.
     interface: Interface
-    whole_outputs: bool = True  # whether a buffer that is only assigned to gets role `out`
+    # If this is false, a buffer that the kernel only writes gets the role `inout` and not `out`.
+    # That suits a kernel that writes only part of the buffer.
+    whole_outputs: bool = True
 
     def text(self) -> str:
         return "\n".join(self._lines()) + "\n"
@@ -37,17 +45,15 @@ class Draft:
         yield "dims: [n] # GUESS: one size for everything. size=640x480 would fill [w, h]"
         if self.interface.macros:
             yield "params: # macros that the source needs; list more values to sweep or tune them"
-            yield from (
-                f"  {name}: [{json.dumps(value)}] # GUESS"
-                for name, value in self.interface.macros.items()
-            )
+            for name, value in self.interface.macros.items():
+                yield f"  {name}: [{json.dumps(value)}] # GUESS"
         if structs := self.interface.structs:
             yield "structs:"
             yield from (f"  {name}: {json.dumps(fields)}" for name, fields in structs.items())
         if len(self.interface.signatures) == 1:
             yield from self._kernel(self.interface.signatures[0])
             return
-        yield "variants: # one for each kernel. If they run in turn, make them `stages`"
+        yield "variants: # one for each kernel. If they run one after another, make them `stages`"
         for signature in self.interface.signatures:
             yield f"  {signature.entry}:"
             yield f"    entry: {signature.entry}"
@@ -63,28 +69,27 @@ class Draft:
                 yield f"{name}: {json.dumps(value, ensure_ascii=False)}"
 
     def _kernel(self, signature: Signature) -> Iterator[str]:
-        text = body(self.code, signature.entry)
+        """Yield the manifest's lines for one kernel function."""
+        text = kernel_body(self.code, signature.entry)
         required = signature.required_local_size or (1,)
         rank = max(guess_rank(text), *(dim + 1 for dim, side in enumerate(required) if side > 1), 1)
         # A 1-D kernel that computes `row * n + column` reads a matrix.
-        buffer_rank = max(rank, 1 + indexes_rows(text, signature))
-        sides = ", ".join(["n"] * rank)
+        buffer_rank = max(rank, 2) if indexes_rows(text, signature) else rank
         yield f"size: {SIZES[buffer_rank]} # GUESS"
         yield "args:" if signature.parameters else "args: {}"
         outputs = []
         for parameter in signature.parameters:
             role = guess_role(parameter, text)
             role = "inout" if role == "out" and not self.whole_outputs else role
-            outputs += [parameter.name] * (parameter.space in ("global", "image") and role != "in")
+            if parameter.space in ("global", "image") and role != "in":
+                outputs.append(parameter.name)
             yield f"  {parameter.name}: {self._argument(parameter, role, buffer_rank)}"
-        yield f"global_size: [{sides}] # GUESS"
+        yield f"global_size: [{SIDES[rank]}] # GUESS"
         if signature.required_local_size:
             yield f"local_size: {list(required[:rank])} # the kernel requires it"
         else:
-            tile = next(
-                (name for name, value in self.interface.macros.items() if isinstance(value, int)),
-                None,
-            )
+            macros = self.interface.macros.items()
+            tile = next((name for name, value in macros if isinstance(value, int)), None)
             local = [tile] * rank if tile and rank < 3 and "local" in text else LOCAL_SIZES[rank]
             yield f"local_size: [{', '.join(map(str, local))}] # GUESS"
         if has_bounds_test(text, signature):
@@ -107,42 +112,42 @@ class Draft:
         if parameter.space == "local":
             fields = f"type: {kind}, shape: [local_x * local_y * local_z], role: local"
             return f"{{{fields}}} # GUESS: the shape"
-        shape = "1024" if parameter.space == "constant" else ", ".join(["n"] * rank)
+        shape = "1024" if parameter.space == "constant" else SIDES[rank]
         return f"{{type: {kind}, shape: [{shape}], role: {role}}} # GUESS: shape and role"
 
     def _value(self, kind: str) -> str:
+        """Return a plausible `value` for a scalar or struct argument of the type `kind`."""
         if fields := self.interface.structs.get(kind):
-            values = (
-                f"{name}: {self._value(text.partition('[')[0])}" for name, text in fields.items()
-            )
+            types = {name: text.partition("[")[0] for name, text in fields.items()}
+            values = (f"{name}: {self._value(element)}" for name, element in types.items())
             return f"{{{', '.join(values)}}}"
         number = element_type(kind, "float").dtype
-        return "1.5" if number.kind == "f" else "n" if number.itemsize >= 4 else "1"
+        if number.kind == "f":
+            return "1.5"
+        return "n" if number.itemsize >= 4 else "1"  # A char or a short might not hold n.
 
 
-_INDEX = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
+def kernel_body(source: str, entry: str) -> str:
+    """Return the body of the kernel function `entry`.
 
-
-def body(source: str, entry: str) -> str:
-    """The text of one kernel, or the whole source if a macro hides where it is."""
+    If the function cannot be found, for example because a macro defines it, return the whole
+    source.
+    """
     text = without_comments(source)
     start = re.search(rf"\b{entry}\s*\([^{{;]*\{{", text)
-    if not start:
-        return text
-    depth = 1
-    for brace in re.compile("[{}]").finditer(text, start.end()):
-        depth += 1 if brace[0] == "{" else -1
-        if not depth:
-            return text[start.end() : brace.start()]
+    if start and (end := block_end(text, start.end())) < len(text):
+        return text[start.end() : end]
     return text
 
 
 def guess_rank(text: str) -> int:
+    """Guess a kernel's number of dimensions from calls such as `get_global_id(1)` in its text."""
     used = re.findall(r"get_(?:global|local|group)_id\s*\(\s*([012])\s*\)", text)
     return 1 + int(max(used, default=0))
 
 
 def guess_role(parameter: Parameter, text: str) -> str:
+    """Guess a buffer's role from how `text`, the kernel's body, reads and writes it."""
     if parameter.space == "local":
         return "local"
     if parameter.read_only or parameter.space == "image":
@@ -152,22 +157,25 @@ def guess_role(parameter: Parameter, text: str) -> str:
     uses = len(re.findall(name, text))
     indexed = len(re.findall(rf"(?<![&+-]){element}(?![-+*/|&^]=|\+\+|--|<<=|>>=)(?=[^\s.])", text))
     assigned = len(re.findall(rf"{element}=(?!=)", text))
-    if indexed < uses:  # It is updated, or its address goes elsewhere.
+    # A use that is not a plain x[i] updates the buffer in place or passes its address on.
+    if indexed < uses or assigned not in (0, uses):
         return "inout"
-    return "in" if not assigned else "out" if assigned == uses else "inout"
+    return "out" if assigned else "in"
 
 
 def has_bounds_test(text: str, signature: Signature) -> bool:
-    counts = "|".join(_counts(signature)) or "(?!)"
+    """Return whether the kernel tests against an integer argument, as in `if (i < n)`."""
+    counts = "|".join(_integer_arguments(signature)) or "(?!)"
     return bool(re.search(rf"\bif\s*\([^;{{]*[<>]=?\s*\(?\s*({counts})\b", text))
 
 
-def _counts(signature: Signature) -> list[str]:
+def _integer_arguments(signature: Signature) -> list[str]:
     scalars = (one for one in signature.parameters if one.space == "private")
     return [one.name for one in scalars if one.type.endswith(("int", "long"))]
 
 
 def indexes_rows(text: str, signature: Signature) -> bool:
-    """Whether an index multiplies by an integer argument, as `a[i * n + j]` does."""
+    """Return whether an array index multiplies by an integer argument, as in `a[i * n + j]`."""
     indices = " ".join(re.findall(_INDEX, text))
-    return any(re.search(rf"\*\s*{name}\b|\b{name}\s*\*", indices) for name in _counts(signature))
+    names = _integer_arguments(signature)
+    return any(re.search(rf"\*\s*{name}\b|\b{name}\s*\*", indices) for name in names)

@@ -1,4 +1,4 @@
-"""`check`, under a real Oclgrind."""
+"""The verb `check`. These tests run the real Oclgrind simulator."""
 
 import re
 
@@ -9,8 +9,8 @@ from runner.check.oclgrind_log import fatal_error, hazards
 from runner.check.small_sizes import small_shapes
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
-# Fewer images and steps, and the same code.
-LIGHTER = [
+# These params reduce the number of images and steps, but run the same code.
+LESS_WORK = [
     "params.INPUTS=2",
     "params.OUTPUTS=3",
     "params.PAIRS=1",
@@ -26,14 +26,14 @@ def _oclgrind():
 
 @pytest.mark.slow
 def test_every_built_in_variant_is_clean(cli):
-    done = cli("check", f"kernel={','.join(KERNELS)}", *LIGHTER)
+    done = cli("check", f"kernel={','.join(KERNELS)}", *LESS_WORK)
     assert done.status == 0, done.text
     skipped = [line for line in done.text.splitlines() if line.startswith("skipped")]
-    assert all("compute_capability=0" in line for line in skipped), skipped  # PTX
+    assert all("compute_capability=0" in line for line in skipped), skipped  # They use inline PTX.
     assert {"naive", "blocked_gpu", "blocked_cpu", "coarse", "images"} <= set(done.text.split())
 
 
-def test_the_gpu_matmul_stays_inside_at_overlapping_tiles_and_a_short_k(cli):
+def test_the_gpu_matmul_stays_in_bounds_with_overlapping_tiles_and_a_short_k(cli):
     small = ["params.ROWS=4", "params.COLUMNS=4", "params.DEPTH=4", "local_size=4x4"]
     sizes = "size=19x18x1,33x47x5,16x17x41,64x64x4"
     done = cli("check", "kernel=matmul", "variant=blocked_gpu", *small, sizes)
@@ -50,7 +50,7 @@ def test_a_tuned_row_for_another_device_is_checked(cli, tmp_path):
     assert re.search(r"clean .*n=5\n.*out-of-bounds.*First in .*SHIFT=1", done.text, re.DOTALL)
 
 
-def test_a_tiled_transpose_with_no_barrier(cli, tmp_path):
+def test_a_missing_barrier_in_a_tiled_transpose_is_a_data_race(cli, tmp_path):
     source = (ROOT / "kernels/transpose/transpose.cl").read_text()
     (tmp_path / "t.cl").write_text(source.replace("        barrier(CLK_LOCAL_MEM_FENCE);\n", "", 1))
     done = cli("check", "kernel=transpose", "variant=tiled", f"kernel.source={tmp_path / 't.cl'}")
@@ -81,7 +81,7 @@ def test_a_fault_is_reported_once_at_its_line(cli, tmp_path, body, found):
     assert "1 problem found" in done.text
 
 
-def test_a_race_that_gives_the_right_answer(cli, tmp_path, lab):
+def test_a_race_is_reported_even_if_the_output_is_correct(cli, tmp_path, lab):
     body = "if (i < n) y[i] = 2 * x[i], y[i / 2] = 2 * x[i / 2];"
     assert lab.measure(body).verified
     done = cli("check", "kernel=twice.yaml")
@@ -98,14 +98,14 @@ def test_each_race_says_whether_it_is_harmful(cli, tmp_path):
     assert reports["5"].startswith("Harmful: one work-item reads what another writes")
 
 
-def test_a_kernel_that_oclgrind_cannot_run_gets_its_reason(cli, tmp_path):
+def test_the_reason_is_shown_if_oclgrind_cannot_run_a_kernel(cli, tmp_path):
     write_kernel(tmp_path, "y[i] = work_group_reduce_max(x[i]);", options="-cl-std=CL2.0")
     done = cli("check", "kernel=twice.yaml", "size=8")
     assert (done.status, "Nothing was checked" in done.text) == (1, True)
     assert "Undefined external function: work_group_reduce_max" in done.text
 
 
-def test_giving_up_during_a_launch_is_no_hazard_of_the_kernel():
+def test_a_fatal_error_of_oclgrind_is_not_reported_as_a_hazard():
     log = "\nOCLGRIND FATAL ERROR (WorkItem.cpp:1)\nUnsupported instruction: freeze\n\tKernel: k\n"
     assert (fatal_error(log), list(hazards(log))) == ("Unsupported instruction: freeze", [])
 
@@ -132,7 +132,7 @@ def test_the_small_sizes_meet_the_constraints(tmp_path, fields, shapes):
     assert small_shapes(point(manifest, 1), manifest, GPU) == shapes
 
 
-def test_what_was_not_checked_does_not_pass(cli, tmp_path):
+def test_check_fails_if_every_size_was_skipped(cli, tmp_path):
     write_kernel(tmp_path, RIGHT, constraints="n == 5000")
     assert cli("check", "kernel=twice.yaml", "size=64").status == 1
     done = cli("check", "kernel=twice.yaml")
@@ -149,6 +149,6 @@ def test_a_formula_with_no_value_skips_that_size_of_each_kernel(cli, tmp_path):
     assert (done.status, done.text.count("skipped"), done.text.count("clean")) == (0, 2, 2)
 
 
-def test_without_oclgrind_it_says_how_to_get_it(cli):
+def test_check_says_how_to_install_a_missing_oclgrind(cli):
     done = cli("check", "kernel=saxpy", env={"PATH": ""})
     assert (done.status, "apt install oclgrind" in done.text) == (2, True)

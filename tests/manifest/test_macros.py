@@ -1,4 +1,4 @@
-"""A param reaches the compiler as typed and takes effect, or the result says why not."""
+"""A param reaches the compiler as it was typed. If it has no effect, the result says why."""
 
 import pickle
 
@@ -25,7 +25,7 @@ def source(preamble, body="y[i] = GAIN * x[i];"):
     )
 
 
-def chosen(folder, code, value=None, **fields):
+def resolve_kernel(folder, code, value=None, **fields):
     manifest = load_manifest(write_kernel(folder, code=code, **fields))
     params = {} if value is None else {"GAIN": value}
     return resolve_point(point(manifest, 8, params=params), manifest, GPU)
@@ -40,12 +40,14 @@ def chosen(folder, code, value=None, **fields):
         ("#if GAIN > 3\n#undef GAIN\n#define GAIN 3\n#endif", "twice.cl, line 3"),
     ],
 )
-def test_a_define_in_the_source_that_wins_gets_no_figure(lab, preamble, line):
+def test_a_point_fails_if_the_source_redefines_its_param(lab, preamble, line):
     (lab.folder / "gain.h").write_text("/* Two\nlines. */\n#define GAIN 3\n")
     fields = {"code": source(preamble), "params": {"GAIN": [3, 5]}, "reference": {"y": "3 * x"}}
-    lost = lab.measure(at={"params": {"GAIN": 5}}, **fields)
-    assert (lost.status, lost.time_s) == (Status.BUILD_FAILED, None)
-    assert (line in lost.reason, "#ifndef GAIN" in lost.reason) == (True, True), lost.reason
+    overridden = lab.measure(at={"params": {"GAIN": 5}}, **fields)
+    assert (overridden.status, overridden.time_s) == (Status.BUILD_FAILED, None)
+    assert (line in overridden.reason, "#ifndef GAIN" in overridden.reason) == (True, True), (
+        overridden.reason
+    )
     assert lab.measure(**fields).verified
 
 
@@ -58,7 +60,7 @@ def test_a_define_in_the_source_that_wins_gets_no_figure(lab, preamble, line):
         source("// #define GAIN 3") + "#undef GAIN\n",
     ],
 )
-def test_a_define_that_does_not_win_is_accepted(lab, code):
+def test_a_define_that_leaves_the_param_in_effect_is_accepted(lab, code):
     result = lab.measure(code=code, params={"GAIN": [5]}, reference={"y": "5 * x"})
     assert (result.verified, result.unused_param) == (True, None), result.reason
 
@@ -87,12 +89,12 @@ def test_a_misspelt_param_is_a_finding(lab):
 )
 def test_a_param_may_act_through_the_manifest(tmp_path, fields, is_used):
     (tmp_path / "data.py").write_text("def make(n, GAIN): return [GAIN] * n")
-    resolved = chosen(tmp_path, source("", RIGHT), params={"GAIN": [1, 2]}, **fields)
+    resolved = resolve_kernel(tmp_path, source("", RIGHT), params={"GAIN": [1, 2]}, **fields)
     assert (resolved.blank_result(0).unused_param is None) == is_used
 
 
-def test_a_default_alone_is_no_use(tmp_path):
-    resolved = chosen(
+def test_a_param_that_the_source_only_gives_a_default_is_unused(tmp_path):
+    resolved = resolve_kernel(
         tmp_path, source("#ifndef GAIN\n#define GAIN 2\n#endif", RIGHT), params={"GAIN": [1]}
     )
     assert "uses the param GAIN" in resolved.blank_result(0).unused_param
@@ -137,21 +139,25 @@ def test_each_switch_takes_its_branch(lab, test, values):
         ("#if GAIN == on\n#endif", "on", "on", "counts as 0"),
     ],
 )
-def test_what_the_compiler_gets_for_a_switch(tmp_path, code, value, macro, warning):
-    resolved = chosen(tmp_path, code, value, params={"GAIN": [value]})
+def test_a_switch_gets_the_macro_value_and_warning_that_fit_the_code(
+    tmp_path, code, value, macro, warning
+):
+    resolved = resolve_kernel(tmp_path, code, value, params={"GAIN": [value]})
     assert dict(build_workload(resolved).defines).get("GAIN") == macro
-    said = resolved.blank_result(0).unused_param or ""
-    assert (warning in said, bool(said)) == (True, bool(warning)), said
+    message = resolved.blank_result(0).unused_param or ""
+    assert (warning in message, bool(message)) == (True, bool(warning)), message
 
 
 def test_a_false_define_turns_an_ifdef_off_and_an_option_stays_as_typed(tmp_path):
     code = "#ifdef GAIN\nfast\n#endif"
-    assert build_workload(chosen(tmp_path, code, defines={"GAIN": False})).defines == ()
-    assert build_workload(chosen(tmp_path, code, options="-DGAIN=0")).defines == (("GAIN", "0"),)
+    assert build_workload(resolve_kernel(tmp_path, code, defines={"GAIN": False})).defines == ()
+    assert build_workload(resolve_kernel(tmp_path, code, options="-DGAIN=0")).defines == (
+        ("GAIN", "0"),
+    )
 
 
 def test_an_option_that_a_param_replaces_is_reported(tmp_path):
-    resolved = chosen(tmp_path, source(""), params={"GAIN": [2]}, options="-D GAIN=9")
+    resolved = resolve_kernel(tmp_path, source(""), params={"GAIN": [2]}, options="-D GAIN=9")
     assert "replaces -DGAIN=9" in resolved.blank_result(0).unused_param
 
 
@@ -184,7 +190,7 @@ def test_a_switch_still_equals_its_word():
 
 
 @given(st.integers(0, 2**64 - 1), st.floats(allow_nan=False, allow_infinity=False))
-def test_literals_in_every_base(whole, real):
+def test_c_literals_are_parsed_in_every_base(whole, real):
     assert {c_number(text) for text in (f"{whole}UL", f"{whole:#X}", f"0{whole:o}")} == {whole}
     assert c_number(repr(real)) == c_number(real.hex()) == real
 

@@ -1,4 +1,4 @@
-"""Manifests as people save them, and their mistakes."""
+"""Reading manifests in the encodings that editors save, and reporting mistakes in them."""
 
 import numpy as np
 import pytest
@@ -44,7 +44,7 @@ def read(tmp_path):
     ],
     ids=["bom", "utf-16", "crlf", "tabs", "scalars", "document"],
 )
-def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
+def test_encoding_line_endings_and_short_forms_do_not_change_a_manifest(read, saved):
     assert read(saved).variant(None, "cpu").spec == read(CLEAN).variant(None, "cpu").spec
 
 
@@ -62,7 +62,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         ("{y: 2 * x}", "{z: 2 * x}", "reference.z: Unknown output 'z'"),
         ("{y: 2 * x}", "{y: y}", "reference.y: Unknown input 'y'"),
         ("{y: 2 * x}", "2 * x", "goes under its output's name"),
-        ("{y: 2 * x}", "{y: 2 * in}", "no Python expression"),
+        ("{y: 2 * x}", "{y: 2 * in}", "not a Python expression"),
         ("[64]", "[8, 8]", "local_size: give 1 sides"),
         ("twice.cl", "other.cl", "source: there is no file"),
         ("dims: [n]\n", "", "dims: this field is required"),
@@ -110,7 +110,7 @@ def test_variants_merge_mappings_and_replace_the_rest(tmp_path):
     assert manifest.variant(None, "cpu").name == "any"
 
 
-def test_each_kind_of_device_has_its_own_matmul():
+def test_matmul_has_a_default_variant_for_each_kind_of_device():
     matmul = built_in("matmul")
     assert [matmul.variant(None, kind).name for kind in ("gpu", "cpu")] == [
         "blocked_gpu",
@@ -118,7 +118,7 @@ def test_each_kind_of_device_has_its_own_matmul():
     ]
 
 
-def test_an_edited_header_is_built_anew(lab):
+def test_editing_a_header_causes_a_new_build(lab):
     code = '#include "in clude/f.h"\nkernel void k(int n, global float *x, global float *y) {\n'
     code += "int i = get_global_id(0); if (i < n) y[i] = FACTOR * x[i]; }"
     lab.folder /= "ein Ordner é"
@@ -130,7 +130,7 @@ def test_an_edited_header_is_built_anew(lab):
     assert statuses == ["ok", "wrong_output"]
 
 
-def test_params_defines_and_constraints(lab):
+def test_params_defines_and_constraints_take_effect(lab):
     fields = {
         "params": {"TIMES": [2, 5]},
         "defines": {"GROUP": "local_x", "FLAG": None},
@@ -146,7 +146,7 @@ def test_params_defines_and_constraints(lab):
 
 
 @pytest.mark.parametrize(
-    ("kind", "init", "holds"),
+    ("kind", "init", "condition"),
     [
         ("float", None, "-1 <= x.min() < -0.9 and 0.9 < x.max() < 1"),
         ("int", None, "(x.min(), x.max()) == (0, 99)"),
@@ -158,10 +158,10 @@ def test_params_defines_and_constraints(lab):
         ("int", "host.py:make", "(x == 5000).all()"),
     ],
 )
-def test_inputs(lab, kind, init, holds):
+def test_each_kind_of_init_gives_the_expected_data(lab, kind, init, condition):
     np.save(lab.folder / "data.npy", np.arange(5000))
     script = (
-        f"import numpy as np\ndef make(n): return np.full(n, n)\ndef judge(x): return {holds}\n"
+        f"import numpy as np\ndef make(n): return np.full(n, n)\ndef judge(x): return {condition}\n"
     )
     (lab.folder / "host.py").write_text(script)
     args = {"x": {"type": kind, "init": init}}

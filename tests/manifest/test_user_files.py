@@ -1,4 +1,4 @@
-"""Whatever is compiled or imported from the user's folders is hashed, and is the manifest's own."""
+"""Every user file that a kernel compiles or imports is hashed, and manifests share no modules."""
 
 import shutil
 import struct
@@ -87,14 +87,14 @@ def test_packages_and_indirect_imports_are_hashed(tmp_path, script, files):
     assert hashed(write_kernel(tmp_path / "k", reference="ref.py:ref")) == {"ref.py", *files}
 
 
-def test_a_manifest_stored_by_the_first_release_has_the_files_that_it_had(tmp_path):
+def test_a_manifest_from_the_first_release_keeps_the_same_list_of_files(tmp_path):
     write(tmp_path, PACKAGE | {"ref.py": "import pack, plain", "plain.py": ""})
     manifest = load_manifest(write_kernel(tmp_path, reference="ref.py:ref"))
     assert list(stored.fingerprints(manifest)) == ["twice.cl", "ref.py", "plain.py"]
 
 
 @pytest.mark.parametrize("marker", ["kit2/__init__.py", "kit2/notes.txt"])
-def test_each_manifest_has_its_own_modules(tmp_path, monkeypatch, marker):
+def test_modules_with_the_same_name_are_kept_apart_between_manifests(tmp_path, monkeypatch, marker):
     script = "import tools\ndef get():\n    from kit2 import late\n    return tools.N, late.N"
     for number, name in enumerate((".", "a", "b")):
         modules = {"tools.py": f"N = {number}", "kit2/late.py": f"N = {number}"}
@@ -103,11 +103,11 @@ def test_each_manifest_has_its_own_modules(tmp_path, monkeypatch, marker):
     monkeypatch.syspath_prepend(tmp_path)
     calls = [scripts.bind("ref.py:get", tmp_path / name, {}) for name in ("bare", "a", "b")]
     assert [call() for call in calls * 2] == [(0, 0), (1, 1), (2, 2)] * 2
-    shutil.rmtree(tmp_path / "a")  # Its modules are kept, and not read again.
+    shutil.rmtree(tmp_path / "a")  # The modules of `a` are cached, so their files are not needed.
     assert calls[1]() == (1, 1)
 
 
-def test_a_folder_that_one_script_adds_is_its_own(tmp_path):
+def test_a_folder_that_one_script_adds_to_sys_path_is_hidden_from_others(tmp_path):
     adding = "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\n"
     script = "def get():\n    import gains\n    return gains.N"
     write(tmp_path, {"a/ref.py": adding + script, "a/lib/gains.py": "N = 1", "a/gains.py": ""})
@@ -131,7 +131,7 @@ def test_an_error_in_a_helper_names_its_line(tmp_path):
         b"; SPIR-V\n; Version: 1.0\n  OpCapability Addresses\n",
     ],
 )
-def test_spirv_is_refused_by_name(tmp_path, content):
+def test_spirv_is_refused_with_a_message_that_names_it(tmp_path, content):
     (tmp_path / "kernel.bin").write_bytes(content)
     with pytest.raises(UserError, match=r"kernel\.bin is SPIR-V"):
         load_manifest(write_kernel(tmp_path, source="kernel.bin"))

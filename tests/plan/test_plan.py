@@ -1,4 +1,4 @@
-"""From overrides and experiment files to points, with no device."""
+"""Expanding overrides into the points of a plan. These tests need no device."""
 
 import tracemalloc
 from unittest import mock
@@ -6,7 +6,8 @@ from unittest import mock
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import GPU, write_kernel
+from kit import GPU
+from planning import plan, points
 
 from runner.config.axis import Axis
 from runner.errors import UserError
@@ -16,25 +17,7 @@ from runner.plan.values import distinct_values
 from runner.results.point import Point
 
 
-def plan(*overrides, config_dir=None, find=None):
-    def no_device(selector):
-        raise AssertionError("This plan needs no device.")
-
-    return Request(map(str, overrides), config_dir).plan(find or no_device)
-
-
-def points(*overrides, **options):
-    planned = plan(*overrides, **options)
-    found = [point for device in planned.devices for point in planned.points(device)]
-    assert len({point.id for point in found}) == len(found) == planned.n_points
-    return found
-
-
-def sizes(*overrides):
-    return sorted({point.shape[0] for point in points(*overrides)})
-
-
-def test_the_headline():
+def test_a_long_size_range_starts_with_its_ends_and_its_middle():
     found = points("kernel=matmul", "size=range(128,8193)")
     assert len(found) == 8065
     assert [point.shape for point in found[:3]] == [(128,) * 3, (8192,) * 3, (4160,) * 3]
@@ -57,15 +40,23 @@ def test_point_ids_never_change():
         ("range(3,0,-1)", [(1, 1, 1), (3, 3, 3), (2, 2, 2)]),
     ],
 )
-def test_sizes(text, shapes):
+def test_each_spelling_of_size_gives_its_shapes(text, shapes):
     assert [point.shape for point in points(f"size={text}")] == shapes
 
 
-def test_every_key_from_kernel_to_device_sweeps():
+def test_every_axis_can_be_swept():
     found = points(
-        *("kernel=matmul,transpose", "variant=naive,tiled", "size=8,16", "local_size=4x4,driver"),
-        *("dtype=float,double", "timing=kernel,wall", "iterations=1,auto", "warmup=0,AUTO"),
-        *("cache=cold,Warm", "host_memory=pinned,pageable", "device=cpu,0:1"),
+        "kernel=matmul,transpose",
+        "variant=naive,tiled",
+        "size=8,16",
+        "local_size=4x4,driver",
+        "dtype=float,double",
+        "timing=kernel,wall",
+        "iterations=1,auto",
+        "warmup=0,AUTO",
+        "cache=cold,Warm",
+        "host_memory=pinned,pageable",
+        "device=cpu,0:1",
     )
     assert len(found) == 2**11
 
@@ -121,115 +112,15 @@ def test_a_param_sweeps_the_variants_that_have_it():
         ("size=range(1,99) rounds=1000000", "limit of 10,000,000"),
     ],
 )
-def test_bad_input_gets_its_cause(overrides, message):
+def test_bad_input_is_refused_with_its_cause(overrides, message):
     with pytest.raises(UserError, match=message):
         plan(*overrides.split())
 
 
-def test_text_that_hydras_grammar_rejects_is_taken_as_it_is(tmp_path):
-    path = write_kernel(tmp_path / "Café (new), o'clock")
-    address = "http://localhost:1/é?a=b&c=d,e"
-    planned = plan(f"kernel={path}", f"tracking.uri={address}", "device=Intel(R)")
-    assert planned.manifests["twice"].path == path
-    assert (planned.settings.tracking_uri, planned.devices) == (address, ("intel(r)",))
-
-
-def test_a_users_config_beats_a_built_in_one_of_its_name(tmp_path):
-    path = write_kernel(tmp_path / "kernel", name="matmul")
-    assert plan("kernel=matmul", config_dir=tmp_path).manifests["matmul"].path == path
-    assert plan(f"kernel={path}").manifests["matmul"].path == path
-
-
-def test_manifest_fields_can_be_overridden():
-    spec = plan("kernel=saxpy", "kernel.flops=max(n, 3)", "kernel.tolerance=1e-3").manifests[
-        "saxpy"
-    ]
-    assert spec.variant(None, "cpu").spec.flops == "max(n, 3)"
-    assert spec.variant(None, "cpu").spec.tolerance == 1e-3
-
-
-@pytest.mark.parametrize("prefix", ["", "+", "++"])
-def test_an_override_replaces_an_experiments_axis(prefix):
-    assert sizes("experiment=quickstart") == [128, 250, 512]
-    assert sizes("experiment=quickstart", f"{prefix}size=7,9") == [7, 9]
-    assert sizes("experiment=quickstart", "~size") == [1024]
-
-
-@pytest.fixture
-def experiment(tmp_path):
-    def write(text, name="mine"):
-        (tmp_path / f"{name}.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-        return tmp_path / f"{name}.yaml"
-
-    return write
-
-
-def test_lists_in_an_experiment_are_axes(experiment, tmp_path):
-    write_kernel(tmp_path / "my kernels")
-    text = "kernel: my kernels/twice.yaml\nsize: [1e3, 'range(1,3)']\ntiming: [wall, system]\n"
-    found = points(f"experiment={experiment(text + 'device: 1:0')}")
-    assert len(found) == 6
-    assert {(point.kernel, point.device) for point in found} == {("twice", "1:0")}
-    shaped = points(f"experiment={experiment('size: [[4, 2, 1], 8]')}")
-    assert [point.shape for point in shaped] == [(4, 2, 1), (8, 8, 8)]
-
-
-def test_hydras_own_form_of_an_experiment(experiment):
-    text = (
-        "# @package _global_\ndefaults:\n  - override /kernel: saxpy\n  - _self_\n"
-        "hydra:\n  sweeper:\n    params:\n      size: range(1,4)\n      cache: cold,warm\n"
-    )
-    found = points(f"experiment={experiment(text)}", "cache=warm")
-    assert [(point.kernel, point.cache) for point in found] == [("saxpy", "warm")] * 3
-
-
-def test_two_experiments_give_both_grids_and_no_point_twice(experiment):
-    first, second = experiment("size: [1, 2]", "a"), experiment("size: [2, 3]\nseed: 4", "b")
-    assert sizes(f"experiment={first},{second}") == [1, 2, 3]
-    with pytest.raises(UserError, match="disagree on seed"):
-        plan(f"experiment={second},{experiment('seed: 5')}")
-
-
-def test_grids_can_be_for_one_kind_of_device(experiment):
-    path = experiment("grids:\n- {only_on: gpu, size: 9}\n- {only_on: cpu, size: 3}\n")
-    assert [p.shape[0] for p in points(f"experiment={path}", find=lambda _: [GPU])] == [9]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("sizes: 8", "Did you mean 'size'"),
-        ("size: []", "empty"),
-        ("local_size: [16, 16]", "16x16"),
-        ("size: [range(1,5), 8]", "needs quotes"),
-        ("grids: [{seed: 1}]", "top level"),
-        ("variant: tild", "Did you mean 'tiled'"),
-    ],
-)
-def test_a_mistake_in_an_experiment_names_the_file(experiment, text, message):
-    with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
-        plan(f"experiment={experiment(text)}")
-
-
-def test_axes_that_advance_together(experiment):
-    text = "variant: tiled\nsize: pow2:8:32\nparams: {TILE: [2, 4, 8]}\ncache: [cold, warm]\n"
-    path = experiment(text + "together: [size, params.TILE]")
-    pairs = [(point.shape[0], point.params[0][1]) for point in points(f"experiment={path}")]
-    assert pairs == [(8, 2)] * 2 + [(16, 4)] * 2 + [(32, 8)] * 2
-    assert len(points(f"experiment={path}", "params.TILE=4")) == 6
-    with pytest.raises(UserError, match="size has 3, cache has 2"):
-        plan(f"experiment={experiment(text + 'together: [size, cache]')}")
-
-
-def test_shapes_slot_in_among_cubes_by_volume():
+def test_shapes_are_sorted_by_their_number_of_elements():
     (grid,) = plan("size=range(1,4),2x1x1,3x3x2,9x1x1").grids
     expected = [(1, 1, 1), (2, 1, 1), (2, 2, 2), (9, 1, 1), (3, 3, 2), (3, 3, 3)]
     assert [grid.sizes[index] for index in range(6)] == expected
-
-
-def test_a_field_on_the_command_line_beats_a_variants_own():
-    manifest = plan("variant=tiled", "kernel.local_size=[4,4]").manifests["matmul"]
-    assert manifest.variants["tiled"].spec.local_size == ("4", "4")
 
 
 def test_millions_of_values_are_counted_without_being_listed():
@@ -256,12 +147,12 @@ def test_a_long_range_is_stored_and_read_back():
     assert grid.params == {"TILE": (7, *range(1, 7), *range(8, 10500))}
 
 
-SPANS = st.builds(
+RANGES = st.builds(
     range, st.integers(-30, 30), st.integers(-30, 30), st.integers(-7, 7).filter(bool)
 )
 
 
-@given(st.lists(SPANS | st.tuples(st.integers(-30, 30).map(str)), min_size=1, max_size=4))
+@given(st.lists(RANGES | st.tuples(st.integers(-30, 30).map(str)), min_size=1, max_size=4))
 def test_ranges_that_overlap_count_each_value_once(parts):
     axis = Axis(tuple(parts))
     with mock.patch("runner.plan.values.LISTED_UP_TO", 1):
@@ -271,12 +162,6 @@ def test_ranges_that_overlap_count_each_value_once(parts):
     assert [n for n in range(-31, 32) if n in values] == sorted(expected)
 
 
-def test_two_and_two_point_zero_are_two_points():
+def test_an_integer_and_an_equal_float_are_different_points():
     found = points("kernel=matmul", "variant=tiled", "params.TILE=2,2.0,2")
     assert [repr(value) for point in found for _, value in point.params] == ["2", "2.0"]
-
-
-def test_hydras_grammar_works_with_assertions_off(cli):
-    words = ["plan", "kernel=saxpy", "size=range(1,9)", "kernel.let={half:2}"]
-    process = cli.start(*words, env={"PYTHONOPTIMIZE": "1"})
-    assert process.communicate()[0].startswith("8 points")

@@ -1,4 +1,4 @@
-"""A row names the point that ran: its params under any name, its seed, options and variant."""
+"""A result identifies the point that ran: its params, seed, build options and variant."""
 
 import io
 import json
@@ -53,12 +53,12 @@ def test_a_param_may_have_any_name(tmp_path, capsys, name):
     assert (runs[0].key != runs[1].key, runs[0].params["dtype"]) == (True, "float")
 
 
-def test_a_tuned_param_is_not_taken_for_the_axis_of_its_name(tmp_path):
+def test_a_tuned_param_is_not_confused_with_an_axis_of_the_same_name(tmp_path):
     fields = {"params": {"local_size": [1]}, "tuned": {"params": {"local_size": 2}}}
     manifest = load_manifest(write_kernel(tmp_path, **fields))
-    own = resolve_point(point(manifest, 8), manifest, GPU).blank_result(0)
-    sweep = write_sweep(tmp_path / "a", [own]).describe()
-    (run,) = series_contents(diagnose([own], sweep), sweep, "")
+    blank = resolve_point(point(manifest, 8), manifest, GPU).blank_result(0)
+    sweep = write_sweep(tmp_path / "a", [blank]).describe()
+    (run,) = series_contents(diagnose([blank], sweep), sweep, "")
     assert (run.params["local_size"], run.params["params.local_size"]) == ("8", "tuned")
 
 
@@ -86,8 +86,8 @@ def test_options_and_the_seed_are_recorded_and_compared(tmp_path, monkeypatch):
     assert "`defines` of saxpy differ" in pairing.notes[2]
 
 
-def test_older_journals_take_both_from_the_stored_plan(tmp_path):
-    variants = {"plain": {"options": None}, "own": {"options": ["-w", "-Werror"]}, "base": None}
+def test_older_journals_get_options_and_seed_from_the_stored_plan(tmp_path):
+    variants = {"plain": {"options": None}, "two": {"options": ["-w", "-Werror"]}, "base": None}
     path = write_kernel(tmp_path, options="-cl-mad-enable", variants=variants)
     plan = stored.store(Request([f"kernel={path}", "seed=3"]).plan(lambda _: [GPU]))
     results = [measured(kernel="twice", variant=name) for name in variants]
@@ -112,7 +112,7 @@ def test_findings_need_little_memory_with_many_params():
 
 
 @pytest.mark.parametrize("name", ["reduce", "matvec"])
-def test_a_gpu_with_wide_vectors_is_not_taken_for_a_cpu(name):
+def test_a_gpu_with_wide_vectors_is_not_treated_as_a_cpu(name):
     manifest, wide = built_in(name), replace(GPU, vector_bytes=16)
     assert resolve_point(point(manifest, 512), manifest, wide).local_size[0] >= 128
     assert resolve_point(point(manifest, 512), manifest, replace(GPU, kind="cpu")).local_size == (
@@ -123,7 +123,7 @@ def test_a_gpu_with_wide_vectors_is_not_taken_for_a_cpu(name):
 @pytest.mark.parametrize(
     "fields", [{"params": {"device_kind": [5]}}, {"let": {"device_kind": "5"}}]
 )
-def test_a_manifest_may_have_its_own_device_kind(tmp_path, fields):
+def test_a_manifest_may_redefine_the_name_device_kind(tmp_path, fields):
     manifest = load_manifest(write_kernel(tmp_path, **fields))
     assert resolve_point(point(manifest, 8), manifest, GPU).names["device_kind"] == 5
 
@@ -136,7 +136,7 @@ def test_a_manifest_may_have_its_own_device_kind(tmp_path, fields):
         {"args": {"tile": {"type": "float", "shape": [2**14], "role": "local"}}},
     ],
 )
-def test_a_default_that_the_device_cannot_run_gives_way(tmp_path, demanding):
+def test_the_next_variant_is_the_default_if_the_device_cannot_run_the_first(tmp_path, demanding):
     variants = {
         "best": demanding,
         "for_cpus": {"devices": "cpu"},
@@ -152,7 +152,7 @@ def test_a_default_that_the_device_cannot_run_gives_way(tmp_path, demanding):
     assert resolve_point(point(manifest, 8, "best"), manifest, GPU).variant.name == "best"
 
 
-def test_built_in_defaults_give_way_to_the_device_and_not_to_the_command():
+def test_device_limits_change_the_default_variant_but_overrides_do_not():
     small = replace(GPU, local_bytes=2**14)
     for name, best, fallback in (
         ("transpose", "wide", "padded"),

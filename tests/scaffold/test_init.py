@@ -1,18 +1,16 @@
-"""`init`, and the JSON Schema that it points editors to."""
-
-import json
+"""The verb `init`, which writes a first manifest for a kernel's source."""
 
 import jsonschema
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import ROOT, Lab, load_manifest
+from kit import Lab, load_manifest
 
 from runner.manifest.json_schema import manifest_schema
 from runner.manifest.signature import Parameter
-from runner.scaffold import draft as guess
 from runner.scaffold import struct_text
+from runner.scaffold.draft import guess_role
 
 SUITE = """
 typedef float DATA_TYPE;
@@ -47,7 +45,7 @@ kernel void saxpy(int n, float a, global const float *x, global float *y, global
 }"""
 
 
-def test_a_plain_kernel_runs_at_once_and_is_never_overwritten(cli, tmp_path):
+def test_the_manifest_of_a_plain_kernel_runs_unedited_and_is_never_overwritten(cli, tmp_path):
     (tmp_path / "my kernel.cl").write_text(PLAIN, encoding="utf-8-sig", newline="\r\n")
     assert cli("init", "my kernel.cl").status == 0
     written = (tmp_path / "my kernel.yaml").read_text()
@@ -67,7 +65,7 @@ def test_a_plain_kernel_runs_at_once_and_is_never_overwritten(cli, tmp_path):
     assert (again.status, (tmp_path / "my kernel.yaml").read_text()) == (2, written)
 
 
-def test_a_file_of_kernels_with_typedefs_macros_and_structs(cli, tmp_path):
+def test_each_kernel_in_a_file_with_typedefs_macros_and_structs_becomes_a_variant(cli, tmp_path):
     (tmp_path / "suite.cl").write_text(SUITE)
     done = cli("init", "suite.cl")
     assert (done.status, "Note" in done.text) == (0, False), done.text
@@ -85,13 +83,13 @@ def test_a_source_that_does_not_build_leaves_no_manifest(cli, tmp_path):
 
 
 def drafted(cli, name, *words):
-    """The manifest that `init` writes. Its own trial launch of each kernel must have gone well."""
+    """Run `init`, check that its trial launch of each kernel succeeded, and return the manifest."""
     done = cli("init", *words)
     assert (done.status, "Note" in done.text) == (0, False), done.text
     return yaml.safe_load((cli.cwd / name).read_text())
 
 
-def test_opencl_c_2_gets_its_standard_and_no_macro_in_place_of_its_types(cli, tmp_path):
+def test_opencl_c_2_types_select_the_standard_and_are_not_guessed_as_macros(cli, tmp_path):
     (tmp_path / "count.cl").write_text("""
         kernel void count(global const int *x, global atomic_int *total) {
             atomic_fetch_add_explicit(total, x[get_global_id(0)] * STEP, memory_order_relaxed);
@@ -125,14 +123,14 @@ def test_cxx_for_opencl_is_read_where_the_driver_compiles_it(cli, tmp_path):
     }
 
 
-def test_a_driver_without_cxx_is_named(cli, tmp_path):
+def test_a_driver_that_cannot_compile_cxx_is_reported(cli, tmp_path):
     Lab.open("cpu", "Portable")
     (tmp_path / "area.clcpp").write_text(CXX)
     done = cli("init", "area.clcpp", "device=portable")
     assert (done.status, "looks like C++ for OpenCL" in done.text) == (2, True), done.text
 
 
-def test_several_files_with_options_and_nested_structs(cli, tmp_path):
+def test_init_reads_several_files_with_options_and_nested_structs(cli, tmp_path):
     for folder in ("src", "lib", "my headers"):
         (tmp_path / folder).mkdir()
     (tmp_path / "my headers/types.h").write_text("""
@@ -172,7 +170,7 @@ def test_several_files_with_options_and_nested_structs(cli, tmp_path):
         (PLAIN.encode(), ["kernel.options=-Inowhere"], "no folder"),
     ],
 )
-def test_what_init_cannot_take_is_refused_by_name(cli, tmp_path, content, words, message):
+def test_unsupported_input_is_refused_with_its_cause(cli, tmp_path, content, words, message):
     (tmp_path / "k.cl").write_bytes(content)
     done = cli("init", "k.cl", *words)
     assert (done.status, message in done.text) == (2, True), done.text
@@ -189,7 +187,7 @@ def test_what_init_cannot_take_is_refused_by_name(cli, tmp_path, content, words,
         "int a;\n#if B\nint b;\n#endif\n",
     ],
 )
-def test_a_struct_that_no_manifest_can_describe_is_not_half_read(body):
+def test_a_struct_that_a_manifest_cannot_describe_gives_no_fields(body):
     assert struct_text.fields(body) is None
 
 
@@ -252,18 +250,4 @@ def test_a_mismatch_gives_the_type_behind_a_typedef(lab, declaration, fields, re
     ],
 )
 def test_roles_are_guessed_from_use(text, role):
-    assert guess.role(Parameter("x", "int", "global", read_only=False), text) == role
-
-
-def test_the_published_schema_is_the_models():
-    assert json.loads((ROOT / "conf/manifest.schema.json").read_text()) == manifest_schema()
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "conf/kernel").glob("*.yaml")), ids=lambda p: p.stem
-)
-def test_the_schema_takes_the_built_ins_and_not_a_typo(path):
-    data = yaml.safe_load(path.read_text())
-    jsonschema.validate(data, manifest_schema())
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(data | {"flop": 1}, manifest_schema())
+    assert guess_role(Parameter("x", "int", "global", read_only=False), text) == role

@@ -1,1 +1,1 @@
-"""The source files and Python scripts that a manifest names."""
+"""Find, read and run the code that a manifest names: kernel sources, headers and Python."""

@@ -1,4 +1,8 @@
-"""Read a manifest's Python without running it: what it imports, and which names it takes."""
+"""Analyse a manifest's Python scripts without running them.
+
+This finds the files that a script imports, so that they can be hashed and saved with the sweep. It
+also finds the parameter names of a script's functions.
+"""
 
 import ast
 import os
@@ -14,7 +18,10 @@ _RUN_TIME_IMPORTERS = ("import_module", "__import__", "run_path", "spec_from_fil
 
 
 def is_installed(path: Path) -> bool:
-    """Whether it is part of Python, of an installed package or of the runner, not the user's."""
+    """Return whether `path` belongs to Python, an installed package or the runner itself.
+
+    Any other file is treated as the user's code.
+    """
     named = "site-packages" in path.parts or "dist-packages" in path.parts
     return named or any(map(path.is_relative_to, _installation()))
 
@@ -27,9 +34,12 @@ def _installation() -> list[Path]:
 
 
 def with_neighbours(files: list[Path]) -> list[Path]:
-    """The files, and the plain modules beside them that the Python ones import."""
+    """Return `files`, plus the `.py` modules that they import from their own folders.
+
+    Release 0.1.0 found imports only in this way. `imported_files` finds more.
+    """
     found = list(dict.fromkeys(files))
-    for path in found:  # which grows
+    for path in found:  # The loop also visits the files that it appends to `found`.
         for node in ast.walk(_parsed(path)):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
@@ -39,67 +49,77 @@ def with_neighbours(files: list[Path]) -> list[Path]:
 
 
 def imported_files(script: Path, manifest_folder: Path, started_in: Path) -> list[Path]:
-    """The user's files that `script` may import, directly or not, with the files of packages."""
-    own = [script.parent, manifest_folder]
+    """Return the user's files that `script` may import, directly or through other modules.
+
+    A module is first looked for near the script and the manifest. If it is not there, it is looked
+    for in `started_in`, the folder in which the sweep was started, and on PYTHONPATH.
+    """
+    near = [script.parent, manifest_folder]
     python_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     shared = [started_in, *((started_in / entry).resolve() for entry in python_path)]
     shared = [folder for folder in shared if not is_installed(folder)]
     found = [script]
-    for path in found:  # which grows
+    for path in found:  # The loop also visits the files that it appends to `found`.
         tree = _parsed(path)
-        own += _added_folders(tree, path, started_in)
+        near += _added_folders(tree, path, started_in)
         files = list(_named_files(tree, path))
         for name, level in _imports(tree):
             if level:
                 files += _module_files(name, path.parents[min(level, len(path.parents)) - 1])
             elif name.partition(".")[0] not in sys.stdlib_module_names:
-                files += _search(name, own) or _search(name, shared)
+                files += _search(name, near) or _search(name, shared)
         new = (file for file in dict.fromkeys(map(Path.resolve, files)) if file not in found)
-        found += [
-            file for file in new if script.is_relative_to(file.parent) or not is_installed(file)
-        ]
+        for file in new:
+            if script.is_relative_to(file.parent) or not is_installed(file):
+                found.append(file)
     return found[1:]
 
 
 def taken_names(script: Path, function: str) -> set[str]:
-    """Its parameters. If those do not tell, as with `**names`, all the file's words that might."""
+    """Return the parameter names of `function` in `script`.
+
+    The names are unknown if the function takes `**kwargs` or is not defined at the script's top
+    level. Then this returns every name that could be one: all the parameter names and short strings
+    in the script and in the modules that it imports from its folder.
+    """
     tree = _parsed(script)
     for node in reversed(tree.body):
         if isinstance(node, ast.FunctionDef) and node.name == function and not node.args.kwarg:
             return {argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)}
-    nodes = [node for path in with_neighbours([script]) for node in ast.walk(_parsed(path))]
-    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    return parameters | {
-        text for node in nodes if isinstance(node, ast.Module) for text in _strings(node)
-    }
+    trees = [_parsed(path) for path in with_neighbours([script])]
+    parameters = {node.arg for one in trees for node in ast.walk(one) if isinstance(node, ast.arg)}
+    return parameters.union(*map(_strings, trees))
 
 
 def _parsed(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes() if path.suffix == ".py" else b"")
-    except (SyntaxError, ValueError):  # Loading it gives the better message.
+    # The error is reported later, with a better message, when the script is run.
+    except (SyntaxError, ValueError):
         return ast.Module([], [])
 
 
 def _strings(tree: ast.AST) -> list[str]:
-    """The string constants that are short and plain enough to be a name or a path."""
+    """Return the string constants in `tree` that could be a name or a path."""
     values = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     texts = (value for value in values if isinstance(value, str))
     return [text for text in texts if text.isprintable() and 0 < len(text.encode()) < 200]
 
 
 def _run_time_imports(tree: ast.Module) -> Iterator[ast.Call]:
+    """Yield the calls that import a module at run time, such as `importlib.import_module(...)`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_RUN_TIME_IMPORTERS):
             yield node
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """Dotted names, each with the number of its leading dots."""
+    """Yield each dotted name that `tree` may import, with its number of leading dots."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name, 0) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):  # What it takes from a package may be a module.
+        # In `from a import b`, `b` may be a module, so `a.b` is yielded.
+        elif isinstance(node, ast.ImportFrom):
             prefix = f"{node.module}." if node.module else ""
             yield from ((prefix + alias.name, node.level) for alias in node.names)
     if any(_run_time_imports(tree)):
@@ -108,7 +128,11 @@ def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
 
 
 def _named_files(tree: ast.Module, path: Path) -> Iterator[Path]:
-    """For an import whose name is computed: the files named in `path`, and those beside it."""
+    """Yield the `.py` files that the run-time imports of the script at `path` may load.
+
+    These are the files that its strings name. If an import's argument is computed, every `.py` file
+    in the script's folder is yielded too.
+    """
     calls = list(_run_time_imports(tree))
     if any(not all(isinstance(arg, ast.Constant) for arg in call.args) for call in calls):
         yield from sorted(file for file in path.parent.glob("*.py") if file.is_file())
@@ -117,7 +141,11 @@ def _named_files(tree: ast.Module, path: Path) -> Iterator[Path]:
 
 
 def _added_folders(tree: ast.Module, path: Path, started_in: Path) -> list[Path]:
-    """The folders that a file which changes `sys.path` may mean, as in `parents[1] / "common"`."""
+    """Guess which folders the script at `path` adds to `sys.path`.
+
+    The guesses join the script's parent folders with its string constants. That finds the folder in
+    `sys.path.insert(0, str(Path(__file__).parents[1] / "lib"))`.
+    """
     attributes = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute))
     if not any(text in ("sys.path", "site.addsitedir") for text in attributes):
         return []
@@ -133,7 +161,7 @@ def _search(name: str, folders: Sequence[Path]) -> list[Path]:
 
 
 def _module_files(name: str, folder: Path) -> list[Path]:
-    """The files that importing `a.b.c` from `folder` runs: each `__init__.py`, and the module."""
+    """Return the files in `folder` that `import a.b.c` runs: each `__init__.py`, and the module."""
     files = []
     for part in name.split("."):
         if part == "*":

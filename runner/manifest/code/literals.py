@@ -1,4 +1,4 @@
-"""What a param's text means to formulas and to Python: `2.0f`, `0xFF` and `on` are numbers."""
+"""Convert a param's text, such as `2.0f`, `0xFF` or `on`, to a number for formulas and Python."""
 
 import math
 import re
@@ -23,7 +23,10 @@ _FLOAT_TYPES: dict[str, Callable[[float], SupportsFloat]] = {"f": np.float32, "h
 
 
 class Switch(int):
-    """A word such as `on`. It is 1 or 0, and still equals its text, so `FAST == 'on'` works too."""
+    """A param value such as `on` or `off`, which acts as the integer 1 or 0.
+
+    It also equals its original word, so a formula can test either `FAST` or `FAST == 'on'`.
+    """
 
     word: str
 
@@ -49,7 +52,10 @@ class Switch(int):
 
 
 def c_number(text: str) -> int | float | None:
-    """The value of a finite OpenCL C literal, with an optional sign. None for any other text."""
+    """Return the value of an OpenCL C number literal, which may have a sign.
+
+    Return None if `text` is not such a literal, or if its value is not finite.
+    """
     lowered = text.strip().lower()
     if match := _INTEGER.fullmatch(lowered):
         octal = match["digits"].isdecimal() and match["digits"].startswith("0")
@@ -60,13 +66,14 @@ def c_number(text: str) -> int | float | None:
         number = float.fromhex(match["number"]) if "x" in lowered else float(match["number"])
     except OverflowError:
         return None
-    with np.errstate(all="ignore"):  # 0.1f is not 0.1, and the reference needs the kernel's value.
+    # 0.1f is rounded to single precision, so that the reference uses the same value as the kernel.
+    with np.errstate(all="ignore"):
         number = float(_FLOAT_TYPES.get(match["suffix"], float)(number))
     return number if math.isfinite(number) else None
 
 
 def python_value(value: Value) -> Value:
-    """A param's value as formulas and the manifest's Python get it."""
+    """Return the value that formulas and the manifest's Python functions get for a param."""
     if not isinstance(value, str):
         return value
     if value.lower() in SWITCH_WORDS:

@@ -1,4 +1,4 @@
-"""What the compiler is given for a param or a define, and when that cannot have its effect."""
+"""Turn params and defines into macro values, and detect those that will not work as intended."""
 
 import difflib
 import re
@@ -11,34 +11,37 @@ from runner.manifest.code.sources import Sources
 from runner.manifest.formula import Names, Value
 from runner.manifest.schema import KernelSpec
 
-MAX_NAMED = 3  # unused params in one finding
+MAX_NAMED = 3  # A finding names at most this many unused params.
 
-# These fields describe a launch or rule it out, and do not change what it does.
+# These fields do not change what the kernel does. A param that appears only in them is unused.
 _DESCRIPTIVE = (*validation.WORK_FIELDS, "constraints", "ceiling_factor", "tuned.when")
 _PREDEFINED = re.compile(r"__\w+|(CLK?|cl|FLT|DBL|U?(CHAR|SHRT|INT|LONG))_\w+|true|false")
 
 
 def macro_text(name: str, value: Value, spec: KernelSpec, uses: MacroUses) -> str | None:
-    """The value as typed, except that a switch is given in the form that the code tests.
+    """Return the text that the compiler gets for the macro `name`, or None to leave it undefined.
 
-    None leaves the macro undefined, which is the only way to turn an `#ifdef` off.
+    This is normally the value as it was typed. A word such as `on` or `off` becomes 1 or 0, unless
+    the code gives that word a meaning. A false value gives None if the code tests the macro only
+    with `#ifdef`, because `#ifdef` is true even for a macro that is 0.
     """
     text = str(int(value)) if isinstance(value, int) else str(value)
     if _is_off(text) and uses.is_flag(name):
         return None
-    if text.lower() in SWITCH_WORDS and not _has_own_meaning(text, spec, uses):
+    if text.lower() in SWITCH_WORDS and not _is_defined_by_code(text, spec, uses):
         return str(SWITCH_WORDS[text.lower()])
     return text
 
 
 def params_without_effect(spec: KernelSpec, sources: Sources) -> frozenset[str]:
-    """Those that neither the code, nor the launch, nor the input data depend on."""
+    """Return the params that affect neither the code, nor the launch, nor the input data."""
     uses = sources.macro_uses
     unread = {name for name in spec.params if not uses.depends_on(name)}
     return frozenset(unread - _used_by_manifest(spec, sources))
 
 
 def describe_unused(names: Sequence[str], spec: KernelSpec, uses: MacroUses) -> str:
+    """Write the message for unused params. It suggests macros of the source with similar names."""
     known = {*uses.tested, *uses.definitions, *(word for word in uses.reads if word.isupper())}
     others = {word.lower(): word for word in sorted(known - spec.params.keys())}
     named = names[:MAX_NAMED]
@@ -52,13 +55,14 @@ def describe_unused(names: Sequence[str], spec: KernelSpec, uses: MacroUses) -> 
 
 
 def misread_values(params: Names, spec: KernelSpec, sources: Sources) -> Iterator[str]:
-    """A sentence for each param or constant define that the code reads, but not as was meant."""
+    """Yield a warning for each macro whose value will not have the effect that the user expects.
+
+    An example is `FAST=0` when the code tests `#ifdef FAST` and also reads its value. The params
+    are checked, and so are the defines whose formulas are constant.
+    """
     uses = sources.macro_uses
-    constants = {
-        name: formula.evaluate(text, {})
-        for name, text in spec.defines.items()
-        if text and not formula.names_in(text)
-    }
+    fixed = (name for name, text in spec.defines.items() if text and not formula.names_in(text))
+    constants = {name: formula.evaluate(str(spec.defines[name]), {}) for name in fixed}
     for name, value in {**constants, **params}.items():
         text = macro_text(name, value, spec, uses)
         if text is None:
@@ -68,7 +72,7 @@ def misread_values(params: Names, spec: KernelSpec, sources: Sources) -> Iterato
                 f"{name}={value} does not turn {uses.switches[name]} off: the source also reads or "
                 f"defines {name}, so it stays defined. Test it with `#if {name}`."
             )
-        elif name in uses.conditions and _is_no_macro(text, spec, uses):
+        elif name in uses.conditions and _is_undefined_word(text, spec, uses):
             yield (
                 f"{name}={value} counts as 0 in {uses.conditions[name]}, as does any word that is "
                 f"no macro. Use numbers, or #define {text} as one."
@@ -84,7 +88,7 @@ def misread_values(params: Names, spec: KernelSpec, sources: Sources) -> Iterato
 
 
 def _used_by_manifest(spec: KernelSpec, sources: Sources) -> set[str]:
-    """The names that reach the kernel through a formula, an `init` or another macro's value."""
+    """Return the names that affect the kernel through a formula, an `init` or a macro's value."""
     uses, names = sources.macro_uses, set(sources.taken_by_inits)
     for field, text in validation.formulas(spec):
         kind, _, macro = field.partition(".")
@@ -112,12 +116,17 @@ def _is_macro(word: str, spec: KernelSpec, uses: MacroUses) -> bool:
     return word in uses.definitions or word in spec.defines or word in spec.params
 
 
-def _is_no_macro(text: str, spec: KernelSpec, uses: MacroUses) -> bool:
+def _is_undefined_word(text: str, spec: KernelSpec, uses: MacroUses) -> bool:
+    """Return whether `text` is an identifier that is not a macro. `#if` treats such a word as 0."""
     return text.isidentifier() and not (_is_macro(text, spec, uses) or _PREDEFINED.fullmatch(text))
 
 
-def _has_own_meaning(word: str, spec: KernelSpec, uses: MacroUses) -> bool:
-    """Whether the code defines a word such as `on`, compares with it, or pastes it into a name."""
+def _is_defined_by_code(word: str, spec: KernelSpec, uses: MacroUses) -> bool:
+    """Return whether the code gives its own meaning to a word such as `on`.
+
+    It does so if the word is a macro or an enumerator, if an `#if` uses the word, or if `##` may
+    paste the word into a name such as `mode_on`.
+    """
     if _is_macro(word, spec, uses) or word in uses.enumerators or word in uses.conditions:
         return True
     names = (*uses.reads, *uses.definitions) if uses.pastes else ()

@@ -1,7 +1,7 @@
-"""How a kernel's code uses macros: where it reads, tests and defines each.
+"""Scan kernel source text to find where each macro is read, tested and defined.
 
-This reads every line, and evaluates no condition. Where it matters which branch is taken,
-`measure.macro_check` asks the compiler.
+The scan covers every branch of every `#if`, and evaluates no condition. When it matters which
+branch is taken, the worker asks the real compiler.
 """
 
 import re
@@ -20,7 +20,7 @@ _ENUM = re.compile(r"\benum\b[^;{}]*\{([^}]*)\}")
 
 @dataclass(frozen=True)
 class Line:
-    """One logical line of a source or header, without its comments."""
+    """One line of a source or header, with comments removed and continuation lines joined."""
 
     file: str
     number: int
@@ -32,34 +32,46 @@ class Line:
 
 @dataclass(frozen=True)
 class Definition:
-    """A `#define`, or with no value an `#undef`."""
+    """One `#define` or `#undef` of a macro. For an `#undef`, `value` is None."""
 
     line: Line
     value: str | None
-    is_default: bool  # inside `#ifndef NAME`, so that a value from outside wins
+    # This is true inside `#ifndef NAME`, where a value from the runner has priority.
+    is_default: bool
 
 
 @dataclass
 class _Conditional:
-    """An `#if` whose `#endif` has not been reached."""
+    """An `#if`, `#ifdef` or `#ifndef` whose `#endif` the scan has not reached yet."""
 
-    undefined: str | None  # the macro that is known not to be defined in the current branch
-    tests: dict[str, Line] = field(default_factory=dict)  # of whether a macro is defined
-    mentioned: set[str] = field(default_factory=set)  # read or defined, up to the `#endif`
+    undefined: str | None  # In the first branch of `#ifndef NAME`, this is NAME.
+    # These are the macros that the condition tests with `defined` or `#ifdef`, each with its line.
+    tests: dict[str, Line] = field(default_factory=dict)
+    # These names are read or defined anywhere between the `#if` and its `#endif`.
+    mentioned: set[str] = field(default_factory=set)
+
+
+_Nesting = list[_Conditional]  # These conditionals enclose a line. The outermost comes first.
 
 
 class MacroUses:
-    """What a variant's files do with each name. It belongs to that variant's `Sources`."""
+    """An index of how a variant's sources and headers use each name. Its `Sources` owns it."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        self.reads: dict[str, list[Line]] = defaultdict(list)  # every use of a name's value
-        self.conditions: dict[str, Line] = {}  # the first `#if` that reads the value
-        self.tested: set[str] = set()  # by `#ifdef`, `#ifndef` or `defined`
-        # The first such test that chooses between branches, and does not just guard the value.
+        # `reads` has every line that uses a name's value.
+        self.reads: dict[str, list[Line]] = defaultdict(list)
+        # `conditions` has the first `#if` or `#elif` that uses a name's value.
+        self.conditions: dict[str, Line] = {}
+        # `tested` has the names that `#ifdef`, `#ifndef` or `defined` tests.
+        self.tested: set[str] = set()
+        # `switches` has the first `#ifdef`-style test of a name whose block never mentions that
+        # name. Such a test selects code. In contrast, `#ifndef N` followed by `#define N 4` only
+        # sets a default.
         self.switches: dict[str, Line] = {}
         self.definitions: dict[str, list[Definition]] = defaultdict(list)
         self.enumerators: set[str] = set()
-        self.pastes = False  # whether `##` builds names that are nowhere spelled out
+        # `pastes` is true if a macro uses `##`, which can build names that the text does not show.
+        self.pastes = False
         for name, text in files.items():
             lines = list(logical_lines(name, text))
             self._scan(lines)
@@ -67,26 +79,29 @@ class MacroUses:
                 self.enumerators.update(_IDENTIFIER.findall(body))
 
     def depends_on(self, name: str) -> bool:
-        """To give a macro a default with `#ifndef` is not yet to use it."""
+        """Return whether the code reads the macro `name` or selects code by it.
+
+        A macro that only gets a default value under `#ifndef` does not count as used.
+        """
         return self.is_read(name) or name in self.switches
 
     def is_read(self, name: str) -> bool:
-        """Directly, or by pasting two halves of the name together with `##`."""
+        """Return whether the code uses the value of `name`.
+
+        The code may spell the name out, or build it from two halves with `##`.
+        """
+        if name in self.reads:
+            return True
         halves = ((name[:cut], name[cut:]) for cut in range(1, len(name)))
-        return name in self.reads or (
-            self.pastes
-            and any(
-                head in self.reads and (tail in self.reads or tail.isdecimal())
-                for head, tail in halves
-            )
-        )
+        tails = (tail for head, tail in halves if head in self.reads)
+        return self.pastes and any(tail in self.reads or tail.isdecimal() for tail in tails)
 
     def is_flag(self, name: str) -> bool:
-        """Whether all that counts is that the macro is defined, and the code never defines it."""
+        """Return whether the code only tests if `name` is defined, and never reads or sets it."""
         return name in self.switches and not self.is_read(name) and name not in self.definitions
 
     def _scan(self, lines: list[Line]) -> None:
-        enclosing: list[_Conditional] = []
+        enclosing: _Nesting = []
         previous: Line | None = None
         for line in lines:
             match = _DIRECTIVE.fullmatch(line.text)
@@ -104,16 +119,16 @@ class MacroUses:
                 closed = enclosing.pop()
                 for name in closed.tests.keys() - closed.mentioned:
                     self.switches.setdefault(name, closed.tests[name])
-            elif keyword == "error" and enclosing:  # A test that only leads here is no switch.
+            # A test that is followed directly by `#error` only demands the macro. It selects no
+            # code.
+            elif keyword == "error" and enclosing:
                 tests = enclosing[-1].tests
                 enclosing[-1].mentioned.update(name for name in tests if tests[name] is previous)
             else:
                 self._note_reads(line, rest, enclosing)
             previous = line
 
-    def _note_condition(
-        self, line: Line, keyword: str, rest: str, enclosing: list[_Conditional]
-    ) -> None:
+    def _note_condition(self, line: Line, keyword: str, rest: str, enclosing: _Nesting) -> None:
         expression = f"defined {rest}" if keyword in ("ifdef", "ifndef") else rest
         for name in _DEFINED.findall(expression):
             self.tested.add(name)
@@ -121,9 +136,7 @@ class MacroUses:
         for name in self._note_reads(line, _DEFINED.sub(" ", expression), enclosing):
             self.conditions.setdefault(name, line)
 
-    def _note_definition(
-        self, line: Line, keyword: str, rest: str, enclosing: list[_Conditional]
-    ) -> None:
+    def _note_definition(self, line: Line, keyword: str, rest: str, enclosing: _Nesting) -> None:
         if not (match := _IDENTIFIER.match(rest)):
             return
         name, value = match[0], rest[match.end() :].strip()
@@ -135,7 +148,7 @@ class MacroUses:
         for conditional in enclosing:
             conditional.mentioned.add(name)
 
-    def _note_reads(self, line: Line, text: str, enclosing: list[_Conditional]) -> set[str]:
+    def _note_reads(self, line: Line, text: str, enclosing: _Nesting) -> set[str]:
         names = set(_IDENTIFIER.findall(re.sub(r'"(?:\\.|[^"\\])*"', " ", text)))
         for name in names:
             self.reads[name].append(line)
@@ -145,7 +158,10 @@ class MacroUses:
 
 
 def logical_lines(file: str, text: str) -> Iterator[Line]:
-    """The lines that hold code, with those that a backslash or a comment continues joined."""
+    """Yield the non-empty lines of `text`, without comments.
+
+    Lines that a backslash or a multi-line comment connects are joined, as the preprocessor does.
+    """
 
     def without_comment(match: re.Match[str]) -> str:
         return " " + "\\\n" * match[0].count("\n") if match[0].startswith("/") else match[0]
@@ -162,6 +178,7 @@ def logical_lines(file: str, text: str) -> Iterator[Line]:
 
 
 def _known_undefined(keyword: str, rest: str) -> str | None:
+    """Return NAME for `#ifndef NAME` or `#if !defined(NAME)`, and None for other conditions."""
     if keyword == "ifndef":
         return rest.strip()
     match = re.fullmatch(rf"!\s*{_DEFINED.pattern}\s*", rest)

@@ -1,4 +1,7 @@
-"""Call the Python that a manifest or an experiment names. Both are trusted like scripts."""
+"""Load and call the user's Python: the `file.py:function` targets and reference expressions.
+
+Manifests and experiments are trusted like scripts, so this code runs without a sandbox.
+"""
 
 import functools
 import inspect
@@ -16,35 +19,40 @@ from runner.manifest.code.imports import is_installed
 from runner.manifest.code.modules import ModuleScope
 from runner.manifest.fields import FUNCTION
 
-_LOADED: set[Path] = set()  # the scripts, for `explain`
-_STARTED_IN: dict[Path, Path | None] = {}  # by a manifest's folder
+_LoadedFunction = tuple[Callable[..., Any], list[inspect.Parameter], ModuleScope]
+
+_LOADED: set[Path] = set()  # `explain` uses these paths to find the user's lines in a traceback.
+# This maps a manifest's folder to the folder in which its sweep was started.
+_STARTED_IN: dict[Path, Path | None] = {}
 
 
 def set_start_folder(folder: Path, started_in: Path | None) -> None:
-    """The scripts of the manifest in `folder` can import from where their sweep was started."""
+    """Let the scripts of the manifest in `folder` also import modules from `started_in`."""
     _STARTED_IN[folder] = started_in
 
 
 def call(target: str, folder: Path, offered: Mapping[str, Any]) -> Any:
-    """Call `file.py:function` with those of `offered` that it asks for by name."""
+    """Call `target`, a `file.py:function` relative to `folder`, and return its result.
+
+    The function gets those values of `offered` whose names match its parameters.
+    """
     return bind(target, folder, offered)()
 
 
 def bind(target: str, folder: Path, offered: Mapping[str, Any]) -> Callable[[], Any]:
+    """Return a callable with no arguments that does what `call` does with these arguments."""
     function, parameters, scope = _load(target, folder)
     for parameter in parameters:
-        required = (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
-        )
+        required = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
         if required and parameter.name not in offered:
             raise UserError(f"{target}: {unknown('parameter', parameter.name, offered)}")
     arguments = {name: offered[name] for name in taken(target, folder, offered)}
-    # A function may import as it runs.
+    # The function runs inside its scope, because it may import modules when it is called.
     return functools.partial(scope.run, functools.partial(function, **arguments))
 
 
 def taken(target: str, folder: Path, names: Collection[str]) -> list[str]:
-    """Those of `names` that the function asks for."""
+    """Return those of `names` that the function `target` accepts as parameters."""
     parameters = _load(target, folder)[1]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return list(names)
@@ -52,18 +60,22 @@ def taken(target: str, folder: Path, names: Collection[str]) -> list[str]:
 
 
 def bind_expression(expression: str, offered: Mapping[str, Any]) -> Callable[[], Any]:
+    """Return a callable that evaluates a NumPy expression with the names in `offered`."""
     return functools.partial(eval, _compile(expression), {"np": np, **offered})
 
 
 def explain(what: str, error: BaseException) -> UserError:
-    """The error that a user's code raised, with the last line of theirs that it passed."""
+    """Turn an exception from the user's code into a UserError.
+
+    The message gives the file and line of the innermost traceback frame that is in the user's code.
+    """
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if _is_theirs(Path(frame.filename))]
-    where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+    last = next((frame for frame in reversed(frames) if _is_user_file(Path(frame.filename))), None)
+    where = f" ({Path(last.filename).name}, line {last.lineno})" if last else ""
     return UserError(f"{what} raised {type(error).__name__}{where}: {error}")
 
 
-def _is_theirs(file: Path) -> bool:
+def _is_user_file(file: Path) -> bool:
     beside = any(file.is_relative_to(script.parent) for script in _LOADED)
     return file in _LOADED or (beside and not is_installed(file))
 
@@ -84,9 +96,7 @@ def _run_script(path: Path, scope: ModuleScope) -> dict[str, Any]:
 
 
 @functools.cache
-def _load(
-    target: str, folder: Path
-) -> tuple[Callable[..., Any], list[inspect.Parameter], ModuleScope]:
+def _load(target: str, folder: Path) -> _LoadedFunction:
     match = FUNCTION.fullmatch(target)
     if not match:
         raise UserError(f"'{target}' is not file.py:function.")

@@ -1,4 +1,4 @@
-"""The files that a kernel is made of, and fingerprints that show when one has changed."""
+"""Collect the files that a kernel uses, and hash them so that later changes can be detected."""
 
 import hashlib
 import itertools
@@ -17,57 +17,64 @@ from runner.manifest.code.preprocessor import MacroUses, logical_lines
 from runner.manifest.fields import FUNCTION
 from runner.manifest.schema import KernelSpec
 
-# Any quoted header name counts, so that one behind `#include MACRO` is found too.
+# This also matches a quoted header name outside `#include`, to find the file of `#include MACRO`.
 _INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|inc))"')
 _ENDINGS = ("", ".h", ".cl")
-_SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")  # in either byte order
+# A SPIR-V file starts with this magic number, in either byte order.
+_SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _SPIRV_ASSEMBLY = re.compile(rb"\A(\s*;[^\n]*\n)*\s*OpCapability\s")
 
 
 @dataclass(frozen=True)
 class Start:
-    """What a sweep's command adds to a manifest when its files are looked for."""
+    """The parts of a sweep's command that affect which headers and modules a kernel uses."""
 
-    folder: Path  # the current folder; a header or a module may be found there
-    param_values: tuple[str, ...] = ()  # one may name the header of an `#include MACRO`
+    folder: Path  # The sweep was started in this folder. Headers and modules can be found there.
+    # These are the values of `params.NAME=`. One of them can name the file of an `#include MACRO`.
+    param_values: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The files of one variant, as they were when the sweep was planned."""
+    """The files of one variant, as they were when the sweep was planned. A `Variant` owns it."""
 
-    folder: Path  # the manifest's
-    text: str  # concatenated, with each file's own line numbers
+    folder: Path  # This is the manifest's folder.
+    text: str  # This is the concatenated source files, with `#line` before each one.
     include_dirs: tuple[Path, ...]
-    fingerprints: dict[str, str]  # path from `folder` to SHA-256: code, headers, Python and data
-    options: tuple[str, ...]  # but for -I and -D, which are in `include_dirs` and `macros`
+    # This maps each source, header, Python and data file to its SHA-256. Paths are relative to
+    # `folder`.
+    fingerprints: dict[str, str]
+    # These are the build options except -I and -D, which are in `include_dirs` and `macros`.
+    options: tuple[str, ...]
     macros: tuple[tuple[str, str], ...]
-    takes_real: bool  # whether the code uses REAL, and leaves it to us to define
+    takes_real: bool  # This is true if the code uses REAL and expects the runner to define it.
     macro_uses: MacroUses = field(compare=False)
-    taken_by_inits: frozenset[str]  # the names that the `init` functions ask for
+    # These three sets have the parameter names of the `init`, `reference` and `check` functions.
+    taken_by_inits: frozenset[str]
     taken_by_reference: frozenset[str]
     taken_by_check: frozenset[str]
-    started_in: Path | None  # None in a sweep of the first release, which did not record it
+    # This is the folder in which the sweep was started. Release 0.1.0 did not record it.
+    started_in: Path | None
 
     @cached_property
     def digest(self) -> str:
+        """One short hash of the contents of all the files."""
         return hashlib.sha256(" ".join(self.fingerprints.values()).encode()).hexdigest()[:16]
 
     def changed(self) -> list[str]:
-        """The files that are no longer as they were read."""
-        paths = {name: self.folder / name for name in self.fingerprints}
+        """Return the files that have been edited or deleted since they were read."""
         return [
             name
-            for name, path in paths.items()
-            if not path.is_file() or _fingerprint(path) != self.fingerprints[name]
+            for name, sha256 in self.fingerprints.items()
+            if not (self.folder / name).is_file() or file_sha256(self.folder / name) != sha256
         ]
 
 
 def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Sources:
-    """Read every file that `spec` names, and the headers and modules that those use.
+    """Read every file that `spec` names, and the headers and modules that those files use.
 
-    Without a `start`, the files are exactly those that the first release found. The fingerprints
-    of its sweeps must still match when they are resumed.
+    Without `start`, this finds exactly the files that release 0.1.0 found. That must stay so: a
+    sweep from that release can be resumed only if its list of file hashes still matches.
     """
     code = [_existing(folder, name, "source") for name in spec.source]
     for path in code:
@@ -84,33 +91,31 @@ def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Source
     files = [*texts, *imports.with_neighbours(host)]
     macros = (word[2:].partition("=") for word in words if word.startswith("-D"))
     macro_values = tuple((name, value if equals else "1") for name, equals, value in macros)
-    values = [
-        *spec.defines.values(),
-        *(value for _, value in macro_values),
-        *map(str, spec.params.values()),
-    ]
+    # REAL, or the name of a header, may appear only in the value of a macro.
+    defined_values = [*filter(None, spec.defines.values()), *(value for _, value in macro_values)]
     if start:
         listed = [*spec.params.values(), *(row.params.values() for row in spec.tuned)]
         given = [*start.param_values, *(str(value) for each in listed for value in each)]
-        given += [*filter(None, spec.defines.values()), *(value for _, value in macro_values)]
+        given += defined_values
         include_dirs += _add_further_headers(texts, include_dirs, start.folder, given, words)
         files += texts
         for script in host:
             files += imports.imported_files(script, folder, start.folder)
     by_name = {os.path.relpath(path, folder): text for path, text in texts.items()}
-    # The value of a -D option may read a param, unless a param or a define replaces that option.
+    # An option such as -DAREA=TILE*TILE reads the param TILE, so the -D options are scanned like
+    # source code. An option is left out if a param or a define of the same name replaces it.
     kept = (pair for pair in macro_values if pair[0] not in (*spec.params, *spec.defines))
     by_name["options"] = "".join(f"#define {name} {value}\n" for name, value in kept)
+    paths = {os.path.relpath(path, folder): path for path in files}
+    all_text = [*texts.values(), *filter(None, defined_values), *map(str, spec.params.values())]
     return Sources(
         folder=folder,
         text="".join(map(numbered, code)),
         include_dirs=include_dirs,
-        fingerprints={
-            os.path.relpath(path, folder): _fingerprint(path) for path in dict.fromkeys(files)
-        },
+        fingerprints={name: file_sha256(path) for name, path in paths.items()},
         options=tuple(word for word in words if not word.startswith(("-I", "-D"))),
         macros=macro_values,
-        takes_real=takes_real("\n".join([*texts.values(), *filter(None, values)])),
+        takes_real=takes_real("\n".join(all_text)),
         macro_uses=MacroUses(by_name),
         taken_by_inits=_taken_names(folder, *(arg.init for arg in spec.args.values())),
         taken_by_reference=_taken_names(folder, spec.reference),
@@ -124,7 +129,10 @@ def without_comments(code: str) -> str:
 
 
 def takes_real(code: str) -> bool:
-    """A source may have a REAL of its own, which a macro of ours would break."""
+    """Return whether `code` uses REAL and expects the runner to define it.
+
+    If the code declares REAL itself, for example with a typedef, a macro REAL would break it.
+    """
     code = without_comments(code)
     defined = re.search(r"#\s*define\s+REAL\b", code) and not re.search(r"#\s*if.*\bREAL\b", code)
     declared = re.search(r"typedef[^;]*\bREAL\s*;|enum[^;]*\bREAL\b", code)
@@ -132,11 +140,12 @@ def takes_real(code: str) -> bool:
 
 
 def numbered(path: Path) -> str:
-    """The file's text, marked so that the compiler's log has its own name and line numbers."""
+    """Return the file's text after a `#line`, so that compiler errors give its name and lines."""
     return f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{_read(path)}\n"
 
 
 def read_with_headers(code: list[Path], include_dirs: list[Path]) -> dict[Path, str]:
+    """Return the text of each file in `code` and of each header that it may include, by path."""
     texts = {path: _read(path) for path in code}
     pending = list(texts)
     while pending:
@@ -157,25 +166,25 @@ def _add_further_headers(
     macro_values: Sequence[str],
     options: Sequence[str],
 ) -> tuple[Path, ...]:
-    """Add to `texts` the headers that a macro or an option names, or that are in other folders.
+    """Add to `texts` the headers that `read_with_headers` does not find.
 
-    Those folders are the `-I` of PYOPENCL_BUILD_OPTIONS, and last the one that the sweep was
-    started in. Returns the ones that hold a header, which the compiler must then search too.
+    These are headers that a macro or an `-include` option names, and headers in the fallback
+    folders. The fallback folders are each `-I` of PYOPENCL_BUILD_OPTIONS, and then `started_in`.
+    Return the fallback folders that supplied a header, because the compiler must search them too.
     """
     forced = _option_words(os.environ.get("PYOPENCL_BUILD_OPTIONS", ""))
     fallbacks = [(started_in / word[2:]).resolve() for word in forced if word.startswith("-I")]
     fallbacks.append(started_in)
-    included = [
-        name for option, name in itertools.pairwise([*options, *forced]) if option == "-include"
-    ]
+    pairs = itertools.pairwise([*options, *forced])
+    included = [name for option, name in pairs if option == "-include"]
     needed, pending = set(), list(texts)
     while pending:
         path = pending.pop()
         for name in (*included, *_header_names(path, texts, macro_values)):
-            own = [folder for folder in (path.parent, *include_dirs) if _has_file(folder, name)]
-            other = [] if own else [folder for folder in fallbacks if _has_file(folder, name)][:1]
+            usual = [folder for folder in (path.parent, *include_dirs) if _has_file(folder, name)]
+            other = [] if usual else [folder for folder in fallbacks if _has_file(folder, name)][:1]
             needed.update(other)
-            for header in ((folder / name).resolve() for folder in (*own, *other)):
+            for header in ((folder / name).resolve() for folder in (*usual, *other)):
                 if header not in texts:
                     texts[header] = _read(header)
                     pending.append(header)
@@ -183,7 +192,10 @@ def _add_further_headers(
 
 
 def _header_names(path: Path, texts: dict[Path, str], macro_values: Sequence[str]) -> Iterator[str]:
-    """What a file includes. For `#include MACRO`, that is any word of any macro's value."""
+    """Yield the names of the files that `path` may include.
+
+    For `#include MACRO` the name is unknown, so every word in any macro's value is a candidate.
+    """
     for line in logical_lines(path.name, texts[path]):
         if match := re.match(r'\s*#\s*include\s*(?:[<"]([^>"]+)[>"]|(\w))', line.text):
             if match[1]:
@@ -191,13 +203,9 @@ def _header_names(path: Path, texts: dict[Path, str], macro_values: Sequence[str
                 continue
             defines = re.findall(r"#\s*define\s.*", "\n".join(texts.values()))
             words = re.findall(r"[\w./+-]+", " ".join([line.text, *defines, *macro_values]))
-            # A macro may also put the ending on a name.
-            yield from (
-                word + ending
-                for word in dict.fromkeys(words)
-                for ending in _ENDINGS
-                if "." in word + ending
-            )
+            # A macro can also append the extension, so each word is tried with `.h` and `.cl` too.
+            names = (word + ending for word in dict.fromkeys(words) for ending in _ENDINGS)
+            yield from (name for name in names if "." in name)
 
 
 def _has_file(folder: Path, name: str) -> bool:
@@ -205,6 +213,7 @@ def _has_file(folder: Path, name: str) -> bool:
 
 
 def _option_words(options: str) -> list[str]:
+    """Split build options into words, joining `-I dir` into `-Idir` and `-D X` into `-DX`."""
     return shlex.split(re.sub(r"(^|\s)(-[ID])\s+", r"\1\2", options))
 
 
@@ -219,13 +228,14 @@ def _require_source_text(path: Path) -> None:
 
 
 def _taken_names(folder: Path, *targets: object) -> frozenset[str]:
-    """The names that those of `targets` that are `file.py:function` ask for."""
+    """Return the parameter names of every target that has the form `file.py:function`."""
     matches = (FUNCTION.fullmatch(target) for target in targets if isinstance(target, str))
     names = (imports.taken_names(folder / m["file"], m["function"]) for m in matches if m)
     return frozenset().union(*names)
 
 
 def _host_files(spec: KernelSpec) -> Iterator[tuple[str, str]]:
+    """Yield (field, file name) for each Python or data file that the manifest names."""
     named = {"reference": spec.reference, "check": spec.check}
     inits = {f"args.{name}.init": arg.init for name, arg in spec.args.items()}
     for key, value in {**named, **inits}.items():
@@ -245,6 +255,6 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def _fingerprint(path: Path) -> str:
+def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
