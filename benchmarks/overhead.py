@@ -1,4 +1,4 @@
-"""What the runner itself costs: at start-up, for each point, and over a long sweep."""
+"""Measure the runner's own overhead: at start-up, for each point, and over a long sweep."""
 
 import statistics
 import subprocess
@@ -14,8 +14,8 @@ from runner.results.folder import SweepFolder
 
 TINY = ("kernel=saxpy", "iterations=1", "warmup=0", "cache=warm")
 SHORT, LONG = 8_065, 80_650
-FEW, MANY = 100, 1_100  # points in MLflow
-FLAT = 1.1
+FEW, MANY = 100, 1_100  # The numbers of points in the two sweeps that log to MLflow.
+FLAT = 1.1  # A cost counts as flat if the long sweep's is at most this multiple of the short one's.
 
 
 def start_up() -> None:
@@ -28,12 +28,15 @@ def start_up() -> None:
 
 
 def tiny_points() -> None:
-    point_s = _watched(SHORT)[0]
+    point_s = _watch_sweep(SHORT)[0]
     report("A tiny point", f"{point_s * 1e3:.2f} ms", "3 ms", point_s <= 0.003)
 
 
 def tracked_points() -> None:
-    """The difference of two sweeps leaves out start-up, as the client's own figure does."""
+    """Compare the time per logged point with that of MLflow's client alone.
+
+    Subtracting a short sweep from a long one removes start-up, which the client's time lacks too.
+    """
     with scratch() as few, scratch() as many:
         few_s, many_s = (
             timed_s(command(folder, f"size=range(1,{points + 1})", *TINY))
@@ -45,7 +48,7 @@ def tracked_points() -> None:
 
 
 def _client_s(store: Path) -> float:
-    """To create, fill and end a run like one of those in `store`."""
+    """Return the time that MLflow's client needs to create, fill and end one run like ours."""
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
@@ -63,7 +66,7 @@ def _client_s(store: Path) -> float:
 
 
 def flatness() -> None:
-    (short_s, _, short_mb), (long_s, parent_mb, long_mb) = map(_watched, (SHORT, LONG))
+    (short_s, _, short_mb), (long_s, parent_mb, long_mb) = map(_watch_sweep, (SHORT, LONG))
     what = f"From {SHORT:,} to {LONG:,} points"
     text = f"{short_s * 1e3:.2f} ms and {long_s * 1e3:.2f} ms"
     report(f"{what}: time for each", text, "flat", long_s <= FLAT * short_s)
@@ -73,13 +76,14 @@ def flatness() -> None:
     report(f"The parent's peak at {LONG:,} points", text, "500 MB", parent_mb < 500)
 
 
-def _watched(points: int) -> tuple[float, float, float]:
-    """The time for each point from the first result on, and the parent's and the worker's peak MB.
+def _watch_sweep(points: int) -> tuple[float, float, float]:
+    """Run a sweep. Return its time per point, and the peak MB of the parent and of the worker.
 
-    The sizes are as small in a long sweep as in a short one: it has more work-groups.
+    The time starts at the first result. A long sweep has the same sizes as a short one, with more
+    values of `local_size`, so that its points are equally small.
     """
     parent_mb = worker_mb = 0.0
-    groups = ",".join(str(16 * (turn + 1)) for turn in range(points // SHORT))
+    groups = ",".join(str(16 * (index + 1)) for index in range(points // SHORT))
     with scratch() as folder:
         grid = (f"size=range(1,{SHORT + 1})", f"local_size={groups}", "tracking=none")
         sweep = psutil.Popen(command(folder, *grid, *TINY), stdout=subprocess.DEVNULL)
@@ -87,7 +91,7 @@ def _watched(points: int) -> tuple[float, float, float]:
             with suppress(psutil.Error):
                 parent_mb = max(parent_mb, sweep.memory_info().rss / 1e6)
                 for child in sweep.children():
-                    if "runner.measure.worker:Worker" in child.cmdline():
+                    if "runner.devices.selection:create_worker" in child.cmdline():
                         worker_mb = max(worker_mb, child.memory_info().rss / 1e6)
             time.sleep(0.25)
         ended = time.time()

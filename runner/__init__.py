@@ -10,7 +10,7 @@ __all__ = ["UserError", "load", "run"]
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, so that the command line and its worker start without pandas.
+    # The API is imported on first use, so that the command line and workers start without pandas.
     if name in __all__:
         from runner import api
 

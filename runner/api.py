@@ -1,4 +1,4 @@
-"""The functions that `runner` exports."""
+"""The Python API: `runner.run` runs a sweep, and `runner.load` reads its results."""
 
 import os
 import warnings
@@ -10,25 +10,28 @@ from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
+from runner.api_process import SweepProcess
 from runner.errors import UserError
 from runner.export.table import Table
 from runner.manifest.spelling import quote
-from runner.process.child import ChildProcess, DeadlineReached, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ChildProcess, DeadlineReached
 from runner.results.folder import SweepFolder
 from runner.tracking.passwords import scrub
 
-_EMBEDDED = "runner.api_process:Embedded"
-_INTERRUPT_GRACE_S = 60.0  # Cancelling a Slurm job can take most of it.
+# After Ctrl-C, the sweep gets this long to end. Cancelling a Slurm job can take most of a minute.
+_INTERRUPT_GRACE_S = 60.0
 
-Place = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 Names = str | Iterable[str]
 Counts = int | str | Iterable[int | str]
 Shapes = int | str | Iterable[int | str | Iterable[int]]
 
 
 class Keys(TypedDict, total=False):
-    experiment: Place | Iterable[Place]
-    kernel: Place | Iterable[Place]
+    """The keyword arguments of `run`. Each is the config key of the same name."""
+
+    experiment: FilePath | Iterable[FilePath]
+    kernel: FilePath | Iterable[FilePath]
     variant: Names
     size: Shapes
     local_size: Shapes
@@ -46,41 +49,44 @@ class Keys(TypedDict, total=False):
     timeout: float | str
     budget: float | str | None
     tasks: int | str
-    out: Place | None
+    out: FilePath | None
     tracking: str
 
 
-def load(folder: Place) -> pd.DataFrame:
-    """A sweep's results, one row for each point and round, in the order measured.
+def load(folder: FilePath) -> pd.DataFrame:
+    """Return a sweep's results, with one row for each point and round, in the order measured.
 
-    It works while the sweep runs. Times are in seconds, and giga is 10^9.
+    The sweep may still be running. Times are in seconds, and giga is 10^9.
     """
     return Table(SweepFolder(Path(folder).expanduser())).frame()
 
 
-def run(*overrides: str, config_dir: Place | None = None, **keys: Unpack[Keys]) -> pd.DataFrame:
-    """Run a sweep, and return what `load` gives for it. `attrs["folder"]` says where it is.
+def run(*overrides: str, config_dir: FilePath | None = None, **keys: Unpack[Keys]) -> pd.DataFrame:
+    """Run a sweep, and return its results as `load` does. `attrs["folder"]` is the sweep's folder.
 
-    A list or a range sweeps its key, a tuple of integers is one shape, and text is read as on the
-    command line, as are `overrides` such as "tracking.uri=...". A point that fails is a row with
-    its status and reason. Bad input raises UserError.
+    A list or a range sweeps its key: `size=[64, 128]` is two sizes. A tuple of integers is one
+    shape: `size=(64, 128)` is 64x128. Strings are read as on the command line, and so are
+    `overrides` such as "tracking.uri=...". A point that fails becomes a row with its status and
+    reason. Bad input raises UserError.
     """
     given: dict[str, Any] = dict(keys)
     given |= {f"params.{name}": value for name, value in given.pop("params", {}).items()}
     words = [*overrides, *(f"{k}={_axis(k, v)}" for k, v in given.items() if v is not None)]
-    with closing(ChildProcess(_EMBEDDED)) as child:
+    config_path = Path(config_dir).expanduser() if config_dir else None
+    with closing(ChildProcess(SweepProcess)) as child:
+        reply = child.send(child.remote.run, words, config_path)
         try:
-            folder, notices = child.call("run", words, config_dir and Path(config_dir).expanduser())
+            folder, notices = reply.wait()
         except KeyboardInterrupt:
             child.interrupt()
-            with suppress(ProcessDied, RemoteError, DeadlineReached, UserError):
-                folder, notices = child.receive(monotonic() + _INTERRUPT_GRACE_S)
+            with suppress(ChildFailed, DeadlineReached, UserError):
+                folder, notices = reply.wait(monotonic() + _INTERRUPT_GRACE_S)
                 for notice in (*notices, f"Interrupted. What was measured is in {folder}."):
                     warnings.warn(notice, stacklevel=2)
             raise
         except UserError as error:
             raise UserError(scrub(str(error))) from None
-        except (ProcessDied, RemoteError) as error:
+        except ChildFailed as error:
             raise RuntimeError(scrub(f"The sweep's process failed: {error}")) from None
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
@@ -88,7 +94,7 @@ def run(*overrides: str, config_dir: Place | None = None, **keys: Unpack[Keys]) 
 
 
 def _axis(key: str, value: object) -> str:
-    """As it would be typed."""
+    """Write a Python value as it would be typed on the command line: [1, 2] becomes "1,2"."""
     if isinstance(value, range) and value:
         return f"range({value.start},{value.stop},{value.step})"
     if isinstance(value, str) or not isinstance(value, Iterable):

@@ -1,18 +1,22 @@
-"""Start, resume or sync a sweep, from its folder's lock to its last MLflow run."""
+"""Start, resume or sync a sweep, and choose whether this machine or a cluster measures it.
+
+A point of a local sweep takes this path: `start`, `run_sweep`, `LocalRun.measure`,
+`Scheduler.run_round`, `Supervisor.begin`, and `Worker.measure` in the worker process. The
+scheduler then appends the point's result to the journal.
+"""
 
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from runner.cluster.device_query import Surveyor
-from runner.cluster.job_folder import next_number
-from runner.cluster.run import ClusterRun, require_no_tasks
-from runner.cluster.slurm import require_slurm
+from runner.cluster.job_folder import next_launch_number
+from runner.cluster.run import ClusterRun, NodeDeviceFinder, require_no_tasks
+from runner.cluster.slurm import require_slurm_for
 from runner.cluster.task import open_shard, require_kinds
 from runner.config import hydra_sweeper
-from runner.config.launcher import Launcher, LauncherKind
 from runner.config.overrides import Overrides
 from runner.devices.selection import DeviceFinder
 from runner.errors import UserError
@@ -22,13 +26,11 @@ from runner.plan.settings import default_experiment
 from runner.plan.stored import read_stored
 from runner.results.device import Device
 from runner.results.folder import SweepFolder
-from runner.results.journal import JournalWriter
-from runner.sweep import resume as resumption
-from runner.sweep.finish import refresh_report
+from runner.sweep import resume as resuming
 from runner.sweep.folder import RESULTS, create_folder, require_build_options
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import ProgressListener
-from runner.sweep.run import SweepOutcome, run_sweep
+from runner.sweep.run import SweepOutcome, refresh_report, run_sweep
 from runner.sweep.scheduler import PendingPoints, Scheduler
 from runner.tracking import uri as uris
 from runner.tracking.target import Logged, Target
@@ -38,33 +40,37 @@ def start(
     request: Request,
     command: str,
     listener: ProgressListener,
-    drive: Callable[[Scheduler], None] | None = None,
+    search: Callable[[Scheduler], None] | None = None,
 ) -> SweepOutcome:
-    """`drive` chooses the points to measure. By default, Hydra's launcher goes through them all."""
-    if out := request.config["out"]:
+    """Run a new sweep. `command` is the command line, which is saved in the sweep's folder.
+
+    By default every point is measured. `tune` passes `search`, which chooses the points itself.
+    """
+    out = request.config["out"]
+    if out:
         SweepFolder(Path(out).expanduser()).refuse_if_used()
-    if request.launcher:
-        if drive:
+    if launcher := request.launcher:
+        if search:
             raise UserError(
                 "A search chooses each point from those before it, so it takes no launcher. "
                 "On a cluster, run the same command under `srun`."
             )
-        return _start_spread(request, request.launcher, command, listener)
+        require_slurm_for(launcher)
+        shared_folder = Path(out).expanduser().parent if out else RESULTS
+        nodes = NodeDeviceFinder(launcher, shared_folder, listener)
+        plan = replace(_with_absolute_uri(request.plan(nodes.find)), device_kinds=nodes.kinds)
+        folder = create_folder(plan, request.config, command, {})
+        cluster = ClusterRun(plan, launcher, folder, listener)
+        with folder.locked():
+            return run_sweep(plan, folder, listener, cluster.measure)
     with DeviceFinder(listener.notice, "a sweep that is starting") as finder:
-        plan = _anchored(request.plan(finder.find))
+        plan = _with_absolute_uri(request.plan(finder.find))
         devices = {selector: finder.find(selector)[0] for selector in plan.devices}
         folder = create_folder(plan, request.config, command, devices)
-
-        def through_hydra(loop: Scheduler) -> None:
-            # Hydra can be told to dump its config, and MLflow's password is not for that.
-            arguments = [a for a in request.hydra_arguments if not a.startswith("++tracking.uri=")]
-            arguments.append("++tracking.uri=null")
-            task = hydra_sweeper.ChunkTask(plan.settings.rounds, loop.run)
-            hydra_sweeper.multirun(request.composer, arguments, folder.path, task)
-
-        here = _Here(plan, folder, folder.writer, finder, devices, listener, drive or through_hydra)
-        with folder.locked(), _hang_up_interrupts():
-            return run_sweep(plan, folder, listener, here)
+        run_points = search or partial(_run_rounds_in_hydra, request, folder)
+        local = LocalRun(plan, folder, finder, devices, listener, run_points)
+        with folder.locked(), _interrupt_on_hang_up():
+            return run_sweep(plan, folder, listener, local.measure)
 
 
 def resume(
@@ -73,48 +79,41 @@ def resume(
     listener: ProgressListener,
     config_dir: Path | None = None,
 ) -> SweepOutcome:
+    """Measure the points that the sweep in `folder` still lacks."""
     sweep = folder.describe()
-    resumption.require_resumable(overrides)
+    resuming.require_resumable(overrides)
     with folder.locked(), DeviceFinder(listener.notice, str(folder.path.absolute())) as finder:
         plan = read_stored(sweep.plan).restored(folder.path, listener.notice)
-        launcher = resumption.changed_launcher(plan.settings.launcher, overrides, config_dir)
-        settings = resumption.changed(plan.settings, overrides)
-        settings = resumption.with_moved_store(settings, overrides, folder, listener.notice)
+        launcher = resuming.changed_launcher(plan.settings.launcher, overrides, config_dir)
+        settings = resuming.changed_settings(plan.settings, overrides)
+        settings = resuming.with_moved_store(settings, overrides, folder, listener.notice)
         plan = replace(plan, settings=settings)
         require_build_options(sweep.provenance)
         require_no_tasks(folder)
         if launcher:
-            _require_backend(launcher)
-            return run_sweep(plan, folder, listener, ClusterRun(plan, launcher, folder, listener))
+            require_slurm_for(launcher)
+            cluster = ClusterRun(plan, launcher, folder, listener)
+            return run_sweep(plan, folder, listener, cluster.measure)
         if sweep.devices:
-            devices = resumption.same_devices(sweep, finder)
-        else:  # It began with a launcher, and this machine is one more node.
+            devices = resuming.same_devices(sweep, finder)
+        else:  # The sweep began on a cluster, so this machine joins it like one more node.
             devices = {selector: finder.find(selector)[0] for selector in plan.devices}
             require_kinds(plan, sweep, devices)
-
-        def writer() -> JournalWriter:
-            if sweep.devices:
-                return folder.writer()
-            return open_shard(folder, f"{next_number(folder)}-0", plan, sweep, devices)
-
-        def every_round(loop: Scheduler) -> None:
-            for round_ in range(plan.settings.rounds):
-                loop.run(round_)
-
-        here = _Here(plan, folder, writer, finder, devices, listener, every_round)
-        with _hang_up_interrupts():
-            return run_sweep(plan, folder, listener, here)
+        local = LocalRun(plan, folder, finder, devices, listener, Scheduler.run_all_rounds)
+        with _interrupt_on_hang_up():
+            return run_sweep(plan, folder, listener, local.measure)
 
 
 def sync(folder: SweepFolder, overrides: Overrides, notify: Callable[[str], None]) -> Logged:
-    resumption.require_keys("sync", overrides, resumption.TRACKING_KEYS)
+    """Log the results that MLflow lacks for the sweep in `folder`, and measure nothing."""
+    resuming.require_keys("sync", overrides, resuming.TRACKING_KEYS)
     stored = read_stored(folder.describe().plan)
     settings = stored.settings
-    # A sweep that ran without MLflow takes its store from the environment, and so its experiment.
+    # For a sweep that ran without MLflow, the environment names both the store and the experiment.
     if not settings.tracking_uri and settings.tracking_experiment == stored.name:
         settings = replace(settings, tracking_experiment=default_experiment(stored.name))
-    settings = resumption.changed(settings, overrides)
-    settings = resumption.with_moved_store(settings, overrides, folder, notify)
+    settings = resuming.changed_settings(settings, overrides)
+    settings = resuming.with_moved_store(settings, overrides, folder, notify)
     target = Target(settings.tracking_uri or uris.default(), settings.tracking_experiment)
     with folder.locked(), closing(MirrorClient(folder, target, ProgressListener())) as mirror:
         refresh_report(folder)
@@ -127,34 +126,57 @@ def sync(folder: SweepFolder, overrides: Overrides, notify: Callable[[str], None
     return mirror.logged
 
 
-def _start_spread(
-    request: Request, launcher: Launcher, command: str, listener: ProgressListener
-) -> SweepOutcome:
-    _require_backend(launcher)
-    out = request.config["out"]
-    surveyor = Surveyor(launcher, Path(out).expanduser().parent if out else RESULTS, listener)
-    plan = replace(_anchored(request.plan(surveyor.find)), device_kinds=surveyor.kinds)
-    folder = create_folder(plan, request.config, command, {})
-    with folder.locked():
-        return run_sweep(plan, folder, listener, ClusterRun(plan, launcher, folder, listener))
+@dataclass
+class LocalRun:
+    """Measures a sweep on the devices of this machine. `ClusterRun` does so on a cluster."""
+
+    plan: Plan
+    folder: SweepFolder
+    finder: DeviceFinder
+    devices: dict[str, Device]  # The keys are device selectors.
+    listener: ProgressListener
+    run_points: Callable[[Scheduler], None]  # This tells the scheduler which points to measure.
+
+    def measure(self, mirror: MirrorClient | None) -> tuple[bool, int]:
+        """Fill the journal. Returns whether a manifest was refused, and 0 for the lost tasks."""
+        plan, folder, devices = self.plan, self.folder, self.devices
+        self.finder.reserve(devices.values(), str(folder.path.absolute()))
+        sweep = folder.describe()
+        if sweep.devices:
+            journal = folder.writer()
+        else:  # The sweep began on a cluster, where each process writes a journal shard of its own.
+            journal = open_shard(folder, f"{next_launch_number(folder)}-0", plan, sweep, devices)
+        with closing(journal):
+            pending = PendingPoints(plan, folder.reader())
+            scheduler = Scheduler(pending, journal, self.finder, devices, mirror, self.listener)
+            distinct = list(dict.fromkeys(devices.values()))
+            self.listener.started(plan, distinct, folder, pending.total - pending.left)
+            self.run_points(scheduler)
+        return scheduler.refused, 0
 
 
-def _require_backend(launcher: Launcher) -> None:
-    if launcher.backend is LauncherKind.SLURM:
-        require_slurm()
+def _run_rounds_in_hydra(request: Request, folder: SweepFolder, scheduler: Scheduler) -> None:
+    """Run each round as one job of a Hydra multirun, in this process."""
+    # Hydra can be told to save its config to a file, which must not contain MLflow's password.
+    arguments = [a for a in request.hydra_arguments if not a.startswith("++tracking.uri=")]
+    arguments.append("++tracking.uri=null")
+    task = hydra_sweeper.ChunkTask(scheduler.plan.settings.rounds, scheduler.run_round)
+    hydra_sweeper.multirun(request.composer, arguments, folder.path, task)
 
 
-def _anchored(plan: Plan) -> Plan:
+def _with_absolute_uri(plan: Plan) -> Plan:
+    """Make the path of a local MLflow store absolute, so that `resume` works from any folder."""
     uri = plan.settings.tracking_uri
     return replace(plan, settings=replace(plan.settings, tracking_uri=uri and uris.absolute(uri)))
 
 
 @contextmanager
-def _hang_up_interrupts() -> Iterator[None]:
-    """A terminal that closes ends a sweep as Ctrl-C does. Under `nohup`, the sweep goes on."""
+def _interrupt_on_hang_up() -> Iterator[None]:
+    """Treat the closing of the terminal (SIGHUP) like Ctrl-C. Under `nohup`, nothing changes."""
 
     def interrupt(*_: object) -> None:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The shell and the kernel each send one.
+        # The shell and the operating system each send a SIGHUP, so ignore the second one.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         raise KeyboardInterrupt
 
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
@@ -164,29 +186,3 @@ def _hang_up_interrupts() -> Iterator[None]:
     finally:
         if signal.getsignal(signal.SIGHUP) is interrupt:
             signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-
-@dataclass
-class _Here:
-    """Measure on this machine's devices."""
-
-    plan: Plan
-    folder: SweepFolder
-    writer: Callable[[], JournalWriter]
-    finder: DeviceFinder
-    devices: dict[str, Device]
-    listener: ProgressListener
-    drive: Callable[[Scheduler], None]
-    refused: bool = False
-    lost_tasks: int = 0
-
-    def __call__(self, mirror: MirrorClient | None) -> None:
-        plan, folder, devices = self.plan, self.folder, self.devices
-        self.finder.reserve(devices.values(), str(folder.path.absolute()))
-        with closing(self.writer()) as journal:
-            backlog = PendingPoints(plan, folder.reader())
-            loop = Scheduler(backlog, journal, self.finder, devices, mirror, self.listener)
-            distinct = list(dict.fromkeys(devices.values()))
-            self.listener.started(plan, distinct, folder, backlog.total - backlog.left)
-            self.drive(loop)
-        self.refused = loop.refused

@@ -1,4 +1,4 @@
-"""File locks between processes that say who holds them, and that end with their holder."""
+"""File locks between processes. Each names its holder, and is released if the holder dies."""
 
 import fcntl
 import os
@@ -6,22 +6,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-Sign = Callable[[str], None]
+SetHolder = Callable[[str], None]
 
 
 @contextmanager
 def hold(
     path: Path, holder: str, on_busy: Callable[[str], None], shared: bool = False
-) -> Iterator[Sign]:
-    """Lock `path` as `holder`. If it is taken, call `on_busy` with its holder, then wait.
+) -> Iterator[SetHolder]:
+    """Lock `path` as `holder`. If it is already locked, tell `on_busy` by whom, and then wait.
 
-    `on_busy` may raise, to refuse instead of waiting. What is yielded changes the holder's name.
+    `on_busy` may raise an exception, to give up instead of waiting. The `with` block receives a
+    function that changes the holder's name in the file.
     """
     descriptor = _open_for_all_users(path)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
 
-    def sign(name: str) -> None:
-        with suppress(OSError):  # The lock holds on a full disk too, only without a name.
+    def set_holder(name: str) -> None:
+        with suppress(OSError):  # On a full disk the name is lost, but the lock still works.
             os.ftruncate(descriptor, 0)
             os.pwrite(descriptor, name.encode(errors="replace"), 0)
 
@@ -31,8 +32,8 @@ def hold(
         except BlockingIOError:
             on_busy(os.pread(descriptor, 1000, 0).decode(errors="replace") or "another process")
             fcntl.flock(descriptor, mode)
-        sign(holder)
-        yield sign
+        set_holder(holder)
+        yield set_holder
     finally:
         os.close(descriptor)
 

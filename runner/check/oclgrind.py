@@ -1,59 +1,63 @@
-"""Run a plan's points under Oclgrind, at small sizes."""
+"""Run a plan's points at small sizes in Oclgrind, a simulator that finds races and bad accesses."""
 
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.check.oclgrind_log import Hazard, Race, fatal_error, hazards, with_values_compared
 from runner.check.small_sizes import small_shapes
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
 from runner.plan.plan import Plan
-from runner.process.child import ChildProcess, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ChildProcess, ProcessDied
+from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.workload.resolved_point import resolve_point
 
-SIMULATOR = "runner.check.oclgrind_worker:Simulator"
-MAX_REPORTS = 200_000  # for one launch; each work-item can repeat the same fault
-_LIMITS = (
-    *("--global-mem-size", str(2**31), "--local-mem-size", str(2**20)),
-    *("--max-wgsize", "1024", "--compute-units", "2"),
-)
+if TYPE_CHECKING:
+    from runner.check.oclgrind_worker import Simulator
+
+MAX_REPORTS = 200_000  # The limit is high because every work-item can report the same fault.
+_DEVICE = f"--global-mem-size {2**31} --local-mem-size {2**20} --max-wgsize 1024 --compute-units 2"
+
+
+def create_simulator(watchdog: Watchdog) -> "Simulator":
+    """Runs in the Oclgrind process. The import is local because the parent must load no driver."""
+    from runner.check.oclgrind_worker import Simulator
+
+    return Simulator(watchdog)
 
 
 @dataclass(frozen=True)
 class Checked:
-    """What one point did under Oclgrind."""
+    """One point's result in Oclgrind, and the hazards that Oclgrind reported for it."""
 
     result: Result
     hazards: list[Hazard]
-    refused: bool
+    refused: bool  # The manifest does not match the kernel.
 
 
 class _Oclgrind:
-    """A simulator process and its log. The process starts when it is first needed."""
+    """One Oclgrind process and its log, owned by a `Checker`. The process starts when needed."""
 
     def __init__(self, program: str, *options: str) -> None:
-        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
-        self._wrapper = [
-            *(program, "--data-races", *options, *_LIMITS),
-            *("--max-errors", str(MAX_REPORTS), "--log", self._log.name),
-        ]
-        self._child: ChildProcess | None = None
+        self.log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
+        reports = ["--max-errors", str(MAX_REPORTS), "--log", self.log.name]
+        self._wrapper = [program, "--data-races", *options, *_DEVICE.split(), *reports]
+        self._child: ChildProcess[Simulator] | None = None
 
-    def process(self) -> ChildProcess:
+    def simulator(self) -> "Simulator":
+        """Return a proxy for the simulator in the process, and start the process if necessary."""
         if self._child is None:
-            Path(self._log.name).write_bytes(b"")
-            self._log.seek(0)
-            self._child = ChildProcess(SIMULATOR, self._wrapper)
-        return self._child
-
-    def new_log(self) -> str:
-        return self._log.read()
+            Path(self.log.name).write_bytes(b"")
+            self.log.seek(0)
+            self._child = ChildProcess(create_simulator, self._wrapper)
+        return self._child.remote
 
     def stop(self) -> str:
         """End the process, and return what it printed."""
@@ -62,7 +66,7 @@ class _Oclgrind:
 
     def close(self) -> None:
         self.stop()
-        self._log.close()
+        self.log.close()
 
 
 class Checker:
@@ -75,19 +79,20 @@ class Checker:
                 "check needs Oclgrind. Install it with `apt install oclgrind` (Debian, Ubuntu), "
                 "`brew install oclgrind` or `conda install -c conda-forge oclgrind`."
             )
-        # Equal values written by two work-items are a race too. Oclgrind's reports do not give
-        # the values, so a second launch that overlooks equal ones tells the two kinds apart.
+        # Two work-items that write the same value to one address are a race too, but a milder one.
+        # Oclgrind's reports do not show the values. To tell the two kinds apart, a point with such
+        # a report is launched again in the lenient process, which ignores writes of equal values.
         self._strict = _Oclgrind(program, "--uniform-writes")
         self._lenient = _Oclgrind(program)
 
     def device(self) -> Device:
         try:
-            found: Device = self._strict.process().call("device")
-        except (ProcessDied, RemoteError) as error:
+            return self._strict.simulator().device()
+        except ChildFailed as error:
             raise UserError(f"Oclgrind did not start: {error}") from None
-        return found
 
     def run(self, plan: Plan, choose_sizes: bool) -> Iterator[Checked]:
+        """Simulate each distinct point. With `choose_sizes`, small sizes replace the plan's."""
         device, seen = self.device(), set()
         for planned in (point for selector in plan.devices for point in plan.points(selector)):
             build = planned.local_size, planned.params, planned.dtype
@@ -96,9 +101,8 @@ class Checker:
                 for shape in small or [planned.shape]:
                     point = Point(planned.kernel, planned.variant, shape, *build)
                     resolved = resolve_point(point, manifest, device)
-                    if (
-                        identity := (point, resolved.local_size, *resolved.params.items())
-                    ) not in seen:
+                    identity = (point, resolved.local_size, *resolved.params.items())
+                    if identity not in seen:
                         seen.add(identity)
                         yield self._launch(plan, manifest, point, device)
 
@@ -118,23 +122,21 @@ class Checker:
 def _simulate(
     oclgrind: _Oclgrind, plan: Plan, manifest: Manifest, point: Point, device: Device
 ) -> tuple[Checked, str]:
-    """One launch of the point, and Oclgrind's log of it."""
-    timeout_s, refused = plan.settings.timeout_s, False
+    """Launch the point once. Return what happened, and Oclgrind's log of that launch."""
+    seed, timeout_s = plan.settings.seed, plan.settings.timeout_s
     try:
-        result, refused = oclgrind.process().call(
-            "launch", manifest, point, plan.settings.seed, timeout_s
-        )
-    except (ProcessDied, RemoteError) as error:
+        result, refused = oclgrind.simulator().launch(manifest, point, seed, timeout_s)
+    except ChildFailed as error:
         status, reason = Status.CRASHED, f"Oclgrind: {error}"
         if isinstance(error, ProcessDied) and error.timed_out:
             status = Status.TIMED_OUT
             reason += ". Simulation is slow: pass a smaller size= or a longer timeout=."
         blank = resolve_point(point, manifest, device).blank_result(0)
-        result = replace(blank, status=status, reason=reason)
-    log = oclgrind.new_log()
-    # Oclgrind counts its reports for a whole process, so the next point gets a new one.
+        result, refused = replace(blank, status=status, reason=reason), False
+    log = oclgrind.log.read()  # This reads only what was logged since the last launch.
+    # Oclgrind's limit on reports is for a whole process, so after any report it is restarted.
     printed = oclgrind.stop() if log.strip() or result.status.failed else ""
-    # It logs why it gives up during a launch, and prints why it cannot create a kernel.
+    # Oclgrind writes a fatal error in a launch to its log, but prints one in creating a kernel.
     if cause := fatal_error(log) or fatal_error(printed):
         reason = f"Oclgrind cannot run this kernel: {cause}. It may still run on a real device."
         result = replace(result, status=Status.LAUNCH_FAILED, reason=reason)
@@ -142,9 +144,12 @@ def _simulate(
 
 
 def _with_each_row(manifest: Manifest, point: Point, device: Device) -> Iterator[Manifest]:
-    """With no `tuned` row, and then with each alone, whatever devices and sizes it is for."""
+    """Yield the manifest without `tuned` rows, and then once with each row as the only one.
+
+    A row's conditions are removed, so that rows for other devices and sizes are checked too.
+    """
     variant = manifest.variant(point.variant, device.kind)
     rows = (row.model_copy(update={"devices": (), "when": None}) for row in variant.spec.tuned)
     for tuned in ((), *((row,) for row in rows)):
-        own = replace(variant, spec=variant.spec.model_copy(update={"tuned": tuned}))
-        yield replace(manifest, variants=manifest.variants | {variant.name: own})
+        changed = replace(variant, spec=variant.spec.model_copy(update={"tuned": tuned}))
+        yield replace(manifest, variants=manifest.variants | {variant.name: changed})

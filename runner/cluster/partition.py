@@ -1,8 +1,7 @@
-"""Deal a plan's missing points into shares of about equal work, one for each task."""
+"""Divide a sweep's missing points between cluster tasks, so that each has about the same work."""
 
 import heapq
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from runner.config.launcher import Launcher, LauncherKind
@@ -11,70 +10,81 @@ from runner.results.point import Point
 from runner.sweep.estimate import weigh
 from runner.sweep.scheduler import PendingPoints
 
-FIXED_S = 0.01  # what a point costs, however small
-SLURM_TASKS = 16  # the most, unless `tasks` or `array_parallelism` says otherwise
+FIXED_S = 0.01  # Even the smallest point takes about this long.
+# The largest number of tasks, unless the user sets `tasks` or `array_parallelism`.
+SLURM_TASKS = 16
 LOCAL_TASKS = 2
-_SIZE_BITS = 7  # Sizes that agree in so many leading bits are weighed once.
+_SIZE_BITS = 7  # To save time, sizes whose leading 7 bits are equal get the same cost estimate.
+
+_Costs = dict[int, float]  # Maps a point's index in `plan.points(selector)` to its cost in seconds.
 
 
 @dataclass(frozen=True)
-class Share:
-    """A point's rounds stay together, and so are measured on one device."""
+class Partition:
+    """The points of each task, and the estimated costs that were used to divide them."""
 
-    selector: str
-    positions: tuple[int, ...]  # among the selector's points
-
-
-@dataclass(frozen=True)
-class Deal:
-    shares: list[Share]
-    costs_s: dict[str, float]  # of one round, by point id
+    # For each task: its device selector, and the indices of its points in `plan.points(selector)`.
+    # One task measures all rounds of a point, so they all run on the same device.
+    tasks: list[tuple[str, tuple[int, ...]]]
+    costs_s: dict[str, float]  # Maps a point's id to the estimated time for one round of it.
     total_s: float
 
 
-def deal(backlog: PendingPoints, launcher: Launcher) -> Deal:
-    plan, costs_s = backlog.plan, {}
-    work: dict[str, dict[int, float]] = {}
+def partition(pending: PendingPoints, launcher: Launcher) -> Partition:
+    """Estimate each point's cost on a typical GPU or CPU, and assign the points to tasks."""
+    plan, costs_s = pending.plan, {}
+    work: dict[str, _Costs] = {}
     for selector in plan.devices:
         kind = "cpu" if plan.device_kinds.get(selector, selector) == "cpu" else "gpu"
         weights: dict[Point, float] = {}
         for position, point in enumerate(plan.points(selector)):
-            if rounds := sum(backlog.lacks(point, r) for r in range(plan.settings.rounds)):
+            if rounds := sum(pending.is_missing(point, r) for r in range(plan.settings.rounds)):
                 near = replace(point, shape=tuple(map(_rounded, point.shape)))
-                if not weights.get(near):  # A size that is skipped says nothing of its neighbours.
+                # A size that will be skipped weighs 0. That weight is not reused for similar sizes.
+                if not weights.get(near):
                     weights[near] = weigh(point, plan, nominal.DEVICES[kind], nominal.RATES[kind])
                 costs_s[point.id] = FIXED_S + weights[near]
                 work.setdefault(selector, {})[position] = rounds * costs_s[point.id]
-    counts = _apportion(work, launcher)
-    shares = [Share(s, positions) for s in work for positions in _balance(work[s], counts[s])]
-    return Deal(shares, costs_s, sum(sum(own.values()) for own in work.values()))
+    tasks = []
+    for selector, count in _count_tasks(work, launcher).items():
+        tasks += [(selector, positions) for positions in _balance(work[selector], count)]
+    return Partition(tasks, costs_s, sum(sum(costs.values()) for costs in work.values()))
 
 
-def _apportion(work: dict[str, dict[int, float]], launcher: Launcher) -> dict[str, int]:
-    """Each selector gets a task, and each further task goes to the one whose tasks are longest."""
-    totals = {selector: sum(own.values()) for selector, own in work.items()}
-    most = {selector: len(own) for selector, own in work.items()}
-    if not launcher.tasks:  # Nothing ends before the largest point does, so more would only queue.
-        most = {s: min(most[s], math.ceil(totals[s] / max(work[s].values()))) for s in work}
+def _count_tasks(work: dict[str, _Costs], launcher: Launcher) -> dict[str, int]:
+    """Decide how many tasks each device selector gets.
+
+    Every selector gets one. Each further task goes to the selector with the most work per task.
+    """
+    totals = {selector: sum(costs.values()) for selector, costs in work.items()}
+    limits = {selector: len(costs) for selector, costs in work.items()}
+    if not launcher.tasks:
+        # The sweep takes at least as long as its largest point. Tasks that are shorter than that
+        # point would not end it any sooner.
+        for selector, costs in work.items():
+            limits[selector] = min(len(costs), math.ceil(totals[selector] / max(costs.values())))
     default = SLURM_TASKS if launcher.backend is LauncherKind.SLURM else LOCAL_TASKS
-    tasks = min(launcher.tasks or launcher.at_once or default, sum(most.values()))
+    tasks = min(launcher.tasks or launcher.at_once or default, sum(limits.values()))
     counts = dict.fromkeys(work, 1)
     for _ in range(tasks - len(work)):
-        counts[
-            max((s for s in work if counts[s] < most[s]), key=lambda s: totals[s] / counts[s])
-        ] += 1
+        below_limit = [selector for selector in work if counts[selector] < limits[selector]]
+        busiest = max(below_limit, key=lambda selector: totals[selector] / counts[selector])
+        counts[busiest] += 1
     return counts
 
 
-def _balance(costs_s: dict[int, float], count: int) -> Sequence[tuple[int, ...]]:
-    """The dearest point first, each to the lightest share. So each spans the range of sizes."""
-    shares: list[list[int]] = [[] for _ in range(count)]
+def _balance(costs_s: _Costs, count: int) -> list[tuple[int, ...]]:
+    """Assign the points longest first, each to the task with the least work so far.
+
+    As a result, every task gets both small and large sizes.
+    """
+    tasks: list[list[int]] = [[] for _ in range(count)]
     loads = [(0.0, index) for index in range(count)]
     for position in sorted(costs_s, key=costs_s.__getitem__, reverse=True):
         load_s, index = loads[0]
-        shares[index].append(position)
+        tasks[index].append(position)
         heapq.heapreplace(loads, (load_s + costs_s[position], index))
-    return [tuple(sorted(share)) for share in shares]
+    return [tuple(sorted(positions)) for positions in tasks]
 
 
 def _rounded(side: int) -> int:

@@ -1,1 +1,1 @@
-"""The parent process's side of devices: choosing them, locking them and watching their workers."""
+"""Devices as the parent process sees them: choose them, lock them and supervise their workers."""

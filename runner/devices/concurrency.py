@@ -1,4 +1,4 @@
-"""Which devices may be timed side by side, and which must take turns."""
+"""Decide which devices can be timed at the same time without disturbing each other."""
 
 from runner.plan.plan import Plan
 from runner.results.device import Device
@@ -6,32 +6,38 @@ from runner.results.point import Timing
 
 
 def needs_quiet_host(plan: Plan, selector: str, device: Device) -> bool:
-    """Whether its timed spans use the host's cores, its memory or its clock."""
+    """Whether other work on the host would disturb the timing of this device's points.
+
+    That is so if the timed work uses the host's cores or memory, or is timed by the host's clock.
+    """
     host_clock = any(g.timing is not Timing.KERNEL for g in plan.grids if g.device == selector)
     return device.shares_host_memory or host_clock or plan.settings.baseline
 
 
-def turns(plan: Plan, devices: dict[str, Device]) -> list[list[str]]:
-    """The selectors, in groups that run one after another. Those of one group share nothing."""
+def can_run_concurrently(plan: Plan, selector: str, device: Device) -> bool:
+    """Whether this device can be timed while another device is busy.
+
+    Only a GPU can. A device of any other kind may be an emulator that runs on the host's cores.
+    """
+    return device.kind == "gpu" and not needs_quiet_host(plan, selector, device)
+
+
+def concurrent_groups(plan: Plan, devices: dict[str, Device]) -> list[list[str]]:
+    """Group the device selectors. Groups run one after another, and a group's devices together."""
+
+    def compatible(first: str, second: str) -> bool:
+        one, other = devices[first], devices[second]
+        # Two runtimes may list the same card under different names. So two devices are known to
+        # be different cards only if the same runtime lists both.
+        distinct = one.platform == other.platform and one.hardware != other.hardware
+        return distinct and all(can_run_concurrently(plan, s, devices[s]) for s in (first, second))
+
     groups: list[list[str]] = []
-    for selector, device in devices.items():
-        for group in groups if may_have_company(plan, selector, device) else ():
-            if all(
-                may_have_company(plan, other, devices[other]) and _distinct(device, devices[other])
-                for other in group
-            ):
+    for selector in devices:
+        for group in groups:
+            if all(compatible(selector, member) for member in group):
                 group.append(selector)
                 break
         else:
             groups.append([selector])
     return groups
-
-
-def may_have_company(plan: Plan, selector: str, device: Device) -> bool:
-    """A device of another kind may be an emulator, which runs on the host's cores."""
-    return device.kind == "gpu" and not needs_quiet_host(plan, selector, device)
-
-
-def _distinct(one: Device, other: Device) -> bool:
-    """Two runtimes may list one card under two names, so only one runtime's word is taken."""
-    return one.platform == other.platform and one.hardware != other.hardware

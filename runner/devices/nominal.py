@@ -1,11 +1,21 @@
-"""Typical devices, for a submitter that has none: they plan and weigh points, and measure none."""
+"""A typical GPU and a typical CPU, for planning a sweep on a machine that has no device.
+
+A cluster's login node uses them to list the points and estimate their costs, never to measure.
+"""
 
 from dataclasses import replace
 
 from runner.results.device import Ceilings, Device
 
 _GPU = Device(
-    *("", "a typical GPU", "gpu", "", "", "", "", False),
+    id="",
+    name="a typical GPU",
+    kind="gpu",
+    platform="",
+    driver="",
+    opencl="",
+    hardware="",
+    bundled=False,
     compute_units=100,
     clock_mhz=0,
     lanes=None,
@@ -23,7 +33,8 @@ DEVICES = {
     "gpu": _GPU,
     "cpu": replace(_GPU, name="a typical CPU", kind="cpu", compute_units=16, vector_bytes=32),
 }
-# What an ordinary kernel reaches, which is well under a peak. Only their ratios matter much.
+# The rates that an ordinary kernel reaches, well under a device's peak. They are used to compare
+# the costs of points, so their ratios matter more than their values.
 RATES = {
     "gpu": Ceilings(10_000, None, 1000, 10, 10, None),
     "cpu": Ceilings(100, None, 20, 10, 10, None),

@@ -1,46 +1,110 @@
-"""Choose devices. One counts as working only once it has built and run a kernel."""
+"""Choose the devices that a selector means, lock them, and start workers on them.
 
+A selector is the value of `device=`, such as `gpu`, `0:1` or part of a name. A device counts as
+working only after it has built and run a kernel.
+"""
+
+import os
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Self
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
-from runner import locations
-from runner.devices.locks import DeviceLocks, Hardware
+from runner import locations, locks
 from runner.errors import UserError, unknown
-from runner.process.child import ChildProcess, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ChildProcess
+from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 
-WORKER = "runner.measure.worker:Worker"
+if TYPE_CHECKING:
+    from runner.measure.worker import Worker
+
 INSTALL = (
     "For a GPU, install its vendor's driver with OpenCL. For the CPU, run `pip install "
     "intel-opencl-rt intel-cmplr-lib-rt` in this virtual environment (proprietary; Linux on "
     f"x86-64), or install PoCL (`apt install pocl-opencl-icd`). See {locations.DOCS}/drivers.md."
 )
 
+WorkerProcess = ChildProcess["Worker"]
+Hardware = dict[str, str]  # Maps each `Device.hardware` to the name that messages use for it.
+
+
+def create_worker(watchdog: Watchdog) -> "Worker":
+    """Runs in the worker process. The import is local because the parent must load no driver."""
+    from runner.measure.worker import Worker
+
+    return Worker(watchdog)
+
+
+class DeviceLocks:
+    """The lock files that keep other sweeps on this machine, of any user, off our devices.
+
+    A `DeviceFinder` owns one of these.
+    """
+
+    def __init__(self, holder: str, on_busy: Callable[[str, str], None]) -> None:
+        """Before each wait, `on_busy` gets the device's name and its current holder.
+
+        It may raise an exception, to give up instead of waiting.
+        """
+        self._on_busy = on_busy
+        self._held: dict[str, tuple[str, ExitStack, locks.SetHolder]] = {}
+        self.set_holder(holder)
+
+    def acquire(self, wanted: Hardware) -> None:
+        """Lock this hardware, in addition to what is already locked.
+
+        Every process takes its locks in sorted order, so that two sweeps cannot deadlock. To keep
+        that order, a held lock that sorts after a new one is released and taken again.
+        """
+        if not (new := wanted.keys() - self._held.keys()):
+            return
+        names = {hardware: name for hardware, (name, *_) in self._held.items()} | wanted
+        self.release_except(hardware for hardware in self._held if hardware < min(new))
+        folder = Path(os.environ.get("OPENCL_RUNNER_LOCKS", "/tmp"))
+        for hardware in sorted(names.keys() - self._held.keys()):
+            path = folder / f"opencl-runner-{re.sub(r'[^A-Za-z0-9]+', '-', hardware)}.lock"
+            lock = locks.hold(path, self._holder, partial(self._on_busy, names[hardware]))
+            stack = ExitStack()
+            self._held[hardware] = names[hardware], stack, stack.enter_context(lock)
+
+    def release_except(self, kept: Iterable[str]) -> None:
+        for hardware in self._held.keys() - set(kept):
+            self._held.pop(hardware)[1].close()
+
+    def set_holder(self, holder: str) -> None:
+        """Change the name that other processes show while they wait for these locks."""
+        self._holder = f"process {os.getpid()} ({holder})"
+        for *_, set_holder in self._held.values():
+            set_holder(self._holder)
+
 
 class _InUse(Exception):
-    pass
+    """Another process has locked the device, and the `DeviceFinder` was told not to wait."""
 
 
 class DeviceFinder:
-    """Locks a device before it opens it, and keeps the lock.
+    """Finds working devices, and holds their locks until its `with` block ends.
 
-    It also keeps the last worker that it opened on each piece of hardware, so that the sweep need
-    not start another.
+    Testing a device needs a worker process. The finder keeps the last such worker for each piece
+    of hardware and gives it to the sweep, which saves starting another.
     """
 
     def __init__(self, notify: Callable[[str], None], holder: str, wait: bool = True) -> None:
-        """Unless it may `wait`, it takes a device that is in use to work, and leaves it alone."""
+        """`holder` describes this process to others that wait for its devices.
+
+        If `wait` is false, a device that another process has locked is assumed to work.
+        """
         self._notify = notify
         self._wait = wait
-        self._reservation = DeviceLocks(holder, self._on_busy)
+        self._locks = DeviceLocks(holder, self._on_busy)
         self._faults: dict[str, str | None] = {}
         self._found: dict[str, list[Device]] = {}
-        self._lister: ChildProcess | None = None  # has opened no device yet
-        self._spares: dict[
-            str, tuple[ChildProcess, str]
-        ] = {}  # by hardware, each with its device's id
+        self._lister: WorkerProcess | None = None  # This worker has not opened a device yet.
+        # Maps hardware to an unused worker, and to the id of the device that the worker opened.
+        self._spares: dict[str, tuple[WorkerProcess, str]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -48,45 +112,66 @@ class DeviceFinder:
     def __exit__(self, *_: object) -> None:
         if self._lister:
             self._lister.close()
-        self._let_go({})
+        self._release_except({})
 
     @cached_property
     def listed(self) -> list[Device]:
-        self._lister = worker = ChildProcess(WORKER)
+        """Every device that the drivers report, whether it works or not."""
+        self._lister = ChildProcess(create_worker)
         try:
-            return list(worker.call("devices"))
-        except (ProcessDied, RemoteError) as error:
+            return self._lister.remote.devices()
+        except ChildFailed as error:
             raise UserError(f"Listing the OpenCL devices failed: {error}\n{INSTALL}") from None
 
     def find(self, selector: str) -> list[Device]:
-        """Every working device for `all`; otherwise the best working one that matches."""
-        if selector not in self._found:
-            if selector == "cpu" and self._wait:  # Even listing loads the drivers, on those cores.
-                self._reservation.add({"cpu": "the CPU"})
-            candidates = self.matching(selector)
-            found: list[Device] = []
-            for device in candidates:
-                if (selector == "all" or not found) and not self.fault(device):
-                    found.append(device)
-            faults = [
-                f"{d.label} does not work: {f}" for d in candidates if (f := self._faults.get(d.id))
-            ]
-            if not found:
-                problem = f"No working OpenCL device for device={selector}."
-                raise UserError("\n".join([problem, *faults, INSTALL]))
-            for fault in faults:
-                self._notify(fault)
-            self._found[selector] = found
-        return self._found[selector]
+        """Return the best working device that matches, or every working device for `all`."""
+        if selector in self._found:
+            return self._found[selector]
+        if selector == "cpu" and self._wait:
+            # Even listing the devices loads the drivers, which would disturb a sweep on the CPU.
+            self._locks.acquire({"cpu": "the CPU"})
+        candidates = self.matching(selector)
+        found: list[Device] = []
+        for device in candidates:
+            if (selector == "all" or not found) and not self.fault(device):
+                found.append(device)
+        broken = [device for device in candidates if self._faults.get(device.id)]
+        faults = [f"{device.label} does not work: {self._faults[device.id]}" for device in broken]
+        if not found:
+            problem = f"No working OpenCL device for device={selector}."
+            raise UserError("\n".join([problem, *faults, INSTALL]))
+        for fault in faults:
+            self._notify(fault)
+        self._found[selector] = found
+        return found
+
+    def matching(self, selector: str) -> list[Device]:
+        """Return the devices that match the selector, best first, whether they work or not."""
+        order = {"gpu": 0, "cpu": 1}
+        devices = sorted(self.listed, key=lambda d: (order.get(d.kind, 2), not d.bundled))
+        if selector in ("auto", "all") or not devices:
+            return devices
+        if selector in order:
+            return [device for device in devices if device.kind == selector]
+        if re.fullmatch(r"\d+:\d+|\d", selector):
+            matches = [device for device in devices if device.id == selector]
+        else:
+            matches = [device for device in devices if device.suits(selector)]
+        if not matches:
+            names = (text for device in devices for text in (device.id, device.name))
+            choices = dict.fromkeys(["auto", "gpu", "cpu", "all", *names])
+            raise UserError(unknown("device", selector, choices))
+        return matches
 
     def reserve(self, devices: Iterable[Device], holder: str) -> None:
-        """Wait until these devices are ours, and let go of those that were only tried."""
-        wanted = _hardware(devices)
-        self._let_go(wanted)
-        self._reservation.add(wanted)
-        self._reservation.rename(holder)
+        """Wait until these devices are locked, and release any others that were only tested."""
+        wanted = {device.hardware: device.name for device in devices}
+        self._release_except(wanted)
+        self._locks.acquire(wanted)
+        self._locks.set_holder(holder)
 
     def fault(self, device: Device) -> str | None:
+        """Test the device once. Return why it does not work, or None if it works."""
         if device.id not in self._faults:
             try:
                 self._spares[device.hardware] = self.worker(device), device.id
@@ -97,19 +182,20 @@ class DeviceFinder:
                 self._faults[device.id] = str(error)
         return self._faults[device.id]
 
-    def worker(self, device: Device) -> ChildProcess:
-        """A worker that has opened `device` and measured nothing. The caller closes it."""
-        self._reservation.add(_hardware([device]))
-        if spare := self._spares.pop(device.hardware, None):
-            if spare[1] == device.id:
-                return spare[0]
-            spare[0].close()
-        worker, self._lister = self._lister or ChildProcess(WORKER), None
+    def worker(self, device: Device) -> WorkerProcess:
+        """Return a worker that has opened `device` and measured nothing. The caller closes it."""
+        self._locks.acquire({device.hardware: device.name})
+        if device.hardware in self._spares:
+            spare, opened_id = self._spares.pop(device.hardware)
+            if opened_id == device.id:
+                return spare
+            spare.close()
+        worker, self._lister = self._lister or ChildProcess(create_worker), None
         try:
-            worker.call("open", device.id)
+            worker.remote.open(device.id)
         except BaseException as error:
             worker.close()
-            if isinstance(error, ProcessDied | RemoteError):
+            if isinstance(error, ChildFailed):
                 raise UserError(f"Opening {device.label} failed: {error}") from None
             raise
         return worker
@@ -119,30 +205,7 @@ class DeviceFinder:
             raise _InUse
         self._notify(f"Waiting for {name}, which is in use by {holder}.")
 
-    def _let_go(self, keeping: Hardware) -> None:
-        for hardware in self._spares.keys() - keeping.keys():
+    def _release_except(self, kept: Hardware) -> None:
+        for hardware in self._spares.keys() - kept.keys():
             self._spares.pop(hardware)[0].close()
-        self._reservation.keep(keeping)
-
-    def matching(self, selector: str) -> list[Device]:
-        """The best first, whether they work or not."""
-        order = {"gpu": 0, "cpu": 1}
-        devices = sorted(self.listed, key=lambda d: (order.get(d.kind, 2), not d.bundled))
-        if selector in ("auto", "all") or not devices:
-            return devices
-        if selector in order:
-            return [device for device in devices if device.kind == selector]
-        if re.fullmatch(r"\d+:\d+|\d", selector):
-            matches = [device for device in devices if device.id == selector]
-        else:
-            matches = [d for d in devices if d.suits(selector)]
-        if not matches:
-            names = (text for device in devices for text in (device.id, device.name))
-            raise UserError(
-                unknown("device", selector, dict.fromkeys(["auto", "gpu", "cpu", "all", *names]))
-            )
-        return matches
-
-
-def _hardware(devices: Iterable[Device]) -> Hardware:
-    return {device.hardware: device.name for device in devices}
+        self._locks.release_except(kept)

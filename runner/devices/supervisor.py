@@ -1,31 +1,33 @@
-"""Measure points through a worker, so that a crash or a hang costs one point and a restart."""
+"""Measure points in a worker process, so that a crash or a hang fails only one point."""
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from runner.devices.selection import WorkerProcess
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
-from runner.process.child import ChildProcess, Patience, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ProcessDied, RemoteError, SoftTimeout
 from runner.process.watchdog import Activity
-from runner.results.device import Ceilings, Device
+from runner.results.device import Device
 from runner.results.naming import size_text
 from runner.results.point import Point
 from runner.results.result import Status
 from runner.workload.outcome import WRONG_RESULTS, Failures, Outcome, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 
-# A scheduler ends a job by signalling each of its processes. Should the worker's signal come first,
-# ours must arrive before the point is recorded as crashed, since that is never measured again.
+# A job scheduler such as Slurm ends a job by signalling each of its processes. If the worker gets
+# its signal first, the parent waits this long for its own. Otherwise it would record the point as
+# crashed, and `resume` never measures a crashed point again.
 SIGNAL_GRACE_S = 0.1
-# A scheduler that shares a node in time slices can suspend every attempt at a long point.
-MOST_ATTEMPTS = 3
+# A point is measured again if the sweep was suspended during it. The attempts are limited, because
+# a job scheduler that shares a node in time slices can suspend every attempt at a long point.
+MAX_ATTEMPTS = 3
 
-# What the worker does on the host, with no deadline, by the name that it announces.
+# The worker's activities on the host, which have no deadline, and how messages describe them.
 _HOST_WORK = {
     "set-up": "the preparation of the inputs",
     "init": "the `init` function",
@@ -36,182 +38,183 @@ _HOST_WORK = {
 _USER_CODE = ("init", "reference", "check", "baseline")
 
 
+@dataclass
 class Supervisor:
-    def __init__(
-        self,
-        start_worker: Callable[[Device], ChildProcess],
-        device: Device,
-        manifests: dict[str, Manifest],
-        options: WorkerOptions,
-        log: Path | None,
-        notify: Callable[[str], None],
-    ) -> None:
-        self._start_worker = start_worker
-        self._device = device
-        self._manifests = manifests
-        self._options = options
-        self._log = log
-        self._notify = notify
-        self._fatal: Failures = {}
-        self._worker: ChildProcess | None = None
-        self._fresh = True  # the worker has run no kernel of the user's
+    """Owns the worker process of one device, and replaces it after a crash or a hang.
 
-    def start(self) -> tuple[ChildProcess, Ceilings]:
-        self._worker = worker = self._start_worker(self._device)
-        self._fresh = True
-        worker.poll_s = min(1.0, self._options.timeout_s / 4)
-        worker.on_stopped = lambda pid: self._notify(
+    Whoever creates a supervisor must call `stop`. In a sweep, that is the `Scheduler`.
+    """
+
+    start_worker: Callable[[Device], WorkerProcess]
+    device: Device
+    manifests: dict[str, Manifest]
+    options: WorkerOptions
+    log: Path | None  # What the workers print is appended to this file.
+    notify: Callable[[str], None]
+    # The warnings about failed probes that the user has seen. A sweep makes a new supervisor for
+    # each round, and gives the same set to all of them, so that each warning appears once.
+    shown_warnings: set[str] = field(default_factory=set)
+    # The builds and probes that killed a worker. Later workers do not try them again.
+    _fatal: Failures = field(default_factory=dict)
+    _worker: WorkerProcess | None = None
+
+    def start(self) -> WorkerProcess:
+        """Start a worker, and get the device's ceilings from it as `self.ceilings`."""
+        self._worker = worker = self.start_worker(self.device)
+        self._is_fresh = True  # The worker has not run any of the user's kernels yet.
+        worker.poll_s = min(1.0, self.options.timeout_s / 4)
+        worker.on_stopped = lambda pid: self.notify(
             f"The worker, process {pid}, is suspended. The sweep waits until it continues."
         )
         try:
-            ceilings: Ceilings = worker.call("prepare", self._manifests, self._options, self._fatal)
-        except (ProcessDied, RemoteError) as error:
-            if isinstance(error, ProcessDied) and note_fatal_probe(error, self._fatal):
+            self.ceilings = worker.remote.prepare(self.manifests, self.options, self._fatal)
+        except ChildFailed as error:
+            if isinstance(error, ProcessDied) and record_fatal_probe(error, self._fatal):
                 self.stop()
                 return self.start()
-            raise UserError(f"Probing {self._device.label} failed: {error}") from None
-        for probe in ceilings.failures:
-            _say_once(self._notify, _unknown_ceiling(self._device, probe, ceilings.failures[probe]))
-        return worker, ceilings
+            raise UserError(f"Probing {self.device.label} failed: {error}") from None
+        for probe, reason in self.ceilings.failures.items():
+            warning = (
+                f"The {probe} probe failed on {self.device.label}: {reason.rstrip('.')}. Points "
+                "are still measured, but this ceiling is unknown, so no result is compared with it."
+            )
+            if warning not in self.shown_warnings:
+                self.shown_warnings.add(warning)
+                self.notify(warning)
+        return worker
 
-    def worker(self) -> ChildProcess:
-        return self._worker or self.start()[0]
+    def worker(self) -> WorkerProcess:
+        """Return the running worker, and start one if there is none."""
+        return self._worker or self.start()
 
-    def measure(
-        self, point: Point, round_: int, until: float, cut_off_at: float = math.inf
-    ) -> Outcome:
-        """Raises Overdue if the point is not done by `until`."""
-        self.begin(point, round_, cut_off_at)
+    def stop(self) -> None:
+        """Kill the worker, if there is one. The next point starts a new worker."""
+        worker, self._worker = self._worker, None
+        if worker and (printed := worker.close()) and self.log:
+            with suppress(OSError), self.log.open("ab") as log:
+                log.write(printed)
+
+    def measure(self, point: Point, round_: int, until: float) -> Outcome:
+        """Measure one point. Raises DeadlineReached if it is not done at the time `until`."""
+        self.begin(point, round_)
         return self.collect(until)
 
-    def begin(self, point: Point, round_: int, cut_off_at: float = math.inf) -> None:
-        """The first half of `measure`, for a caller with several devices to keep busy.
+    def begin(self, point: Point, round_: int, kill_at: float = math.inf) -> None:
+        """Send a point to the worker, and return at once. `collect` waits for the outcome.
 
-        From `cut_off_at` on, work on the host that has taken `timeout` fails the point.
+        Code on the host, such as a reference, normally has no time limit. After the time
+        `kill_at`, such code fails the point if it has run for longer than the sweep's `timeout`.
         """
         self._point, self._round = point, round_
-        self._patience = Patience(self._options.timeout_s, self._say_waiting, cut_off_at)
+        self._soft_timeout = SoftTimeout(self.options.timeout_s, self._warn_still_waiting, kill_at)
         self._send()
 
     def collect(self, until: float) -> Outcome:
+        """Wait for the outcome of the point from `begin`, or raise DeadlineReached at `until`."""
         outcome, attempts = self._receive(until), 1
-        # The samples of a suspended point can include the pause.
+        # If the sweep was suspended during the point, a sample may include the pause.
         while self._worker and self._worker.was_suspended and outcome.result.status is Status.OK:
-            if attempts == MOST_ATTEMPTS:
-                self._notify(
-                    f"The sweep was suspended in each of {attempts} attempts at {self._where()}. "
+            where = self._point_name()
+            if attempts == MAX_ATTEMPTS:
+                self.notify(
+                    f"The sweep was suspended in each of {attempts} attempts at {where}. "
                     "The last one is kept, and its slowest samples may include a pause."
                 )
                 break
-            self._notify(
-                f"The sweep was suspended during {self._where()}, so that is measured again."
-            )
-            self._send()
-            outcome, attempts = self._receive(until), attempts + 1
+            self.notify(f"The sweep was suspended during {where}, so that is measured again.")
+            outcome, attempts = self._retry(until), attempts + 1
         return outcome
 
     def _send(self) -> None:
         worker = self.worker()
-        worker.send("measure", self._point, self._round)
-        worker.patience = self._patience
+        self._reply = worker.send(worker.remote.measure, self._point, self._round)
+        worker.soft_timeout = self._soft_timeout
+
+    def _retry(self, until: float) -> Outcome:
+        self._send()
+        return self._receive(until)
 
     def _receive(self, until: float) -> Outcome:
-        point, round_ = self._point, self._round
-        fresh, self._fresh = self._fresh, False
+        was_fresh, self._is_fresh = self._is_fresh, False
         try:
-            outcome: Outcome = self.worker().receive(until)
-        except ProcessDied as lost:
+            outcome = self._reply.wait(until)
+        except ProcessDied as died:
             self.stop()
-            if not lost.timed_out:
+            if not died.timed_out:
                 time.sleep(SIGNAL_GRACE_S)
-            if note_fatal_probe(lost, self._fatal):  # A fast result had a ceiling probed again.
-                self._send()
-                return self._receive(until)
-            if fresh or lost.timed_out:
-                return self._failed(point, round_, *self._explain(lost))
-            # A wild write can kill the process later, during a point that did no wrong.
-            self._send()
-            outcome = self._receive(until)
+            # A result that is faster than a ceiling makes the worker probe that ceiling again.
+            if record_fatal_probe(died, self._fatal):
+                return self._retry(until)
+            if was_fresh or died.timed_out:
+                return self._failed(*self._explain(died))
+            # An out-of-bounds write by an earlier point can kill the worker during a correct point.
+            # So the point is blamed only if it also crashes a new worker.
+            outcome = self._retry(until)
             if outcome.result.status is not Status.CRASHED:
-                self._notify(
-                    f"The worker crashed ({lost}), and the same point then ran in a new one. "
+                self.notify(
+                    f"The worker crashed ({died}), and the same point then ran in a new one. "
                     "This kernel or an earlier one may write far outside its buffers."
                 )
         except RemoteError as error:
-            outcome = self._failed(point, round_, Status.CRASHED, f"The worker failed: {error}")
+            outcome = self._failed(Status.CRASHED, f"The worker failed: {error}")
         if outcome.result.status in WRONG_RESULTS:
-            failed = self._options.failed_kernels | {point.kernel}
-            self._options = replace(self._options, failed_kernels=failed)
+            failed = self.options.failed_kernels | {self._point.kernel}
+            self.options = replace(self.options, failed_kernels=failed)
         if outcome.tainted:
             self.stop()
         return outcome
 
-    def stop(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker and (printed := worker.close()) and self._log:
-            with suppress(OSError), self._log.open("ab") as log:
-                log.write(printed)
-
-    def _where(self) -> str:
+    def _point_name(self) -> str:
         point = self._point
         return " ".join(filter(None, (point.kernel, point.variant, f"n={size_text(point.shape)}")))
 
-    def _say_waiting(self, activity: Activity) -> None:
-        self._notify(
-            f"Still waiting for {_host_work(activity)} at {self._where()}, after "
-            f"{self._options.timeout_s:g} s. Code on the host is cut off only when a `budget` has "
+    def _warn_still_waiting(self, activity: Activity) -> None:
+        self.notify(
+            f"Still waiting for {_host_work(activity)} at {self._point_name()}, after "
+            f"{self.options.timeout_s:g} s. Code on the host is cut off only when a `budget` has "
             "passed too. Ctrl-C keeps what is measured."
         )
 
-    def _explain(self, lost: ProcessDied) -> tuple[Status, str]:
-        what = lost.activity.what
-        if lost.timed_out and lost.activity.allowed_s == math.inf:
+    def _explain(self, died: ProcessDied) -> tuple[Status, str]:
+        """Return the status and the reason for a point whose worker died."""
+        what = died.activity.what
+        if died.timed_out and died.activity.allowed_s == math.inf:
             return Status.TIMED_OUT, (
-                f"The budget was spent, and {_host_work(lost.activity)} had not ended within "
-                f"{self._options.timeout_s:g} s. Look for an endless loop, or raise `budget`."
+                f"The budget was spent, and {_host_work(died.activity)} had not ended within "
+                f"{self.options.timeout_s:g} s. Look for an endless loop, or raise `budget`."
             )
         if what in _USER_CODE:
-            return Status.CRASHED, f"The worker died in {_host_work(lost.activity)}. Cause: {lost}"
-        if lost.timed_out:
+            return Status.CRASHED, f"The worker died in {_host_work(died.activity)}. Cause: {died}"
+        if died.timed_out:
             status = Status.TIMED_OUT
             reason = (
-                f"The {what} did not end within {lost.activity.allowed_s:g} s. "
+                f"The {what} did not end within {died.activity.allowed_s:g} s. "
                 "Look for an endless loop, or raise `timeout`."
             )
         else:
             status = Status.CRASHED
-            hint = "Look for an access outside a buffer. " * (what == "launch")
-            reason = f"The driver crashed during the {what}. {hint}Cause: {lost}"
-        if what == "build":  # The next size would only do it again.
-            self._fatal[lost.activity.subject] = status, reason
+            hint = "Look for an access outside a buffer. " if what == "launch" else ""
+            reason = f"The driver crashed during the {what}. {hint}Cause: {died}"
+        if what == "build":  # The same build would kill the worker again at every other size.
+            self._fatal[died.activity.subject] = status, reason
         return status, reason
 
-    def _failed(self, point: Point, round_: int, status: Status, reason: str) -> Outcome:
-        resolved = resolve_point(point, self._manifests[point.kernel], self._device)
-        blank = resolved.blank_result(round_, self._options.seed)
+    def _failed(self, status: Status, reason: str) -> Outcome:
+        resolved = resolve_point(self._point, self.manifests[self._point.kernel], self.device)
+        blank = resolved.blank_result(self._round, self.options.seed)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
 
 
-def note_fatal_probe(lost: ProcessDied, fatal: Failures) -> bool:
-    """Whether a ceiling's probe ended the worker. A new worker that gets `fatal` leaves it out."""
-    probe = lost.activity.subject
-    if lost.activity.what != "probe" or probe in fatal:
+def record_fatal_probe(died: ProcessDied, fatal: Failures) -> bool:
+    """If the worker died in a ceiling's probe that is not in `fatal`, add it and return True.
+
+    A new worker that is given `fatal` skips the probes in it.
+    """
+    probe = died.activity.subject
+    if died.activity.what != "probe" or probe in fatal:
         return False
-    fatal[probe] = Status.TIMED_OUT if lost.timed_out else Status.CRASHED, str(lost)
+    fatal[probe] = Status.TIMED_OUT if died.timed_out else Status.CRASHED, str(died)
     return True
-
-
-def _unknown_ceiling(device: Device, probe: str, reason: str) -> str:
-    return (
-        f"The {probe} probe failed on {device.label}: {reason.rstrip('.')}. Points are still "
-        "measured, but this ceiling is unknown, so no result is compared with it."
-    )
-
-
-@lru_cache(maxsize=64)
-def _say_once(notify: Callable[[str], None], message: str) -> None:
-    """A sweep starts a new worker, and a new Supervisor, for every round."""
-    notify(message)
 
 
 def _host_work(activity: Activity) -> str:

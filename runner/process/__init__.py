@@ -1,1 +1,1 @@
-"""Objects that live in a child process, and the watchdog that finds out when one hangs."""
+"""Run an object in a child process, call its methods, and detect when it crashes or hangs."""

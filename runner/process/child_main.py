@@ -1,4 +1,8 @@
-"""The other end of `ChildProcess`. Its arguments are TARGET CONNECTION WATCHDOG LIFELINE."""
+"""The program that a `ChildProcess` runs: it creates one object, and serves calls to its methods.
+
+The first argument names the class or function that creates the object, so `ps` shows what each
+child is for. The other three are the file descriptors of the connection, watchdog and lifeline.
+"""
 
 import ctypes
 import os
@@ -9,7 +13,6 @@ import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
 
 from runner.errors import UserError
 from runner.process.child import RemoteError
@@ -18,41 +21,39 @@ from runner.process.watchdog import Watchdog
 _PR_SET_PDEATHSIG = 1
 
 
-def _die_with_parent(lifeline: int) -> None:
-    def watch() -> None:
-        os.read(lifeline, 1)  # returns when the parent's end closes, however it died
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-    if sys.platform == "linux":  # also while a driver call holds the interpreter's lock
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def take_group_along() -> None:
-    """For a served object with processes of its own: Linux's signal would end only this one."""
+def set_parent_death_signal(number: int) -> None:
+    """Choose the signal that Linux sends to this process when its parent dies. 0 means none."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
 
-def _serve(target: str, connection: Connection, watchdog: Watchdog) -> None:
-    served = pkgutil.resolve_name(target)(watchdog)
+def _kill_group_when_parent_dies(lifeline: int) -> None:
+    """The lifeline is a pipe that nobody writes to. Reading it returns when the parent dies."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(factory: str, connection: Connection, watchdog: Watchdog) -> None:
+    served = pkgutil.resolve_name(factory)(watchdog)
     while True:
-        method, arguments = connection.recv()
-        answer: tuple[Exception | None, Any]
+        method, args, keywords = connection.recv()
+        reply: tuple[Exception | None, object]
         try:
-            answer = None, getattr(served, method)(*arguments)
+            reply = None, getattr(served, method)(*args, **keywords)
         except UserError as error:
-            answer = error, None
+            reply = error, None
         except Exception as error:
             traceback.print_exc()
-            answer = RemoteError(f"{type(error).__name__}: {error}"), None
+            reply = RemoteError(f"{type(error).__name__}: {error}"), None
         watchdog.expect("idle")
-        connection.send(answer)
+        connection.send(reply)
 
 
 if __name__ == "__main__":
     _connection, _watchdog, _lifeline = map(int, sys.argv[2:])
-    _die_with_parent(_lifeline)
-    # A crashing kernel is an ordinary event, and its core file could be gigabytes.
+    threading.Thread(target=_kill_group_when_parent_dies, args=[_lifeline], daemon=True).start()
+    # That thread cannot run while a driver call holds the GIL. A signal from Linux works even then.
+    set_parent_death_signal(signal.SIGKILL)
+    # A crashing kernel is an ordinary event, and its core file could take gigabytes.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _serve(sys.argv[1], Connection(_connection), Watchdog(_watchdog))

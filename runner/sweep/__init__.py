@@ -1,1 +1,1 @@
-"""Run a plan: supervise its worker, keep its budget, mirror it, and resume it."""
+"""Run a sweep: create its folder, schedule its points, mirror it to MLflow, and resume it."""

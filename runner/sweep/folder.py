@@ -1,7 +1,4 @@
-"""Make the folder of a new sweep.
-
-The host and the software that a sweep ran on.
-"""
+"""Create the folder of a new sweep, with its plan, its sources and a record of the host."""
 
 import copy
 import os
@@ -24,13 +21,15 @@ from runner.results.folder import SweepFolder, SweepInfo, file_name
 from runner.tracking.passwords import redact
 
 RESULTS = Path("results")
-MAX_COPIED_BYTES = 16 * 2**20  # Larger data files are fingerprinted, and not copied.
+MAX_COPIED_BYTES = 16 * 2**20  # A larger data file is not copied. Only its hash is saved.
+BUILD_OPTIONS = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds this variable's value to every build.
+_PACKAGES = ("opencl-runner", "pyopencl", "numpy", "hydra-core", "mlflow")
 
 
 def create_folder(
     plan: Plan, config: dict[str, Any], command: str, devices: dict[str, Device]
 ) -> SweepFolder:
-    """Nothing written here holds the tracking URI's password."""
+    """Create and fill a new sweep's folder. The password in the tracking URI is never written."""
     now = datetime.now().astimezone()
     identifier = f"{now:%Y%m%d-%H%M%S}-{file_name(plan.name)}-{secrets.token_hex(2)}"
     folder = SweepFolder(Path(config["out"] or RESULTS / identifier).expanduser())
@@ -38,21 +37,21 @@ def create_folder(
     public = replace(plan, settings=replace(plan.settings, tracking_uri=uri and redact(uri)))
     config = copy.deepcopy(config)
     config["tracking"]["uri"] = public.settings.tracking_uri
-    description = SweepInfo(
+    info = SweepInfo(
         id=identifier,
         name=plan.name,
         created=now.isoformat(timespec="seconds"),
         command=command,
         devices=devices,
-        provenance=describe_host(next(iter(plan.manifests.values())).path.parent),
+        provenance=_provenance(next(iter(plan.manifests.values())).path.parent),
         plan=stored.store(public, folder.path),
     )
-    folder.create(description, to_yaml(config), _sources(plan))
+    folder.create(info, to_yaml(config), _sources(plan))
     return folder
 
 
 def _sources(plan: Plan) -> dict[str, Path]:
-    """Each kernel's files, laid out as they are around its manifest."""
+    """Map the path of each copy to its original. A kernel's files keep their relative layout."""
     copies = {}
     for name, manifest in plan.manifests.items():
         files = [(manifest.path.parent / file).resolve() for file in stored.fingerprints(manifest)]
@@ -63,11 +62,8 @@ def _sources(plan: Plan) -> dict[str, Path]:
     return copies
 
 
-BUILD_OPTIONS = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds this variable to every build
-_PACKAGES = ("opencl-runner", "pyopencl", "numpy", "hydra-core", "mlflow")
-
-
 def describe_software() -> dict[str, str]:
+    """Return this host's name, its operating system and the versions of the main packages."""
     facts = {
         "host": platform.node(),
         "os": platform.platform(),
@@ -82,9 +78,12 @@ def describe_software() -> dict[str, str]:
     return facts
 
 
-def describe_host(kernel_folder: Path) -> dict[str, str]:
+def _provenance(kernel_folder: Path) -> dict[str, str]:
+    """Return `describe_software()`, and the commit of the Git repository that holds the kernel.
+
+    If the kernel is not in a repository, the one in the working directory is used.
+    """
     facts = describe_software()
-    # The repository that tracks the kernel; for an installed kernel, the one we were run from.
     for folder in (kernel_folder, Path.cwd()):
         if _git(folder, "ls-files") and (commit := _git(folder, "rev-parse", "HEAD")):
             dirty = bool(_git(folder, "status", "--porcelain", "--untracked-files=no"))
@@ -93,7 +92,7 @@ def describe_host(kernel_folder: Path) -> dict[str, str]:
 
 
 def require_build_options(provenance: dict[str, str]) -> None:
-    """Results of unlike builds must not share a curve."""
+    """Refuse to continue a sweep with other build options, which would make its results differ."""
     before, now = provenance.get(BUILD_OPTIONS, ""), os.environ.get(BUILD_OPTIONS, "")
     if before != now:
         raise UserError(f"{BUILD_OPTIONS} has changed from '{before}' to '{now}'. Set it back.")

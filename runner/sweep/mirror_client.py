@@ -1,114 +1,134 @@
-"""The sweep's handle on the process that mirrors its journal to MLflow.
+"""Control the child process that copies a sweep's journal to MLflow, which is called the mirror.
 
-Whatever happens to MLflow costs the sweep a few seconds and one warning.
+If MLflow fails or hangs, the sweep loses a few seconds, shows one warning and continues.
 """
 
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.stored import read_stored
-from runner.process.child import ChildProcess, DeadlineReached, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ChildProcess, DeadlineReached, Reply
+from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder
 from runner.sweep.progress import ProgressListener
 from runner.tracking.passwords import redact, scrub
 from runner.tracking.target import Logged, Target
 from runner.units import counted
 
-MIRROR = "runner.tracking.mirror:Mirror"
-# Where the host must be quiet, MLflow gets its turn between points, this often.
-TURN_EVERY_RESULTS = 200
-TURN_EVERY_S = 60.0
-# After an interruption, MLflow gets this long to catch up, and then this long to end its last run.
-INTERRUPT_FINISH_S = 8.0
-INTERRUPT_GRACE_S = 2.0
+if TYPE_CHECKING:
+    from runner.tracking.mirror import Mirror
+
+# If logging would disturb the timing, the sweep pauses between two points to let the mirror work.
+# It pauses after this many results or this many seconds, whichever comes first.
+PAUSE_EVERY_RESULTS = 200
+PAUSE_EVERY_S = 60.0
+INTERRUPT_FINISH_S = 8.0  # After Ctrl-C, the mirror gets this long to log the remaining results.
+INTERRUPT_GRACE_S = 2.0  # A mirror that is told to stop gets this long to end its current run.
 
 
+def create_mirror(watchdog: Watchdog) -> "Mirror":
+    """Runs in the mirror process. The import is local because the parent must not load mlflow."""
+    from runner.tracking.mirror import Mirror
+
+    return Mirror(watchdog)
+
+
+@dataclass
 class MirrorClient:
-    def __init__(self, folder: SweepFolder, target: Target, listener: ProgressListener) -> None:
-        self._folder = folder
-        self._target = target
-        self._listener = listener
-        self._child: ChildProcess | None = None
-        self._pending = ""  # the method whose answer is due
-        self._backlog = 0
-        self._last_turn = time.monotonic()
-        self.failure: str | None = None
-        self.logged: Logged | None = None
-        self.is_complete = False  # whether MLflow has every result, the series and the sweep's run
+    """Owns the mirror process of one sweep, and starts it when needed. Its creator closes it."""
+
+    folder: SweepFolder
+    target: Target
+    listener: ProgressListener
+    failure: str | None = None  # After a failure, nothing more is sent to MLflow.
+    logged: Logged | None = None
+    is_complete: bool = False  # True once MLflow has every result, the series and the sweep's run.
+    _child: "ChildProcess[Mirror] | None" = None
+    _reply: Reply[Logged] | None = None  # This is None while the mirror is idle.
+    _is_finishing: bool = False  # True if the last request was "finish".
+    _unsent: int = 0  # The number of results since the last request.
+    _idle_since: float = field(default_factory=time.monotonic)
 
     def note_result(self, quiet_host: bool) -> None:
-        self._backlog += 1
+        """Call this after each new journal line. With `quiet_host`, logging pauses the sweep."""
+        self._unsent += 1
         if not quiet_host:
-            if not self._pending or (self._child and self._child.has_answer()):
+            if not self._reply or self._reply.child.has_reply():
                 self._ask("catch_up")
         elif (
-            self._backlog >= TURN_EVERY_RESULTS or time.monotonic() - self._last_turn > TURN_EVERY_S
+            self._unsent >= PAUSE_EVERY_RESULTS
+            or time.monotonic() - self._idle_since > PAUSE_EVERY_S
         ):
             self._ask("catch_up")
             self.settle()
 
     def settle(self, until: float = math.inf) -> None:
-        """Wait until the mirror is idle."""
-        if not (self._child and self._pending):
+        """Wait until the mirror is idle. Raises DeadlineReached at the time `until`."""
+        if not self._reply:
             return
-        if not self._child.has_answer():
-            self._listener.logging()
+        if not self._reply.child.has_reply():
+            self.listener.logging()
         try:
-            self._take(self._child.receive(until))
+            self._accept(self._reply.wait(until))
         except UserError as error:
             self._fail(str(error))
-        except (ProcessDied, RemoteError) as error:
+        except ChildFailed as error:
             self._fail(self._shortened(str(error)))
-        self._pending = ""
-        self._last_turn = time.monotonic()
+        self._reply = None
+        self._idle_since = time.monotonic()
 
     def finish(self, until: float = math.inf) -> None:
-        if self._pending != "finish":
+        """Log the remaining results, the series and the sweep's run, and wait for that."""
+        if not (self._reply and self._is_finishing):
             self.settle(until)
             self._ask("finish")
         self.settle(until)
 
-    def hurry(self) -> None:
-        """After an interruption, log what a few seconds allow. A second one ends the wait."""
+    def finish_quickly(self) -> None:
+        """After Ctrl-C, log as much as a few seconds allow. A second Ctrl-C ends the wait."""
         with suppress(DeadlineReached, KeyboardInterrupt):
             self.finish(time.monotonic() + INTERRUPT_FINISH_S)
-        if self._child and self._pending:
-            self._child.interrupt()  # It stops between two runs.
-            with suppress(DeadlineReached, KeyboardInterrupt, ProcessDied, RemoteError, UserError):
-                self._child.receive(time.monotonic() + INTERRUPT_GRACE_S)
+        if self._reply:
+            self._reply.child.interrupt()  # The mirror stops after the run that it is logging.
+            with suppress(DeadlineReached, KeyboardInterrupt, ChildFailed, UserError):
+                self._reply.wait(time.monotonic() + INTERRUPT_GRACE_S)
             self._fail("The sweep was interrupted before everything was logged.")
 
     def sync_command(self) -> str:
-        """The command that fills this target, even if the sweep began with another."""
-        first = read_stored(self._folder.describe().plan).settings
+        """Return the `sync` command for this target, even if the sweep began with another one."""
+        original = read_stored(self.folder.describe().plan).settings
         words = []
-        if (uri := redact(self._target.uri)) != first.tracking_uri:
+        if (uri := redact(self.target.uri)) != original.tracking_uri:
             words.append(f"tracking.uri={uri}")
-        if self._target.experiment != first.tracking_experiment:
-            words.append(f"tracking.experiment={self._target.experiment}")
-        return command("sync", self._folder.path, *words)
+        if self.target.experiment != original.tracking_experiment:
+            words.append(f"tracking.experiment={self.target.experiment}")
+        return command("sync", self.folder.path, *words)
 
     def close(self) -> None:
-        child, self._child = self._child, None
+        child, self._child, self._reply = self._child, None, None
         if child:
             child.close()
 
-    def _ask(self, method: str) -> None:
+    def _ask(self, request: Literal["catch_up", "finish"]) -> None:
+        """Wait for the previous request to end, and then start this one."""
         self.settle()
-        if not self.failure:
-            try:
-                self._child = self._child or ChildProcess(MIRROR)
-            except OSError as error:  # such as a full disk
-                self._fail(f"Its process cannot start: {error}")
-                return
-            self._child.send(method, self._folder, self._target)
-            self._pending, self._backlog = method, 0
+        if self.failure:
+            return
+        try:
+            self._child = child = self._child or ChildProcess(create_mirror)
+        except OSError as error:  # For example, the disk is full.
+            self._fail(f"Its process cannot start: {error}")
+            return
+        self._is_finishing, self._unsent = request == "finish", 0
+        method = child.remote.finish if self._is_finishing else child.remote.catch_up
+        self._reply = child.send(method, self.folder, self.target)
 
-    def _take(self, logged: Logged) -> None:
+    def _accept(self, logged: Logged) -> None:
         if logged.stopped_early:
             runs = counted(logged.runs, "run")
             self._fail(f"The process that logs to it was stopped by a signal, after {runs}.")
@@ -117,18 +137,21 @@ class MirrorClient:
             advice = f"Try again with `{self.sync_command()}`."
             text = f"The files are not attached to MLflow's run: {logged.unattached}\n{advice}"
             logged = replace(logged, unattached=text)
-        self.logged, self.is_complete = logged, self._pending == "finish"
+        self.logged, self.is_complete = logged, self._is_finishing
 
     def _shortened(self, cause: str) -> str:
-        """A library's message can run to pages. Scrub it first: a cut could split a password."""
-        cause = " ".join(scrub(cause, self._target.uri).split())
+        """Shorten a library's error message, which can be pages long.
+
+        Passwords are removed first, because one that was cut in two would not be recognised.
+        """
+        cause = " ".join(scrub(cause, self.target.uri).split())
         return cause if len(cause) < 300 else f"{cause[:100]} ... {cause[-150:]}"
 
     def _fail(self, cause: str) -> None:
         self.close()
-        cause = scrub(cause, self._target.uri)
-        self.failure = f"Cannot log to MLflow at {redact(self._target.uri)}: {cause}"
-        self._listener.notice(
+        cause = scrub(cause, self.target.uri)
+        self.failure = f"Cannot log to MLflow at {redact(self.target.uri)}: {cause}"
+        self.listener.notice(
             f"{self.failure}\nThe journal has every result. "
             f"Fill MLflow later with `{self.sync_command()}`."
         )

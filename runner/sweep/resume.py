@@ -29,13 +29,15 @@ def require_resumable(overrides: Overrides) -> None:
 
 
 def require_keys(verb: str, keys: Iterable[str], allowed: tuple[str, ...]) -> None:
-    for key in set(keys) - set(allowed):
+    """Refuse an override of any key that this verb is not allowed to change."""
+    if key := next((key for key in keys if key not in allowed), None):
         raise UserError(
             f"{verb} cannot change {key}, only {', '.join(allowed)}. Start a new sweep for that."
         )
 
 
-def changed(settings: Settings, overrides: Overrides) -> Settings:
+def changed_settings(settings: Settings, overrides: Overrides) -> Settings:
+    """Apply the overrides of `resume` or `sync` to the settings that the sweep saved."""
     if "budget" in overrides:
         settings = replace(settings, budget_s=parse_budget(overrides["budget"]))
     if timeout := overrides.get("timeout"):
@@ -44,15 +46,17 @@ def changed(settings: Settings, overrides: Overrides) -> Settings:
         settings = replace(settings, tracking_experiment=experiment)
     if uri := overrides.get("tracking.uri"):
         return replace(settings, tracking_uri=uris.absolute(uri))
-    return replace(
-        settings, tracking_uri=settings.tracking_uri and uris.restore(settings.tracking_uri)
-    )
+    saved = settings.tracking_uri
+    return replace(settings, tracking_uri=saved and uris.restore(saved))
 
 
 def with_moved_store(
     settings: Settings, overrides: Overrides, folder: SweepFolder, notify: Callable[[str], None]
 ) -> Settings:
-    """Follow a SQLite store that has moved with the project, rather than start a second one."""
+    """If the sweep's SQLite store has moved with the project, return settings with its new path.
+
+    Otherwise MLflow would create a second, empty store at the old path.
+    """
     uri = settings.tracking_uri or ""
     old = uris.sqlite_path(uri)
     if old is None or os.access(old, os.F_OK) or overrides.get("tracking.uri"):
@@ -61,7 +65,7 @@ def with_moved_store(
     found = (path for path in candidates(old, here) if holds_sweep(path, sweep_tag(sweep)))
     if (new := next(found, None)) is None:
         if os.access(old.parent, os.F_OK) or read_stored(sweep.plan).folder == str(here):
-            return settings  # Nothing has moved: the store was deleted, or never made.
+            return settings  # The project has not moved. The store was deleted or never created.
         project = here.parent.parent if here.parent.name == RESULTS.name else Path.cwd()
         new = project / old.name
     notify(f"The sweep's MLflow store is no longer at {old}. Using {new}.")
@@ -71,7 +75,11 @@ def with_moved_store(
 def changed_launcher(
     first: Launcher | None, overrides: Overrides, config_dir: Path | None = None
 ) -> Launcher | None:
-    """The one that the sweep began with, under `overrides`. Another starts from its defaults."""
+    """Return the launcher for a resumed sweep, or None to measure in this process.
+
+    The overrides are applied to `first`, the launcher that the sweep began with. If they choose
+    another launcher, the settings of the first one are dropped.
+    """
     given = {key: value for key, value in overrides.items() if key.startswith("hydra")}
     if not (first or given or "tasks" in overrides):
         return None
@@ -86,10 +94,13 @@ def changed_launcher(
     return read_launcher(hydra, kept | given, folder, str(overrides.get("tasks", tasks) or "auto"))
 
 
-def same_devices(description: SweepInfo, finder: DeviceFinder) -> dict[str, Device]:
-    """Results of unlike devices or drivers must not share a curve."""
+def same_devices(sweep: SweepInfo, finder: DeviceFinder) -> dict[str, Device]:
+    """Find the sweep's devices again. Refuse if a device or its driver has changed.
+
+    Results from different devices or drivers must not be plotted as one curve.
+    """
     devices = {}
-    for selector, old in description.devices.items():
+    for selector, old in sweep.devices.items():
         new = finder.find(selector)[0]
         changes = (
             ("device", old.label, new.label),
@@ -97,10 +108,8 @@ def same_devices(description: SweepInfo, finder: DeviceFinder) -> dict[str, Devi
             ("driver", old.driver, new.driver),
             ("device's number of compute units", old.compute_units, new.compute_units),
         )
-        for what, was, has_become in changes:
-            if was != has_become:
-                raise UserError(
-                    f"The {what} has changed from {was} to {has_become}. Start a new sweep."
-                )
+        for what, was, now in changes:
+            if was != now:
+                raise UserError(f"The {what} has changed from {was} to {now}. Start a new sweep.")
         devices[selector] = new
     return devices

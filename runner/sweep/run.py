@@ -1,20 +1,25 @@
-"""See a sweep through, wherever it is measured: MLflow, its answer, its report, an interruption."""
+"""The steps of every sweep, local or on a cluster: measure, write the answer and report, and log.
+
+The report is written and MLflow is updated even if an error or Ctrl-C ends the measuring early.
+"""
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.plan import Plan
 from runner.report.data import ReportData
+from runner.report.page import write_page
+from runner.results import outputs
 from runner.results.folder import SweepFolder
 from runner.results.result import Result
-from runner.sweep.finish import discard_answer, save_answer, save_report
+from runner.sweep.answer import save_answer
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.tracking.target import Logged, Target
@@ -22,14 +27,16 @@ from runner.tracking.target import Logged, Target
 
 @dataclass(frozen=True)
 class SweepOutcome:
+    """How a sweep ended. The command line prints its summary and picks an exit status from this."""
+
     plan: Plan
     folder: SweepFolder
     diagnosed: Diagnosed
-    logged: Logged | None  # None if MLflow is off, or behind
+    logged: Logged | None  # This is None if MLflow is turned off, or lacks some results.
     interrupted: bool
-    refused: bool
+    refused: bool  # The user must correct something, such as an error in a manifest.
     report: Path | None
-    lost_tasks: int  # a launcher's tasks that ended before their shares did
+    lost_tasks: int  # The number of cluster tasks that ended before finishing their points.
 
     @property
     def results(self) -> list[Result]:
@@ -37,75 +44,90 @@ class SweepOutcome:
 
 
 class SweepStopped(UserError):
-    """An error ended a sweep that has results. Its report and its MLflow runs are written."""
+    """An error ended a sweep that already had results. Its report and MLflow runs are written."""
 
     def __init__(self, message: str, ending: SweepOutcome) -> None:
         super().__init__(message)
         self.ending = ending
 
 
-class Measuring(Protocol):
-    refused: bool
-    lost_tasks: int
-
-    def __call__(self, mirror: MirrorClient | None) -> None: ...
-
-
 def run_sweep(
-    plan: Plan, folder: SweepFolder, listener: ProgressListener, measuring: Measuring
+    plan: Plan,
+    folder: SweepFolder,
+    listener: ProgressListener,
+    measure: Callable[[MirrorClient | None], tuple[bool, int]],
 ) -> SweepOutcome:
-    """The caller holds the folder's lock. However `measuring` ends, its results are written up."""
-    mirror, study, report, interrupted = None, None, None, False
+    """Measure a sweep and write up its results. The caller must hold the folder's lock.
+
+    `measure` is `LocalRun.measure` or `ClusterRun.measure`. It fills the journal, and returns the
+    values for `SweepOutcome.refused` and `SweepOutcome.lost_tasks`.
+    """
+    mirror = data = report = error = None
+    interrupted, refused, lost_tasks = False, False, 0
     budget_ends = time.monotonic() + (plan.settings.budget_s or math.inf)
-    error: Exception | None = None
     with ExitStack() as stack:
         if uri := plan.settings.tracking_uri:
             target = Target(uri, plan.settings.tracking_experiment)
             mirror = stack.enter_context(closing(MirrorClient(folder, target, listener)))
         try:
             try:
-                discard_answer(plan, folder)
-                measuring(mirror)
+                if plan.answers:  # An answer from before a `resume` would not fit the new results.
+                    (folder.path / outputs.ANSWER).unlink(missing_ok=True)
+                refused, lost_tasks = measure(mirror)
             except Exception as caught:
                 error = caught
                 if not any(folder.reader()):
-                    raise _explained(error, folder) from error.__cause__
+                    raise _with_advice(error, folder) from error.__cause__
             else:
                 save_answer(plan, folder, listener, budget_ends)
-            study = ReportData(folder)
-            report = save_report(study, listener)
+            data = ReportData(folder)
+            report = _save_report(data, listener)
             if mirror:
                 mirror.finish()
         except KeyboardInterrupt:
             interrupted = True
-            study = study or ReportData(folder)
-            report = report or save_report(study, listener)
-            if mirror and study.results:
-                mirror.hurry()
+            data = data or ReportData(folder)
+            report = report or _save_report(data, listener)
+            if mirror and data.results:
+                mirror.finish_quickly()
     logged = mirror.logged if mirror and mirror.is_complete else None
     if logged and logged.unattached:
         listener.notice(logged.unattached)
-    ending = SweepOutcome(
-        plan=plan,
-        folder=folder,
-        diagnosed=study.diagnosed,
-        logged=logged,
-        interrupted=interrupted,
-        refused=measuring.refused,
-        report=report,
-        lost_tasks=measuring.lost_tasks,
+    outcome = SweepOutcome(
+        plan, folder, data.diagnosed, logged, interrupted, refused, report, lost_tasks
     )
     if isinstance(error, UserError | OSError):
-        raise SweepStopped(str(_explained(error, folder)), ending)
-    if error:  # A fault of ours, which keeps its traceback.
+        raise SweepStopped(str(_with_advice(error, folder)), outcome)
+    if error:  # Any other exception is a bug in the runner, so it keeps its traceback.
         raise error
-    return ending
+    return outcome
 
 
-def _explained(error: Exception, folder: SweepFolder) -> Exception:
+def refresh_report(folder: SweepFolder) -> None:
+    """Write the report if it is missing or older than the journal, as after a killed sweep."""
+    report = folder.path / outputs.REPORT
+    journals = [path.stat().st_mtime for path in folder.journals()]
+    if not report.exists() or report.stat().st_mtime < max(journals, default=0):
+        _save_report(ReportData(folder), ProgressListener())
+
+
+def _save_report(data: ReportData, listener: ProgressListener) -> Path | None:
+    """Write the HTML report. If that fails, for example on a full disk, only show a notice."""
+    try:
+        return write_page([data])
+    except OSError as error:
+        listener.notice(
+            f"The results are saved, but there is no report: {error}. "
+            f"Write it with `{command('report', data.folder.path)}`."
+        )
+        return None
+
+
+def _with_advice(error: Exception, folder: SweepFolder) -> Exception:
+    """Turn an OSError, such as a full disk, into a UserError that says how to resume."""
     if not isinstance(error, OSError):
         return error
     return UserError(
         f"The sweep stopped: {error}. Every finished point is kept. "
-        f"Mend that, then continue with `{command('resume', folder.path)}`."
+        f"Fix that, then continue with `{command('resume', folder.path)}`."
     )

@@ -1,140 +1,120 @@
-"""The points of a plan that have no result yet, and which of them a budget has room for.
+"""Measure the points that have no result yet, within the budget, and append them to the journal."""
 
-Measure a plan's missing points into its journal, within its budget.
-"""
-
-import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-from runner.devices.concurrency import needs_quiet_host, turns
+from runner.devices.concurrency import concurrent_groups, needs_quiet_host
 from runner.devices.selection import DeviceFinder
 from runner.devices.supervisor import Supervisor
 from runner.plan.plan import Plan
-from runner.process.child import DeadlineReached, first_due
-from runner.results.device import Ceilings, Device
+from runner.process.child import DeadlineReached, first_ready
+from runner.results.device import Device
 from runner.results.journal import JournalWriter
 from runner.results.point import Point
 from runner.results.result import Result, result_key
 from runner.sweep.estimate import Estimator
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import Progress, ProgressListener
-from runner.workload.outcome import WRONG_RESULTS, Outcome, WorkerOptions
+from runner.workload.outcome import WRONG_RESULTS, WorkerOptions
 
 
 class PendingPoints:
+    """Tracks which points of a plan still need a result, in each round."""
+
     def __init__(
         self, plan: Plan, results: Iterable[Result], only: tuple[str, Sequence[int]] | None = None
     ) -> None:
-        """`only` narrows it to one selector, and to these positions among that one's points."""
+        """`results` are the results that the sweep already has.
+
+        A cluster task passes `only`: its device selector, and the indices of its points in
+        `plan.points(selector)`. All other points are then ignored.
+        """
         self.plan = plan
+        self.failed_kernels: set[str] = set()  # These have a wrong or an implausible result.
         self._done: set[str] = set()
-        self.failed_kernels: set[str] = set()  # with a wrong or implausible result
-        for result in results:
-            self._remember(result)
         self._only = frozenset(only[1]) if only else None
-        self.total = plan.n_points * plan.settings.rounds
+        self.total = self.left = plan.n_points * plan.settings.rounds
+        for result in results:
+            self.mark_done(result)
         self.left = self.total - len(self._done)
         if only:
             rounds = range(plan.settings.rounds)
             self.left = sum(1 for round_ in rounds for _ in self.missing(only[0], round_))
 
-    def note(self, result: Result) -> None:
-        self._remember(result)
-        self.left -= 1
-
-    def _remember(self, result: Result) -> None:
+    def mark_done(self, result: Result) -> None:
         self._done.add(result.key)
+        self.left -= 1
         if result.status in WRONG_RESULTS:
             self.failed_kernels.add(result.kernel)
 
-    def lacks(self, point: Point, round_: int) -> bool:
+    def is_missing(self, point: Point, round_: int) -> bool:
         return result_key(point.id, round_) not in self._done
 
     def missing(self, selector: str, round_: int) -> Iterator[Point]:
         points = self.plan.points(selector)
-        if (only := self._only) is not None:
-            points = itertools.compress(points, (i in only for i in itertools.count()))
-        return (point for point in points if self.lacks(point, round_))
-
-    def affordable(
-        self, selector: str, round_: int, estimator: Estimator, deadline: Callable[[], float]
-    ) -> Iterator[Point]:
-        """Missing points. Each must have its result before the next is taken.
-
-        Where not all can fit, no large point gets more than half of the time left. One that was
-        passed over may fit once the estimate is better.
-        """
-        measured = passed_over = True
-        while measured and passed_over:
-            measured = passed_over = False
-            for point in self.missing(selector, round_):
-                if (left_s := deadline() - time.monotonic()) <= 0:
-                    return
-                most_s = max(left_s / 2, 2 * estimator.fixed_s)
-                if estimator.remaining_s > left_s and estimator.cost_s(point) > most_s:
-                    passed_over = True
-                else:
-                    measured = True
-                    yield point
-
-
-@dataclass(frozen=True)
-class Station:
-    supervisor: Supervisor
-    ceilings: Ceilings
-    quiet_host: bool
+        if self._only is not None:
+            points = (point for index, point in enumerate(points) if index in self._only)
+        return (point for point in points if self.is_missing(point, round_))
 
 
 @dataclass
-class _Lane:
-    """One device in its turn, and the point that it is busy with."""
+class _BusyDevice:
+    """A device that is measuring a point, with the points that it will measure next."""
 
-    station: Station
-    points: Iterator[Point]
+    supervisor: Supervisor
     point: Point
-    since: float  # its last result, so that MLflow's turns count as a point's cost
+    upcoming: Iterator[Point]
+    # A point's cost is the time between two results, so that it includes any wait for MLflow.
+    last_result_at: float
 
 
+@dataclass
 class Scheduler:
-    def __init__(
-        self,
-        backlog: PendingPoints,
-        journal: JournalWriter,
-        finder: DeviceFinder,
-        devices: dict[str, Device],
-        mirror: MirrorClient | None,
-        listener: ProgressListener,
-    ) -> None:
-        self.plan: Plan = backlog.plan
-        self._backlog = backlog
-        self._journal = journal
-        self._finder = finder
-        self.devices = devices
-        self._mirror = mirror
-        self._listener = listener
-        self._turns = turns(self.plan, devices)
-        self._served: set[str] = set()  # the selectors with a result from this loop
-        self._estimator: Estimator | None = None
+    """Sends points to the devices' workers, and writes each result to the journal.
+
+    A sweep on this machine has one scheduler, and so does each task of a cluster run. Its creator
+    owns the journal, the finder and the mirror, and closes them.
+    """
+
+    pending: PendingPoints
+    journal: JournalWriter
+    finder: DeviceFinder
+    devices: dict[str, Device]  # The keys are device selectors.
+    mirror: MirrorClient | None
+    listener: ProgressListener
+    refused: bool = False  # This becomes True when a manifest does not match its kernel.
+    _estimator: Estimator | None = None
+
+    def __post_init__(self) -> None:
+        self.plan = self.pending.plan
         self.started = time.monotonic()
         self.deadline = self.started + (self.plan.settings.budget_s or math.inf)
-        self.refused = False  # a manifest did not match its kernel
+        self._groups = concurrent_groups(self.plan, self.devices)
+        self._has_result: set[str] = set()  # The selectors that this scheduler has a result from.
+        self._shown_warnings: set[str] = set()
 
-    def run(self, round_: int) -> None:
-        """Turns share the time left equally. A second go hands out what some did not need."""
-        for _ in range(min(len(self._turns), 2)):
-            due = [own for turn in self._turns if (own := self._unfinished(turn, round_))]
-            for index, turn in enumerate(due):
+    def run_all_rounds(self) -> None:
+        for round_ in range(self.plan.settings.rounds):
+            self.run_round(round_)
+
+    def run_round(self, round_: int) -> None:
+        """Measure the missing points of one round, one group of devices after another.
+
+        The remaining budget is split equally between the groups. A second pass gives unused time
+        to the groups that still have points.
+        """
+        for _ in range(min(len(self._groups), 2)):
+            groups = [left for group in self._groups if (left := self._unfinished(group, round_))]
+            for index, group in enumerate(groups):
                 now = time.monotonic()
-                self._take_turn(turn, round_, now + (self.deadline - now) / (len(due) - index))
+                self._run_group(group, round_, now + (self.deadline - now) / (len(groups) - index))
 
     @contextmanager
-    def station(self, selector: str) -> Iterator[Station]:
-        """A new worker on the device that `selector` chose."""
+    def supervise(self, selector: str) -> Iterator[Supervisor]:
+        """Start a new worker on the selector's device, and stop it when the `with` block ends."""
         plan, device = self.plan, self.devices[selector]
         options = WorkerOptions(
             seed=plan.settings.seed,
@@ -142,110 +122,129 @@ class Scheduler:
             baseline=plan.settings.baseline,
             sampling=plan.sampling,
             quiet_host=needs_quiet_host(plan, selector, device),
-            failed_kernels=frozenset(self._backlog.failed_kernels),
+            failed_kernels=frozenset(self.pending.failed_kernels),
         )
-        if self._mirror and options.quiet_host:
-            self._mirror.settle()
-        log, notify = self._journal.log, self._listener.notice
-        supervisor = Supervisor(self._finder.worker, device, plan.manifests, options, log, notify)
+        if self.mirror and options.quiet_host:
+            self.mirror.settle()
+        log, notify = self.journal.log, self.listener.notice
+        supervisor = Supervisor(
+            self.finder.worker, device, plan.manifests, options, log, notify, self._shown_warnings
+        )
         try:
-            yield Station(supervisor, supervisor.start()[1], options.quiet_host)
+            supervisor.start()
+            yield supervisor
         finally:
             supervisor.stop()
 
-    def measure(
-        self, station: Station, point: Point, round_: int, progress: Callable[[Result], Progress]
-    ) -> Result:
-        """Measure a point into the journal. Raises Overdue if the budget ends first."""
-        self._listener.measuring(point)
-        until = self._limit(point.device, self.deadline)
-        outcome = station.supervisor.measure(point, round_, until, self._cut_off_at(point))
-        self._keep(point, outcome)
-        self._announce(station, outcome.result, progress(outcome.result))
+    def measure(self, supervisor: Supervisor, point: Point, round_: int) -> Result:
+        """Measure one point into the journal, for a caller that chooses points, such as `tune`.
+
+        Raises DeadlineReached if the budget ends first. Otherwise, pass the result to `publish`.
+        """
+        self._begin(supervisor, point, round_)
+        return self._collect(supervisor, point, self.deadline)
+
+    def publish(self, supervisor: Supervisor, result: Result, progress: Progress) -> None:
+        """Tell the listener and the MLflow mirror about a result that is now in the journal."""
+        self.listener.measured(result, progress)
+        if self.mirror:
+            self.mirror.note_result(supervisor.options.quiet_host)
+
+    def _run_group(self, selectors: list[str], round_: int, until: float) -> None:
+        """Keep each device busy with one point at a time, until its points or the time run out."""
+        with ExitStack() as stack:
+            # All workers start before any point does, so that no point disturbs a ceiling's probe.
+            supervisors = {
+                selector: stack.enter_context(self.supervise(selector))
+                for selector in selectors
+                if time.monotonic() < self._deadline_for(selector, until)
+            }
+            busy = []
+            for selector, supervisor in supervisors.items():
+                self._estimator = estimator = self._estimator or self._new_estimator(supervisor)
+                points = self._points_that_fit(selector, round_, estimator, until)
+                if first := next(points, None):
+                    busy.append(_BusyDevice(supervisor, first, points, time.monotonic()))
+                    self._begin(supervisor, first, round_)
+            while busy:
+                device = busy.pop(self._first_ready(busy, until) if len(busy) > 1 else 0)
+                point, supervisor = device.point, device.supervisor
+                try:
+                    result = self._collect(supervisor, point, until)
+                except DeadlineReached:
+                    supervisor.stop()
+                    continue
+                # Reporting normally overlaps with the next point. It must come first if it would
+                # disturb that point's timing, or if a budget needs the updated estimate.
+                report_first = supervisor.options.quiet_host or until < math.inf
+                if report_first:
+                    self._report(estimator, device, point, result)
+                if following := next(device.upcoming, None):
+                    device.point = following
+                    self._begin(supervisor, following, round_)
+                    busy.append(device)
+                if not report_first:
+                    self._report(estimator, device, point, result)
+
+    def _begin(self, supervisor: Supervisor, point: Point, round_: int) -> None:
+        self.listener.measuring(point)
+        # A device's first point may run past the budget. But if the user's Python code hangs in
+        # that point, the end of the budget must still stop it.
+        is_first = point.device not in self._has_result
+        supervisor.begin(point, round_, self.deadline if is_first else math.inf)
+
+    def _collect(self, supervisor: Supervisor, point: Point, until: float) -> Result:
+        """Wait for the worker's result, and append it to the journal."""
+        outcome = supervisor.collect(self._deadline_for(point.device, until))
+        self.journal.append(outcome.result)
+        self.pending.mark_done(outcome.result)
+        self._has_result.add(point.device)
+        self.refused |= outcome.refusal
         return outcome.result
 
-    def _take_turn(self, selectors: list[str], round_: int, until: float) -> None:
-        """Keep each of these devices busy with one point at a time."""
-        with ExitStack() as stack:
-            stations = {
-                selector: stack.enter_context(self.station(selector))
-                for selector in selectors
-                if time.monotonic() < self._limit(selector, until)
-            }
-            lanes = []
-            for selector, station in stations.items():  # only now, so that each probe ran alone
-                self._estimator = estimator = self._estimator or self._new_estimator(station)
-                limit = partial(self._limit, selector, until)
-                points = self._backlog.affordable(selector, round_, estimator, limit)
-                if first := next(points, None):
-                    lanes.append(_Lane(station, points, first, time.monotonic()))
-                    self._begin(lanes[-1], round_)
-            while lanes:
-                lane = lanes.pop(self._first_due(lanes, until) if len(lanes) > 1 else 0)
-                try:
-                    outcome = lane.station.supervisor.collect(self._limit(lane.point.device, until))
-                except DeadlineReached:
-                    lane.station.supervisor.stop()
-                    continue
-                self._keep(lane.point, outcome)
-                account = partial(self._account, estimator, lane, lane.point, outcome.result)
-                # The next point waits for the bookkeeping only if that would disturb it, or the
-                # estimate decides whether it fits.
-                if lane.station.quiet_host or until < math.inf:
-                    account()
-                    busy = self._advance(lane, round_)
+    def _report(
+        self, estimator: Estimator, device: _BusyDevice, point: Point, result: Result
+    ) -> None:
+        """Update the estimate of the remaining time, and publish the result."""
+        now, total = time.monotonic(), self.pending.total
+        estimator.record(point, result, now - device.last_result_at)
+        device.last_result_at = now
+        done, elapsed_s = total - self.pending.left, now - self.started
+        progress = Progress(done, total, elapsed_s, estimator.remaining_s, estimator.least_s)
+        self.publish(device.supervisor, result, progress)
+
+    def _points_that_fit(
+        self, selector: str, round_: int, estimator: Estimator, until: float
+    ) -> Iterator[Point]:
+        """Yield the missing points that fit in the time left. Measure each before taking the next.
+
+        If not all points can fit, a point that needs over half of the time left is postponed. It is
+        considered again after the others, because the estimate improves with each result.
+        """
+        measured = postponed = True
+        while measured and postponed:
+            measured = postponed = False
+            for point in self.pending.missing(selector, round_):
+                if (left_s := self._deadline_for(selector, until) - time.monotonic()) <= 0:
+                    return
+                allowed_s = max(left_s / 2, 2 * estimator.fixed_s)
+                if estimator.remaining_s > left_s and estimator.cost_s(point) > allowed_s:
+                    postponed = True
                 else:
-                    busy = self._advance(lane, round_)
-                    account()
-                if busy:
-                    lanes.append(lane)
+                    measured = True
+                    yield point
 
-    def _advance(self, lane: _Lane, round_: int) -> bool:
-        """Begin the lane's next point, if there is one."""
-        if following := next(lane.points, None):
-            lane.point = following
-            self._begin(lane, round_)
-        return following is not None
-
-    def _begin(self, lane: _Lane, round_: int) -> None:
-        self._listener.measuring(lane.point)
-        lane.station.supervisor.begin(lane.point, round_, self._cut_off_at(lane.point))
-
-    def _first_due(self, lanes: list[_Lane], until: float) -> int:
-        workers = [lane.station.supervisor.worker() for lane in lanes]
-        return first_due(workers, [self._limit(lane.point.device, until) for lane in lanes])
-
-    def _keep(self, point: Point, outcome: Outcome) -> None:
-        self._journal.append(outcome.result)
-        self._backlog.note(outcome.result)
-        self._served.add(point.device)
-        self.refused |= outcome.refusal
-
-    def _announce(self, station: Station, result: Result, progress: Progress) -> None:
-        self._listener.measured(result, progress)
-        if self._mirror:
-            self._mirror.note_result(station.quiet_host)
+    def _first_ready(self, busy: list[_BusyDevice], until: float) -> int:
+        workers = [device.supervisor.worker() for device in busy]
+        return first_ready(workers, [self._deadline_for(one.point.device, until) for one in busy])
 
     def _unfinished(self, selectors: list[str], round_: int) -> list[str]:
-        return [one for one in selectors if any(self._backlog.missing(one, round_))]
+        return [selector for selector in selectors if any(self.pending.missing(selector, round_))]
 
-    def _limit(self, selector: str, until: float) -> float:
-        """However small the budget, one point is measured on each device."""
-        return until if selector in self._served else math.inf
+    def _deadline_for(self, selector: str, until: float) -> float:
+        """A device's first point has no deadline, so even a tiny budget gives it one result."""
+        return until if selector in self._has_result else math.inf
 
-    def _cut_off_at(self, point: Point) -> float:
-        """A device's first point has no `_limit`, but the budget still ends a script that hangs."""
-        return math.inf if point.device in self._served else self.deadline
-
-    def _new_estimator(self, station: Station) -> Estimator:
-        abreast = len(self.devices) / len(self._turns)
-        return Estimator(self.plan, self.devices, station.ceilings, self._backlog.left, abreast)
-
-    def _account(self, estimator: Estimator, lane: _Lane, point: Point, result: Result) -> None:
-        now, total = time.monotonic(), self._backlog.total
-        estimator.record(point, result, now - lane.since)
-        lane.since = now
-        done = total - self._backlog.left
-        elapsed_s = now - self.started
-        progress = Progress(done, total, elapsed_s, estimator.remaining_s, estimator.least_s)
-        self._announce(lane.station, result, progress)
+    def _new_estimator(self, supervisor: Supervisor) -> Estimator:
+        at_once = len(self.devices) / len(self._groups)
+        return Estimator(self.plan, self.devices, supervisor.ceilings, self.pending.left, at_once)

@@ -1,4 +1,4 @@
-"""Choose which point of a space to measure next. No point is chosen twice."""
+"""Strategies that choose which point of a search space to measure next, never the same twice."""
 
 import math
 import warnings
@@ -9,19 +9,23 @@ import numpy as np
 
 from runner.manifest.formula import Value
 
-Settings = Mapping[str, Value]  # one point's place on each axis
-RANDOM_START = 10
+Settings = Mapping[str, Value]  # One point's value on each axis, such as {"TILE": 16}.
+RANDOM_START = 10  # The guided search uses its model only after this many trials.
 
 
 class Search(Protocol):
+    """A search strategy. The tuner calls `ask` for a point, measures it, and then calls `tell`."""
+
     def ask(self) -> int:
-        """The index of a point that has not been asked for."""
+        """Return the index of the next point to measure, which was not returned before."""
 
     def tell(self, index: int, time_s: float | None) -> None:
-        """None for a point that failed, or was not verified."""
+        """Report a point's time. It is None if the point failed, or was not verified."""
 
 
 class InOrder:
+    """The exhaustive search: it tries every point, in the order of the search space."""
+
     def __init__(self) -> None:
         self._next = 0
 
@@ -34,14 +38,14 @@ class InOrder:
 
 
 class Guided:
-    """Optuna's TPE, after the first point and a few random ones.
+    """A search that uses Optuna's TPE sampler, after trying point 0 and a few random points.
 
-    It proposes places on the axes, with no regard to constraints or to what has been measured.
-    The nearest valid point that is still open is taken instead, so no trial is wasted.
+    TPE proposes a value for each axis. It may propose a point that breaks a constraint or was
+    already measured, so the nearest valid, untried point is measured instead.
     """
 
     def __init__(self, space: Sequence[Settings], seed: int) -> None:
-        import optuna  # slow to import, and an exhaustive search does without it
+        import optuna  # This import is slow, and an exhaustive search does not need it.
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._optuna = optuna
@@ -52,35 +56,38 @@ class Guided:
             values = [settings.get(name, -math.inf) for settings in space]
             ordered.append(not any(isinstance(value, str) for value in values))
             distinct = sorted(set(values), key=float if ordered[-1] else str)
-            places = {value: place for place, value in enumerate(distinct)}
-            columns.append([places[value] for value in values])
+            ranks = {value: rank for rank, value in enumerate(distinct)}
+            columns.append([ranks[value] for value in values])
             self._axes[name] = (
-                optuna.distributions.IntDistribution(0, len(places) - 1)
+                optuna.distributions.IntDistribution(0, len(ranks) - 1)
                 if ordered[-1]
-                else optuna.distributions.CategoricalDistribution(list(places.values()))
+                else optuna.distributions.CategoricalDistribution(list(ranks.values()))
             )
-        self._places, self._ordered = np.array(columns).T, np.array(ordered)
-        self._open = np.ones(len(space), bool)
-        with warnings.catch_warnings(action="ignore"):  # Older releases call it experimental.
+        self._ranks, self._ordered = np.array(columns).T, np.array(ordered)
+        self._untried = np.ones(len(space), bool)
+        with warnings.catch_warnings(action="ignore"):  # Older Optuna warns about `multivariate`.
             sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, n_startup_trials=0)
         self._study = optuna.create_study(sampler=sampler)
 
     def ask(self) -> int:
-        asked = np.count_nonzero(~self._open)
+        asked = np.count_nonzero(~self._untried)
         if asked < RANDOM_START:
-            distance = np.arange(len(self._open)) * (asked == 0)
+            # The first trial is point 0. After it, all points tie, so one is chosen at random.
+            count = len(self._untried)
+            distance = np.zeros(count, int) if asked else np.arange(count)
         else:
             trial = self._study.ask(self._axes)
-            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)  # only a proposal
-            steps = np.abs(self._places - [trial.params[name] for name in self._axes])
+            # TPE ignores a failed trial. `tell` adds the point that is really measured instead.
+            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
+            steps = np.abs(self._ranks - [trial.params[name] for name in self._axes])
             distance = np.where(self._ordered, steps, steps > 0).sum(axis=1)
-        nearest = np.flatnonzero(self._open & (distance == distance[self._open].min()))
+        nearest = np.flatnonzero(self._untried & (distance == distance[self._untried].min()))
         index = int(self._random.choice(nearest))
-        self._open[index] = False
+        self._untried[index] = False
         return index
 
     def tell(self, index: int, time_s: float | None) -> None:
-        params = dict(zip(self._axes, self._places[index].tolist(), strict=True))
+        params = dict(zip(self._axes, self._ranks[index].tolist(), strict=True))
         trial = self._optuna.create_trial(
             params=params, distributions=self._axes, value=time_s or math.inf
         )

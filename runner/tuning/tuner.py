@@ -1,4 +1,8 @@
-"""Search each problem's variants, params and work-groups, then measure the leaders again."""
+"""Search for the fastest variant, params and work-group of each problem.
+
+A *problem* is what stays fixed in a search, such as the size and the dtype. A *trial* measures one
+candidate point once. The fastest candidates, the *leaders*, are then measured again to rank them.
+"""
 
 import statistics
 import time
@@ -7,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from runner import units
+from runner.devices.supervisor import Supervisor
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Variant
 from runner.manifest.validation import LOCAL_NAMES
@@ -16,20 +21,22 @@ from runner.results.naming import param_axis
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.sweep.progress import Progress
-from runner.sweep.scheduler import Scheduler, Station
+from runner.sweep.scheduler import Scheduler
 from runner.tuning.search import Guided, InOrder, Search, Settings
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import build_workload
 
-DEFAULT_TRIALS = 100  # with neither `trials` nor `budget`
+DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor `budget`.
 LEADERS = 4
 FINAL_ROUNDS = 5
-MOST_FOR_FINALS = 0.4  # of a budget
+MAX_FINALS_FRACTION = 0.4  # At most this part of a budget is kept for measuring the leaders again.
 
 
 @dataclass
-class Contender:
+class Candidate:
+    """A point that passed its trial. If it is a leader, `finals` holds its later results."""
+
     point: Point
     trial: Result
     finals: list[Result] = field(default_factory=list)
@@ -44,65 +51,72 @@ class Contender:
 
 
 @dataclass
-class Tuned:
-    """One problem: a size, a dtype and so on."""
+class TuningResult:
+    """The outcome of the search for one problem, such as matmul at size 1024 in float."""
 
     problem: Point
-    valid: int
+    valid: int  # The number of points in the search space that the device can run.
     trials: list[Result] = field(default_factory=list)
-    ranking: list[Contender] = field(default_factory=list)  # verified in every round, best first
-    default: Contender | None = None
+    # The leaders whose output was verified in every round, fastest first.
+    ranking: list[Candidate] = field(default_factory=list)
+    default: Candidate | None = None  # The manifest's default point, if it passed its trial.
 
 
-def counts(result: Result) -> bool:
+def _can_win(result: Result) -> bool:
     return result.status is Status.OK and result.verified
 
 
-class Tuning:
+class Tuner:
+    """Runs the searches of the `tune` verb, and collects one entry in `results` per problem."""
+
     def __init__(self, trials: int | None) -> None:
         self._trials = trials
-        self.tuned: list[Tuned] = []
+        self.results: list[TuningResult] = []
 
-    def __call__(self, loop: Scheduler) -> None:
-        self._loop, self._done = loop, 0
-        deadline = loop.deadline
-        limit = self._trials or (MAX_SPACE if loop.plan.settings.budget_s else DEFAULT_TRIALS)
-        spaces = {selector: self._spaces(selector) for selector in loop.plan.devices}
-        sizes = [len(space) for own in spaces.values() for space in own.values()]
+    def run(self, scheduler: Scheduler) -> None:
+        """Search each problem in turn. The remaining budget is split equally between them."""
+        self._scheduler, self._done = scheduler, 0
+        deadline = scheduler.deadline
+        limit = self._trials or (MAX_SPACE if scheduler.plan.settings.budget_s else DEFAULT_TRIALS)
+        spaces = {selector: self._spaces(selector) for selector in scheduler.plan.devices}
+        sizes = [len(space) for problems in spaces.values() for space in problems.values()]
         self._total = sum(min(n, limit) + min(n, LEADERS + 1) * FINAL_ROUNDS for n in sizes)
-        for selector, own in spaces.items():
-            with loop.station(selector) as station:
-                for problem, space in own.items():
-                    share_s = (deadline - time.monotonic()) / (len(sizes) - len(self.tuned))
-                    self.tuned.append(Tuned(problem, len(space)))
-                    leaders = self._search(station, space, limit, share_s)
-                    self._finals(station, leaders)
+        for selector, problems in spaces.items():
+            with scheduler.supervise(selector) as supervisor:
+                for problem, space in problems.items():
+                    budget_s = (deadline - time.monotonic()) / (len(sizes) - len(self.results))
+                    self.results.append(TuningResult(problem, len(space)))
+                    leaders = self._search(supervisor, space, limit, budget_s)
+                    self._rank_leaders(supervisor, leaders)
 
     def _spaces(self, selector: str) -> dict[Point, dict[Point, Settings]]:
-        """The points that the manifest allows, by problem. The manifest's default comes first."""
-        plan, device = self._loop.plan, self._loop.devices[selector]
+        """Return the valid points of each problem, with the manifest's default point first."""
+        plan, device = self._scheduler.plan, self._scheduler.devices[selector]
         spaces: dict[Point, dict[Point, Settings]] = defaultdict(dict)
         seen, defaults = set(), {}
-        namesakes: dict[str, str] = {}  # the first variant with each task
+        first_variants: dict[str, str] = {}  # The first variant that computes each thing.
         facts: dict[tuple[str, str], tuple[list[str], str]] = {}
         for point in plan.points(selector):
-            resolved = resolve_point(point, plan.manifests[point.kernel], device)
+            manifest = plan.manifests[point.kernel]
+            resolved = resolve_point(point, manifest, device)
             variant, key = resolved.variant, (point.kernel, resolved.variant.name)
             if key not in facts:
-                facts[key] = tunables(variant.spec, variant.sources), _task(variant)
-            searched, task = facts[key]
+                facts[key] = tunables(variant.spec, variant.sources), _computation(variant)
+            searched, computation = facts[key]
             fixed = tuple(pair for pair in point.params if pair[0] not in searched)
-            # Variants compete only if they compute the same thing.
-            namesake = namesakes.setdefault(repr((point.kernel, task)), variant.name)
+            # Variants that compute the same thing are one problem, named after the first of them.
+            first_variant = first_variants.setdefault(
+                repr((point.kernel, computation)), variant.name
+            )
             local_size = point.local_size if work_group_changes_problem(variant.spec) else None
-            problem = replace(point, variant=namesake, local_size=local_size, params=fixed)
+            problem = replace(point, variant=first_variant, local_size=local_size, params=fixed)
             settings, space = _settings(resolved), spaces[problem]
             if problem not in defaults:
-                plain = replace(problem, variant=point.variant)
-                defaults[problem] = _settings(
-                    resolve_point(plain, plan.manifests[point.kernel], device)
-                )
-            if resolved.local_size and resolved.tuned:  # A trial's result names its own work-group.
+                default = replace(problem, variant=point.variant)
+                defaults[problem] = _settings(resolve_point(default, manifest, device))
+            # If the work-group came from a `tuned` row, write it into the point, so that the
+            # trial's result says which work-group was measured.
+            if resolved.local_size and resolved.tuned:
                 point = replace(point, local_size=units.extent(resolved.local_size))
             with suppress(PointAborted, Undefined):
                 build_workload(resolved)
@@ -115,60 +129,64 @@ class Tuning:
         }
 
     def _search(
-        self, station: Station, space: dict[Point, Settings], limit: int, share_s: float
-    ) -> list[Contender]:
-        tuned, points, began = self.tuned[-1], list(space), time.monotonic()
-        fits = len(points) <= limit and not self._loop.plan.settings.budget_s
-        seed = self._loop.plan.settings.seed
-        search: Search = (
-            InOrder() if fits or len(points) < 2 else Guided(list(space.values()), seed)
-        )
-        contenders = []
-        self._loop.deadline = began + share_s
+        self, supervisor: Supervisor, space: dict[Point, Settings], limit: int, budget_s: float
+    ) -> list[Candidate]:
+        """Run up to `limit` trials within `budget_s`. Return the leaders and the default point."""
+        tuned, points, began = self.results[-1], list(space), time.monotonic()
+        fits = len(points) <= limit and not self._scheduler.plan.settings.budget_s
+        search: Search = InOrder()
+        if not fits and len(points) > 1:
+            search = Guided(list(space.values()), self._scheduler.plan.settings.seed)
+        candidates = []
+        self._scheduler.deadline = began + budget_s
         try:
             while len(tuned.trials) < min(limit, tuned.valid):
                 index = search.ask()
-                result = self._measure(station, points[index], 0)
-                if result.status is Status.SKIPPED:  # by the device, which costs no trial
+                result = self._measure(supervisor, points[index], 0)
+                if result.status is Status.SKIPPED:  # The device cannot run it, so it is no trial.
                     tuned.valid -= 1
                 else:
                     tuned.trials.append(result)
-                search.tell(index, result.time_s if counts(result) else None)
-                if counts(result):
-                    contenders.append(Contender(points[index], result))
-                    tuned.default = contenders[-1] if index == 0 else tuned.default
-                finals_s = (LEADERS + 1) * FINAL_ROUNDS * _sampled_s(contenders)
-                if time.monotonic() - began > share_s - min(finals_s, MOST_FOR_FINALS * share_s):
+                search.tell(index, result.time_s if _can_win(result) else None)
+                if _can_win(result):
+                    candidates.append(Candidate(points[index], result))
+                    tuned.default = candidates[-1] if index == 0 else tuned.default
+                finals_s = (LEADERS + 1) * FINAL_ROUNDS * _remeasure_s(candidates)
+                if time.monotonic() - began > budget_s - min(
+                    finals_s, MAX_FINALS_FRACTION * budget_s
+                ):
                     break
         except DeadlineReached:
-            station.supervisor.stop()  # That launch may still be running.
-        leaders = sorted(contenders, key=lambda one: one.trial.time_s or 0.0)[:LEADERS]
-        return leaders + ([tuned.default] if tuned.default and tuned.default not in leaders else [])
+            supervisor.stop()  # The launch that missed the deadline may still be running.
+        leaders = sorted(candidates, key=lambda one: one.trial.time_s or 0.0)[:LEADERS]
+        if tuned.default and tuned.default not in leaders:
+            leaders.append(tuned.default)
+        return leaders
 
-    def _finals(self, station: Station, leaders: list[Contender]) -> None:
-        """The best of many noisy trials is partly lucky, so the trial's own time does not count.
+    def _rank_leaders(self, supervisor: Supervisor, leaders: list[Candidate]) -> None:
+        """Measure the leaders again in several rounds, and rank them by those times alone.
 
-        Every round is whole, and two are measured even past the budget.
+        The trial's time is not used, because the best of many noisy trials is partly luck. A round
+        is never cut short, and the first two rounds run even if the budget is spent.
         """
-        deadline, self._loop.deadline = self._loop.deadline, float("inf")
+        deadline, self._scheduler.deadline = self._scheduler.deadline, float("inf")
         for round_ in range(1, FINAL_ROUNDS + 1):
             if round_ > 2 and time.monotonic() > deadline:
                 break
-            for turn in range(len(leaders)):  # Each round starts with another leader.
-                leader = leaders[(turn + round_) % len(leaders)]
-                leader.finals.append(self._measure(station, leader.point, round_))
-        sound = (leader for leader in leaders if all(map(counts, leader.finals)))
-        self.tuned[-1].ranking = sorted(sound, key=lambda leader: leader.time_s)
+            for offset in range(len(leaders)):  # Each round starts with a different leader.
+                leader = leaders[(offset + round_) % len(leaders)]
+                leader.finals.append(self._measure(supervisor, leader.point, round_))
+        verified = (leader for leader in leaders if all(map(_can_win, leader.finals)))
+        self.results[-1].ranking = sorted(verified, key=lambda leader: leader.time_s)
 
-    def _measure(self, station: Station, point: Point, round_: int) -> Result:
+    def _measure(self, supervisor: Supervisor, point: Point, round_: int) -> Result:
         self._done += 1
-
-        def progress(_: Result) -> Progress:
-            elapsed_s = time.monotonic() - self._loop.started
-            remaining_s = elapsed_s / self._done * max(self._total - self._done, 0)
-            return Progress(self._done, max(self._total, self._done), elapsed_s, remaining_s, 0.0)
-
-        return self._loop.measure(station, point, round_, progress)
+        result = self._scheduler.measure(supervisor, point, round_)
+        elapsed_s = time.monotonic() - self._scheduler.started
+        remaining_s = elapsed_s / self._done * max(self._total - self._done, 0)
+        progress = Progress(self._done, max(self._total, self._done), elapsed_s, remaining_s, 0.0)
+        self._scheduler.publish(supervisor, result, progress)
+        return result
 
 
 def _settings(resolved: ResolvedPoint) -> Settings:
@@ -177,18 +195,19 @@ def _settings(resolved: ResolvedPoint) -> Settings:
     return {"variant": resolved.variant.name, **params, **sides}
 
 
-def _task(variant: Variant) -> str:
-    """Equal for variants that turn inputs of the same shapes into the same answer."""
+def _computation(variant: Variant) -> str:
+    """Return a key that is equal for variants with the same input shapes and expected output."""
     spec = variant.spec
     shapes = [arg.shape for arg in spec.args.values() if arg.role in ("in", "inout")]
-    # A param of the work formulas may belong to one variant alone, as a tile in `bytes` does.
+    # The work formulas are left out. They can use a param that only one variant has, such as a
+    # tile size in `bytes`, and that does not change what is computed.
     without_work = spec.model_copy(update={"flops": None, "bytes": None, "items": None})
     fixed = problem_params(without_work, variant.sources) - set(spec.tunables or ())
     defaults = {name: spec.params[name][0] for name in sorted(fixed)}
     return repr((spec.reference, spec.check, shapes, defaults))
 
 
-def _sampled_s(contenders: list[Contender]) -> float:
-    """Roughly what measuring a leader again will cost."""
-    best = min(contenders, key=lambda one: one.trial.time_s or 0.0, default=None)
+def _remeasure_s(candidates: list[Candidate]) -> float:
+    """Estimate the seconds that one more measurement of the fastest candidate will take."""
+    best = min(candidates, key=lambda one: one.trial.time_s or 0.0, default=None)
     return 2 * sum(best.trial.samples_s) + 0.05 if best else 0.0

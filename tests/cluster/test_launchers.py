@@ -10,12 +10,12 @@ from hydra.core.config_store import ConfigStore
 from kit import wait_for
 from nodes import asked, is_gone, measured, shard_sizes, without_device, write_gated_kernel
 
-from runner.cluster.job_folder import Launch, Measure
-from runner.cluster.partition import deal
+from runner.cluster.job_folder import JobFolder, MeasureSpec
+from runner.cluster.partition import partition
 from runner.cluster.run import require_no_tasks
 from runner.cluster.task import run_task
 from runner.config.launcher import LauncherKind
-from runner.devices import nominal as stand_in
+from runner.devices import nominal
 from runner.errors import UserError
 from runner.plan.request import Request
 from runner.sweep.resume import changed_launcher
@@ -26,36 +26,43 @@ SLURM = "hydra/launcher=submitit_slurm"
 
 @pytest.mark.slow
 def test_submitit_survives_a_requeue_and_a_kill_with_no_device_and_keeps_no_password(cli, tmp_path):
-    # The two tasks have 8, 24 and 16, 32. Each is struck at its second point.
+    # One task has the sizes 8 and 24, the other 16 and 32. Each gets a signal at its second point.
     write_gated_kernel(tmp_path, 24, 32)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         uri = f"http://me:s3cret@127.0.0.1:{closed.getsockname()[1]}"
         env = without_device(tmp_path) | {"MLFLOW_TRACKING_URI": uri}
         process = cli.start(
-            *(*cli.quick(), "kernel=twice.yaml", "size=8,16,24,32", "tracking=mlflow"),
-            *("hydra/launcher=submitit_local", "hydra.launcher.timeout_min=100"),
-            *(f"tracking.uri={uri}", "hydra.output_subdir=dump"),
+            *cli.quick(),
+            "kernel=twice.yaml",
+            "size=8,16,24,32",
+            "tracking=mlflow",
+            "hydra/launcher=submitit_local",
+            "hydra.launcher.timeout_min=100",
+            f"tracking.uri={uri}",
+            "hydra.output_subdir=dump",
             env=env,
         )
-        struck = {}
-        for number in (signal.SIGKILL, signal.SIGUSR2):  # submitit requeues on the second.
+        signalled = {}
+        for number in (signal.SIGKILL, signal.SIGUSR2):  # SIGUSR2 makes submitit requeue.
             size, pid, *_ = wait_for(
-                lambda: next((a for a in asked(tmp_path) if a[0] > 16 and a[0] not in struck), None)
+                lambda: next(
+                    (a for a in asked(tmp_path) if a[0] > 16 and a[0] not in signalled), None
+                )
             )
             task = psutil.Process(pid)
             assert "s3cret" not in str(task.environ())
             os.kill(pid, number)
             wait_for(lambda task=task: is_gone(task))
             (tmp_path / f"hold-{size}").unlink()
-            struck[size] = number
+            signalled[size] = number
         text, _ = process.communicate(timeout=120)
-    killed, _ = struck
+    killed, _ = signalled
     assert process.returncode == 1, text
     assert "1 task ended early, with 1 point to go" in text
     shards = shard_sizes(tmp_path / "sweep")
     assert measured(tmp_path / "sweep") == sorted({8, 16, 24, 32} - {killed})
-    assert sorted(name[-1] for name in shards) == ["0", "0", "1"]  # the attempts
+    assert sorted(name[-1] for name in shards) == ["0", "0", "1"]  # The last digit is the attempt.
 
     files = [path for path in (tmp_path / "sweep").rglob("*") if path.is_file()]
     assert {".pkl", ".jsonl"} <= {path.suffix for path in files}
@@ -67,14 +74,17 @@ def test_submitit_survives_a_requeue_and_a_kill_with_no_device_and_keeps_no_pass
 def test_joblib_times_one_point_at_a_time_stops_at_ctrl_c_and_resumes(cli, tmp_path):
     write_gated_kernel(tmp_path, 24, 32)
     process = cli.start(
-        *(*cli.quick(), "kernel=twice.yaml", "size=8,16,24,32"),
-        *("hydra/launcher=joblib", "hydra.launcher.n_jobs=2"),
+        *cli.quick(),
+        "kernel=twice.yaml",
+        "size=8,16,24,32",
+        "hydra/launcher=joblib",
+        "hydra.launcher.n_jobs=2",
     )
     wait_for(lambda: len(asked(tmp_path)) == 2)
-    launch = Launch(tmp_path / "sweep/launches/0")
-    wait_for(lambda: len(list(launch.running())) == 2)
+    job_folder = JobFolder(tmp_path / "sweep/launches/0")
+    wait_for(lambda: len(list(job_folder.running_tasks())) == 2)
     started = psutil.Process(process.pid).children(recursive=True)
-    workers = [one for one in started if "runner.measure.worker:Worker" in one.cmdline()]
+    workers = [one for one in started if "runner.devices.selection:create_worker" in one.cmdline()]
     assert [worker.ppid() for worker in workers] == [asked(tmp_path)[0][1]]
     process.send_signal(signal.SIGINT)
     text, _ = process.communicate(timeout=60)
@@ -91,28 +101,28 @@ def test_joblib_times_one_point_at_a_time_stops_at_ctrl_c_and_resumes(cli, tmp_p
     assert set(done.results.host) == {socket.gethostname()}
 
 
-def dealt(*overrides):
+def partitioned(*overrides):
     request = Request([SLURM, "device=gpu", *overrides])
-    plan = request.plan(lambda selector: [stand_in.DEVICES[selector]])
-    return plan, deal(PendingPoints(plan, []), request.launcher).shares
+    plan = request.plan(lambda selector: [nominal.DEVICES[selector]])
+    return plan, partition(PendingPoints(plan, []), request.launcher).tasks
 
 
-def test_shares_have_equal_work_and_every_point_once():
-    plan, shares = dealt("kernel=matmul", "size=range(8,20000,499),30000", "tasks=4")
+def test_tasks_have_equal_work_and_every_point_once():
+    plan, tasks = partitioned("kernel=matmul", "size=range(8,20000,499),30000", "tasks=4")
     sizes = [point.shape[0] for point in plan.points("gpu")]
-    assert sorted(sum((share.positions for share in shares), ())) == list(range(len(sizes)))
-    flops = [sum(sizes[position] ** 3 for position in share.positions) for share in shares]
+    assert sorted(sum((positions for _, positions in tasks), ())) == list(range(len(sizes)))
+    flops = [sum(sizes[position] ** 3 for position in positions) for _, positions in tasks]
     assert max(flops) < 1.15 * min(flops)
-    counts = sorted(len(share.positions) for share in shares)
+    counts = sorted(len(positions) for _, positions in tasks)
     assert counts[-1] > 1.5 * counts[0]  # The largest size is a quarter of all the work.
 
 
 def test_tasks_follow_the_launchers_limit_and_each_device_gets_some():
-    _, shares = dealt(
+    _, tasks = partitioned(
         "kernel=saxpy", "size=range(1,99)", "device=gpu,cpu", "hydra.launcher.array_parallelism=6"
     )
-    assert sorted(share.selector for share in shares) == ["cpu"] * 3 + ["gpu"] * 3
-    assert len(dealt("kernel=matmul", "size=pow2:1k:32k")[1]) == 2  # More would end no sooner.
+    assert sorted(selector for selector, _ in tasks) == ["cpu"] * 3 + ["gpu"] * 3
+    assert len(partitioned("kernel=matmul", "size=pow2:1k:32k")[1]) == 2  # A third would not help.
 
 
 @pytest.mark.parametrize(
@@ -148,14 +158,15 @@ def test_resume_keeps_the_launchers_settings_unless_it_changes_the_launcher():
     assert changed_launcher(first, {"hydra/launcher": "basic"}) is None
 
 
-def test_resume_waits_for_running_tasks_and_retires_queued_ones(tmp_path, monkeypatch):
+def test_resume_is_refused_while_tasks_run_and_disables_queued_ones(tmp_path, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    launch = Launch(tmp_path / "launches/0")
-    launch.path.mkdir(parents=True)
-    launch.place(1, Measure("cpu", (0,), 60, None))
-    with launch.hold(0, print), pytest.raises(UserError, match="in use by task 0"):
-        require_no_tasks(launch.sweep)
-    assert launch.is_open()
-    require_no_tasks(launch.sweep)
-    run_task(launch, 1)  # With its order, it would sign off with an error: there is no sweep.
-    assert launch.signed_off() == set()
+    job_folder = JobFolder(tmp_path / "launches/0")
+    job_folder.path.mkdir(parents=True)
+    job_folder.write_spec(1, MeasureSpec("cpu", (0,), 60, None))
+    with job_folder.lock(0, print), pytest.raises(UserError, match="in use by task 0"):
+        require_no_tasks(job_folder.sweep)
+    assert job_folder.has_specs()
+    require_no_tasks(job_folder.sweep)
+    # If the task still had its spec, it would write an error status, since there is no sweep here.
+    run_task(job_folder, 1)
+    assert job_folder.count_statuses() == 0

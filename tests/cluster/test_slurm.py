@@ -1,4 +1,4 @@
-"""Sweeps through a real Slurm. `make test-slurm` starts one, and runs these beside it."""
+"""Sweeps through a real Slurm. `make test-slurm` starts one, and runs these tests against it."""
 
 import re
 import signal
@@ -21,7 +21,7 @@ def slurm(*command):
 
 
 def submit(cli, *overrides, **options):
-    """The running submitter, and its job's id."""
+    """Start a sweep on Slurm. Return the submitter's process, and the id of its job."""
     sizes = f"size={','.join(map(str, SIZES))}"
     process = cli.start(*cli.quick(), "kernel=twice.yaml", sizes, *SLURM, *overrides, **options)
     found = (re.search(r"Slurm job (\d+)", line) for line in process.stdout)
@@ -49,7 +49,7 @@ def _empty_queue():
 
 
 def test_a_cancelled_task_is_resumed_through_the_cluster(cli, tmp_path):
-    write_gated_kernel(tmp_path, 32)  # the second of its task's two points
+    write_gated_kernel(tmp_path, 32)  # Size 32 is the second of its task's two points.
     env = without_device(tmp_path)
     settings = ("gres=token:1", "timeout_min=30", "array_parallelism=2")
     process, job = submit(
@@ -75,7 +75,7 @@ def test_a_cancelled_task_is_resumed_through_the_cluster(cli, tmp_path):
     assert {"node0", "node1", "node2"} <= set(done.results.host)
 
 
-def test_a_requeued_task_goes_on_where_it_was(cli, tmp_path):
+def test_a_requeued_task_continues_where_it_stopped(cli, tmp_path):
     write_gated_kernel(tmp_path, 24)
     process, job = submit(cli, "tasks=2")
     task = f"{job}_{held_task(tmp_path, 24)}"
@@ -118,12 +118,16 @@ def test_tasks_outlive_a_killed_submitter_and_resume_waits_for_them(cli, tmp_pat
     assert (done.status, measured(tmp_path / "sweep"), "Launch" in done.text) == (0, SIZES, False)
 
 
-def test_a_first_job_lists_the_devices_and_unlike_nodes_are_kept_apart(cli, tmp_path):
+def test_a_first_job_lists_the_devices_and_different_nodes_get_different_device_ids(cli, tmp_path):
     write_gated_kernel(tmp_path)
     odd_tasks_get_one_core = "if ((SLURM_ARRAY_TASK_ID % 2)); then taskset -p 1 $$; fi\n"
     (tmp_path / "node.sh").write_text(odd_tasks_get_one_core)
     done = cli.sweep(
-        *("kernel=twice.yaml", "size=8,16", "device=all", "tasks=99", *SLURM),
+        "kernel=twice.yaml",
+        "size=8,16",
+        "device=all",
+        "tasks=99",
+        *SLURM,
         "hydra.launcher.use_srun=false",
         "hydra.launcher.setup=['source node.sh']",
         env=without_device(tmp_path),

@@ -1,4 +1,4 @@
-"""Several devices in one sweep: side by side where they share nothing, otherwise in turn."""
+"""A sweep times several devices at once if they share nothing, and otherwise one at a time."""
 
 import json
 import os
@@ -10,25 +10,26 @@ import pytest
 from kit import GPU, RIGHT, wait_for, write_kernel
 
 import runner
-from runner.devices.concurrency import turns
-from runner.devices.locks import DeviceLocks
+from runner.devices.concurrency import concurrent_groups
+from runner.devices.selection import DeviceLocks
 from runner.plan.request import Request
 
-# In each worker, the best CPU device is listed as two cards of one runtime.
+# A sitecustomize.py that makes each worker list the best CPU device as two GPUs of one runtime.
 TWO_GPUS = """
 import sys
-if "runner.measure.worker:Worker" in sys.orig_argv:
+if "runner.devices.selection:create_worker" in sys.orig_argv:
     from dataclasses import replace
-    from runner.opencl import discovery
-    real = discovery.discover
+    from runner.backends.opencl import devices
+    real = devices.discover
     def discover():
         device, handle = max(real().values(), key=lambda pair: pair[0].bundled)
         cards = (replace(device, id=f"0:{i}", kind="gpu", hardware=f"card {i}") for i in (0, 1))
         return {card.id: (card, handle) for card in cards}
-    discovery.discover = discover
+    devices.discover = discover
 """
 
-# Each point's input notes who asked for it. At size 24, it waits for another worker to ask too.
+# An `init` function that records which worker called it. At size 24 it waits until both workers
+# have called it, and at size 16 until the file `go` exists.
 MEETING = """
 import glob, os, time, numpy
 def data(n):
@@ -52,10 +53,10 @@ def data(n):
         ([], {"integrated": True}, [["a"], ["b"]]),
     ],
 )
-def test_only_distinct_gpus_timed_by_events_share_a_turn(overrides, second, expected):
+def test_only_distinct_gpus_timed_by_events_run_at_the_same_time(overrides, second, expected):
     devices = {"a": GPU, "b": replace(GPU, **{"id": "0:1", "hardware": "second"} | second)}
     plan = Request(["kernel=saxpy", "device=a,b", *overrides]).plan(lambda name: [devices[name]])
-    assert turns(plan, devices) == expected
+    assert concurrent_groups(plan, devices) == expected
 
 
 @pytest.mark.slow
@@ -84,7 +85,7 @@ def test_two_gpus_run_side_by_side_through_a_crash_an_interruption_and_resume(cl
     ]
 
 
-def test_cpu_runtimes_take_turns_and_each_gets_a_share_of_the_budget(cli, tmp_path):
+def test_cpu_runtimes_run_one_after_another_and_split_the_budget(cli, tmp_path):
     write_kernel(tmp_path)
     done = cli.sweep("kernel=twice.yaml", "device=all", "size=range(1,50000)", "budget=1s")
     devices = json.loads((done.folder / "sweep.json").read_text())["devices"]
@@ -94,10 +95,10 @@ def test_cpu_runtimes_take_turns_and_each_gets_a_share_of_the_budget(cli, tmp_pa
     ids = done.results.device_id
     assert (done.status, "The budget is spent" in done.text) == (0, True)
     assert set(cpus) <= set(ids)
-    assert (ids[ids.isin(cpus)].pipe(lambda own: own != own.shift())).sum() <= 2 * len(cpus)
+    assert (ids[ids.isin(cpus)].pipe(lambda cpu: cpu != cpu.shift())).sum() <= 2 * len(cpus)
 
 
-def test_a_reservation_never_waits_for_a_lock_while_it_holds_a_later_one():
+def test_a_lock_that_sorts_later_is_released_before_waiting_for_an_earlier_one():
     class Busy(Exception):
         pass
 
@@ -105,10 +106,10 @@ def test_a_reservation_never_waits_for_a_lock_while_it_holds_a_later_one():
         raise Busy(f"{name}: {holder}")
 
     first, second = DeviceLocks("first", refuse), DeviceLocks("second", refuse)
-    first.add({"card a": "A"})
-    first.rename("renamed")
-    second.add({"card b": "B"})
+    first.acquire({"card a": "A"})
+    first.set_holder("renamed")
+    second.acquire({"card b": "B"})
     with pytest.raises(Busy, match=rf"A: process {os.getpid()} \(renamed\)"):
-        second.add({"card a": "A"})
-    first.add({"card b": "B"})  # The second let go of it before it waited.
-    first.keep({})
+        second.acquire({"card a": "A"})
+    first.acquire({"card b": "B"})  # `second` released this card before it waited.
+    first.release_except([])

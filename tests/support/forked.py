@@ -1,7 +1,7 @@
-"""Run the command line in a new process that need not import it again.
+"""Run the command line in a forked process, in which the runner is already imported.
 
-Importing takes a third of a small sweep's time. So a server imports once, and forks for each
-command. It runs none itself, and every fork starts from the same state.
+Importing takes a third of a small sweep's time. So a fork server imports the runner once, and forks
+for each command. The server runs no command itself, so every fork starts from the same state.
 """
 
 import multiprocessing
@@ -15,7 +15,7 @@ _CONTEXT.set_forkserver_preload(["runner.cli.main", "runner.cli.verbs.run"])
 
 
 def run(arguments, cwd, timeout_s):
-    """The exit status, and standard output and error together."""
+    """Run the command. Return its exit status, and its standard output and error as one text."""
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as log:
         process = _CONTEXT.Process(target=_main, args=(arguments, cwd, dict(os.environ), log.name))
         process.start()

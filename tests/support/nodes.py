@@ -1,4 +1,4 @@
-"""What the tests of launchers share: a submitter with no device, and tasks that can be held up."""
+"""Set-up for the cluster tests: a submitter with no device, and points that wait for the test."""
 
 import json
 import os
@@ -6,17 +6,19 @@ import os
 import psutil
 from kit import write_kernel
 
-# Only what a submitit job starts may load a driver. Each task of an array is on a node of its own.
+# A sitecustomize.py that makes a worker exit unless a submitit job started it. It also gives each
+# task of a Slurm array a different host name.
 NO_DEVICE = """
 import os, platform, sys
-if "runner.measure.worker:Worker" in sys.orig_argv and "SUBMITIT_EXECUTOR" not in os.environ:
+is_worker = "runner.devices.selection:create_worker" in sys.orig_argv
+if is_worker and "SUBMITIT_EXECUTOR" not in os.environ:
     os._exit(1)
 if index := os.environ.get("SLURM_ARRAY_TASK_ID"):
     platform.node = lambda: f"node{index}"
 """
 
-# Each point's input is logged, but not its fresh data. It waits for as long as a file named after
-# its size exists.
+# An `init` function that logs each point in the file `asked`, and waits while the file `hold-SIZE`
+# exists. It logs only for seed 0, because verification calls it again with other seeds.
 GATED = """
 import os, time, numpy
 def data(n, seed):
@@ -42,14 +44,14 @@ def write_gated_kernel(folder, *held):
 
 
 def asked(folder):
-    """Size, the task's process id, its index in a Slurm array, and the time."""
+    """For each started point: its size, its task's process id and array index, and the time."""
     path = folder / "asked"
     rows = map(str.split, path.read_text().split("\n")[:-1] if path.exists() else [])
     return [(int(size), int(pid), index, float(when)) for size, pid, index, when in rows]
 
 
 def shard_sizes(sweep):
-    """What each shard holds, before a reader could drop a repeat."""
+    """Return the sizes in each shard, from the raw files, since a reader would hide duplicates."""
     return {
         path.stem: [json.loads(line)["shape"][0] for line in path.read_text().splitlines()[1:]]
         for path in sorted((sweep / "shards").glob("*.jsonl"))

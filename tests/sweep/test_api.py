@@ -1,4 +1,4 @@
-"""`runner.run`, as a notebook or a script calls it."""
+"""Tests of `runner.run`, called as a notebook or a script would call it."""
 
 import signal
 import subprocess
@@ -49,7 +49,7 @@ def test_run_returns_what_load_does(tmp_path):
     assert Path(frame.attrs["folder"], "report.html").is_file()
 
 
-def test_a_script_without_a_guard_runs_twice_and_keeps_its_state(tmp_path):
+def test_a_script_without_a_main_guard_runs_two_sweeps_and_keeps_its_global_state(tmp_path):
     write_kernel(tmp_path)
     (tmp_path / "script.py").write_text(SCRIPT)
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
@@ -104,5 +104,5 @@ def test_a_list_is_a_sweep_and_a_tuple_a_shape(size, shapes):
 @given(
     st.lists(st.text("ab ,'\"()[é", min_size=1).map(lambda name: Path(f"{name}.yaml")), min_size=1)
 )
-def test_paths_in_a_list_arrive_whole(paths):
+def test_paths_in_a_list_keep_their_commas_and_quotes(paths):
     assert list(parse_axis("kernel", _axis("kernel", paths))) == list(map(str, paths))

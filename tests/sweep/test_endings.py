@@ -1,11 +1,10 @@
-"""However a sweep ends or is held up, it keeps its results and says what happened."""
+"""A sweep that is interrupted, suspended or stuck keeps its results and says what happened."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import psutil
 import pytest
@@ -17,13 +16,12 @@ from runner.cli.verbs import run as run_verb
 from runner.errors import UserError
 from runner.plan.plan import Plan
 from runner.plan.settings import Settings
-from runner.process.child import ChildProcess, Patience, ProcessDied
 from runner.results.outputs import saved_answer
-from runner.sweep.finish import save_answer
-from runner.sweep.progress import ProgressListener
+from runner.sweep.answer import save_answer
+from runner.sweep.progress import NoticeCollector
 from runner.sweep.run import SweepStopped, run_sweep
 
-# The input for n = 16 waits for the file `go`, and says that it does so.
+# An `init` function that, for n = 16, creates the file `waiting` and waits for the file `go`.
 GATED = """
 import os, pathlib, time, numpy
 def data(n):
@@ -32,27 +30,6 @@ def data(n):
         time.sleep(0.05)
     return numpy.ones(n)
 """
-SLEEPER = """
-import time
-class Sleeper:
-    def __init__(self, watchdog):
-        self.watchdog = watchdog
-    def work(self, steps, allowed_s, subject=""):
-        self.watchdog.expect("launch", allowed_s, subject)
-        for _ in range(steps):
-            time.sleep(0.01)
-        return "done"
-"""
-
-
-class Notices(ProgressListener):
-    def __init__(self):
-        self.texts = []
-
-    def notice(self, text):
-        self.texts.append(text)
-
-    printed = notice
 
 
 @pytest.fixture
@@ -60,47 +37,6 @@ def gated(tmp_path):
     (tmp_path / "host.py").write_text(GATED)
     write_kernel(tmp_path, RIGHT, args={"x": {"init": "host.py:data"}})
     return "kernel=twice.yaml"
-
-
-@pytest.fixture
-def sleeper(tmp_path, monkeypatch):
-    (tmp_path / "sleeper.py").write_text(SLEEPER)
-    monkeypatch.syspath_prepend(tmp_path)
-    with closing(ChildProcess("sleeper:Sleeper")) as child:
-        child.poll_s = 0.05
-        child.call("work", 0, 1)
-        yield child
-
-
-def test_a_stopped_child_misses_no_deadline_and_an_endless_one_still_does(sleeper):
-    stopped = []
-    sleeper.on_stopped = stopped.append
-    sleeper.send("work", 20, 1.0)
-    pid = sleeper._process.pid
-    with subprocess.Popen(
-        ["sh", "-c", f"sleep 0.05; kill -STOP {pid}; sleep 1.5; kill -CONT {pid}"]
-    ):
-        assert (sleeper.receive(), sleeper.was_suspended, stopped) == ("done", True, [pid])
-    with pytest.raises(ProcessDied, match=r"no answer in 0\.2 s"):
-        sleeper.call("work", 10**6, 0.2)
-    assert not sleeper.was_suspended
-
-
-def test_time_in_which_the_parent_did_not_look_is_not_charged(sleeper):
-    """A cgroup's freezer holds both processes, and sends no signal."""
-    sleeper.send("work", 10**6, 0.5)
-    time.sleep(0.8)
-    assert not sleeper.is_lost()
-
-
-def test_work_with_no_deadline_is_reported_once_and_ended_only_after_the_cut_off(sleeper):
-    reported = []
-    sleeper.patience = Patience(0.1, reported.append)
-    assert sleeper.call("work", 40, float("inf"), "é" * 200) == "done"
-    assert [(activity.what, set(activity.subject)) for activity in reported] == [("launch", {"é"})]
-    sleeper.patience = Patience(0.1, reported.append, cut_off_at=time.monotonic())
-    with pytest.raises(ProcessDied):
-        sleeper.call("work", 10**6, float("inf"))
 
 
 def test_a_script_that_hangs_at_the_first_point_ends_with_the_budget(cli, gated):
@@ -138,7 +74,7 @@ def test_an_unusable_output_keeps_the_exit_status(tmp_path, redirection):
     assert subprocess.run(command, cwd=tmp_path).returncode == 2
 
 
-def test_a_terminal_that_closes_leaves_the_report(cli, tmp_path, gated):
+def test_closing_the_terminal_still_writes_the_report(cli, tmp_path, gated):
     def default_hang_up():  # The tests themselves may run under nohup.
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
@@ -149,19 +85,18 @@ def test_a_terminal_that_closes_leaves_the_report(cli, tmp_path, gated):
 
 
 @pytest.mark.parametrize("error", [UserError("The probe failed."), KeyboardInterrupt()])
-def test_an_error_or_ctrl_c_leaves_the_table_the_report_and_the_runs(
+def test_an_error_or_ctrl_c_still_gives_the_table_the_report_and_the_runs(
     tmp_path, store, capsys, monkeypatch, error
 ):
-    def measuring(_mirror):
+    def measure(_mirror):
         raise error
 
     monkeypatch.setattr("runner.sweep.mirror_client.INTERRUPT_FINISH_S", 120)
-    measuring.refused, measuring.lost_tasks = False, 0
     folder = write_sweep(tmp_path / "sweep", [measured(1000), measured(2000)])
     plan = Plan("matmul", (), {}, Settings(1, False, 0, 60, None, store, "matmul"), {})
 
     def sweep(display):
-        return run_sweep(plan, folder, display, measuring)
+        return run_sweep(plan, folder, display, measure)
 
     if isinstance(error, UserError):
         with pytest.raises(SweepStopped, match="The probe failed"):
@@ -174,7 +109,7 @@ def test_an_error_or_ctrl_c_leaves_the_table_the_report_and_the_runs(
     assert (folder.path / "report.html").is_file()
 
 
-def test_an_answer_that_exits_or_hangs_costs_only_itself(tmp_path):
+def test_an_answer_that_exits_or_hangs_does_not_stop_the_other_answers(tmp_path):
     (tmp_path / "answers.py").write_text(
         "import os, time\n"
         "def dies(): os._exit(7)\n"
@@ -183,10 +118,11 @@ def test_an_answer_that_exits_or_hangs_costs_only_itself(tmp_path):
     )
     answers = tuple(f"{tmp_path}/answers.py:{name}" for name in ("dies", "hangs", "works"))
     plan = Plan("matmul", (), {}, Settings(1, False, 0, 1, 1, None, "matmul"), {}, answers)
-    folder, notices = write_sweep(tmp_path / "sweep", [measured()]), Notices()
-    save_answer(plan, folder, notices, budget_ends=time.monotonic())
+    folder, listener = write_sweep(tmp_path / "sweep", [measured()]), NoticeCollector()
+    listener.printed = listener.notice
+    save_answer(plan, folder, listener, budget_ends=time.monotonic())
     assert saved_answer(folder) == "1 result"
-    died, waiting, cut_off, printed = notices.texts
+    died, waiting, cut_off, printed = listener.notices
     assert "exit status 7" in died
     assert "Still waiting for the answer (answers.py:hangs)" in waiting
     assert "The budget was spent" in cut_off

@@ -1,4 +1,4 @@
-"""A sweep resumes after its built-in kernel has changed, from the copy that its folder holds."""
+"""If a built-in kernel has changed since a sweep began, `resume` uses the sweep's saved copy."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ SAVED_CHECK = "sources/matmul/kernels/matmul/check.py"
 def released(tmp_path):
     """A matmul sweep of release 0.1.0, with one of its three points measured.
 
-    It began under a launcher, so it is tied to no model of CPU.
+    It began under a launcher, so it can be resumed on any model of CPU.
     """
     return shutil.copytree(ROOT / "tests/fixtures/format-1-matmul", tmp_path / "sweep")
 

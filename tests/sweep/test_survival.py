@@ -1,4 +1,4 @@
-"""Crashes, hangs, signals and full disks cost no finished point. All on the CPU device."""
+"""No finished point is lost to a crash, a hang, a signal or a full disk. These run on the CPU."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from kit import RIGHT, ROOT, wait_for, write_kernel
 import runner
 
 ENDLESS = "while (((volatile global float *)x)[0] < 5) {}"
-WILD = "((volatile global float *)y)[-((long)y / 4) + 2] = 1;"
+OUT_OF_BOUNDS = "((volatile global float *)y)[-((long)y / 4) + 2] = 1;"
 
 
 def measured(folder):
@@ -24,8 +24,8 @@ def statuses(done):
     return dict(zip(done.results["size"], done.results.status, strict=True))
 
 
-def test_each_fault_costs_one_point(cli, tmp_path):
-    body = f"if (n == 16) {WILD} if (n == 24) {ENDLESS} if (n == 32) y[n + i] = 0; {RIGHT}"
+def test_each_fault_fails_only_its_own_point(cli, tmp_path):
+    body = f"if (n == 16) {OUT_OF_BOUNDS} if (n == 24) {ENDLESS} if (n == 32) y[n + i] = 0; {RIGHT}"
     write_kernel(tmp_path, body)
     done = cli.sweep("kernel=twice.yaml", "size=range(8,49,8)", "timeout=3s")
     assert done.status == 1
@@ -51,7 +51,7 @@ def test_a_build_that_never_ends_is_tried_once(cli, tmp_path):
     assert "The build did not end" in frame.reason[0]
     lines = (done.folder / "journal.jsonl").read_text().splitlines()
     ends = [json.loads(line)["finished_at"] for line in lines[1:]]
-    assert ends[-1] - ends[0] < 23 * 3  # Fewer timeouts than sizes.
+    assert ends[-1] - ends[0] < 23 * 3  # The build did not time out again at every size.
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -122,7 +122,7 @@ def test_a_second_sweep_waits_for_the_device_and_says_for_whom(cli, tmp_path):
     second = cli.start(*cli.quick("second"), "kernel=twice.yaml")
     assert re.search(rf"Waiting for .* process {first.pid} \(.*first\)", second.stdout.readline())
     assert psutil.Process(second.pid).children() == []  # It has not loaded a driver.
-    assert cli("plan", "kernel=twice.yaml", "device=all").status == 0  # which waits for nobody
+    assert cli("plan", "kernel=twice.yaml", "device=all").status == 0  # `plan` never waits.
     assert measured(tmp_path / "second") == 0
     first.kill()
     assert (second.wait(60), measured(tmp_path / "second")) == (0, 1)
@@ -133,7 +133,7 @@ def old_sweep(tmp_path):
     return shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old")
 
 
-def test_a_format_1_folder_opens_whole(old_sweep):
+def test_a_format_1_folder_loads_with_every_result(old_sweep):
     frame = runner.load(old_sweep)
     assert list(frame.status) == ["ok", "ok", "ok", "skipped"] * 2
     assert list(frame["round"]) == [0] * 4 + [1] * 4
@@ -141,7 +141,7 @@ def test_a_format_1_folder_opens_whole(old_sweep):
     assert len(frame.samples_s[0]) == 6
 
 
-def test_a_torn_or_damaged_line_costs_only_itself(old_sweep):
+def test_a_truncated_or_damaged_journal_line_loses_only_that_result(old_sweep):
     journal = old_sweep / "journal.jsonl"
     journal.write_bytes(journal.read_bytes()[:-20])
     assert len(runner.load(old_sweep)) == 7

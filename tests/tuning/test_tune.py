@@ -1,4 +1,4 @@
-"""`tune`, and its search on a scripted space."""
+"""Tests of the `tune` verb, and of its search on a space with made-up times."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from kit import GPU, write_kernel
 from runner.plan.request import Request
 from runner.tuning.search import Guided
 
-# WASTE decides the time by orders of magnitude. With none, the answer is wrong.
+# The param WASTE changes the time by orders of magnitude. With WASTE=0, the output is wrong.
 BODY = """float v = x[i];
     for (int r = 0; r < WASTE; r++) v = v * one + (one - 1);
     y[i] = WASTE ? 2 * v : 0;"""
@@ -72,7 +72,7 @@ def test_a_param_that_changes_the_problem_is_not_searched(overrides, params, wor
     assert (set(grid.params), len(grid.local_sizes) > 1) == (params, work_groups)
 
 
-def test_the_guided_search_closes_in_and_never_repeats():
+def test_the_guided_search_finds_the_best_point_and_never_repeats_one():
     space = [
         {"kind": kind, "a": 2**a, "b": b}
         for kind, a, b in itertools.product("xy", range(12), range(20))
@@ -90,7 +90,7 @@ def test_the_guided_search_closes_in_and_never_repeats():
     assert min(time_s(space[index]) for index in seen) == 1
 
 
-def test_only_variants_of_one_task_compete(cli):
+def test_only_variants_that_compute_the_same_thing_compete(cli):
     chosen = ["variant=copy,naive,tiled", "size=64", "params.TILE=16", "local_size=16x4"]
     done = cli("tune", *cli.quick(), "kernel=transpose", *chosen)
     assert ("1 of 1 valid" in done.text, "2 of 2 valid" in done.text) == (True, True), done.text
@@ -110,7 +110,7 @@ WIDE = {"shape": ["n", "K"]}
         ({"reference": "host.py:with_k"}, False),
         ({"check": "host.py:with_k"}, False),
         ({"args": {"x": {"init": "host.py:with_k"}}}, False),
-        ({"args": {"y": WIDE}, "check": "host.py:with_k"}, True),  # partial results
+        ({"args": {"y": WIDE}, "check": "host.py:with_k"}, True),  # y holds partial results.
         ({"args": {"spare": {"type": "int", "role": "scratch", **WIDE}}}, True),
         ({"args": {"x": WIDE}, "tunables": "K"}, True),
     ],

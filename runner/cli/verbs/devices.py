@@ -1,13 +1,13 @@
-"""The `devices` verb."""
+"""The `devices` verb: list each device with its limits and its measured ceilings."""
 
 from argparse import Namespace
 from contextlib import closing
 
 from runner.cli.display.terminal import Terminal
 from runner.devices.selection import INSTALL, DeviceFinder
-from runner.devices.supervisor import note_fatal_probe
+from runner.devices.supervisor import record_fatal_probe
 from runner.errors import UserError
-from runner.process.child import ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ProcessDied
 from runner.results.device import Ceilings, Device
 from runner.units import extent, figure, memory, seconds
 from runner.workload.outcome import Failures
@@ -24,7 +24,7 @@ def devices(options: Namespace) -> int:
                 finder.reserve([device], "devices")
                 facts |= _ceilings(device, _probe(finder, device)) | {"works": "yes"}
                 working += 1
-            except (UserError, ProcessDied, RemoteError) as error:
+            except (UserError, ChildFailed) as error:
                 facts["works"] = f"no: {error}"
             terminal.say(f"{device.id}  {device.label}", "bold")
             for name, value in facts.items():
@@ -35,15 +35,14 @@ def devices(options: Namespace) -> int:
 
 
 def _probe(finder: DeviceFinder, device: Device) -> Ceilings:
-    """If a probe ends the worker, a new worker runs the other probes."""
+    """Measure the device's ceilings. If a probe kills the worker, a new one runs the others."""
     fatal: Failures = {}
     while True:
         with closing(finder.worker(device)) as worker:
             try:
-                ceilings: Ceilings = worker.call("ceilings", fatal)
-                return ceilings
-            except ProcessDied as lost:
-                if not note_fatal_probe(lost, fatal):
+                return worker.remote.ceilings(fatal)
+            except ProcessDied as died:
+                if not record_fatal_probe(died, fatal):
                     raise
 
 

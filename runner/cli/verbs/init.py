@@ -1,4 +1,4 @@
-"""The `init` verb."""
+"""The `init` verb: write a first manifest for OpenCL source files, and test its guesses."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.cli.display.terminal import Terminal
 from runner.config.axis import split_items, unquote
@@ -21,33 +22,36 @@ from runner.manifest.manifest import parse_manifest
 from runner.manifest.signature import Interface
 from runner.manifest.yaml_file import parse_mapping
 from runner.plan.sizes import parse_sizes
-from runner.process.child import ChildProcess, ProcessDied, RemoteError
+from runner.process.child import ChildFailed, ChildProcess
+from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point, Sampling, Timing
 from runner.results.result import Result, Status
 from runner.scaffold.draft import Draft
 from runner.workload.outcome import WorkerOptions
 
-INSPECTOR = "runner.scaffold.inspector:Inspector"
+if TYPE_CHECKING:
+    from runner.scaffold.inspector import Inspector
+
 TRIAL_TIMEOUT_S = 20.0
-KEYS = ("device", "kernel.options", "kernel.include_dirs")  # and params.NAME
-_SPIR_V_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")  # in either byte order
+KEYS = ("device", "kernel.options", "kernel.include_dirs")  # `init` also takes params.NAME.
+_SPIR_V_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")  # The number in both byte orders.
 
 
 def init(options: Namespace) -> int:
     terminal = Terminal()
     paths, overrides = _arguments(options.words)
     selector = (overrides.get("device") or "").lower()
-    target = _target(paths)
+    target = _manifest_path(paths)
     if target.exists():
         raise UserError(f"{target} exists, and init never overwrites. Move it away first.")
     path = target.parent.resolve() / target.name
     build = _build_fields(paths, overrides, path.parent)
-    # Any manifest with these fields reads the files and the options as the finished one will.
+    # A minimal manifest is enough to read the files and options exactly as the final one will.
     outline = {"dims": ["n"], "args": {}, "global_size": ["n"]}
     (variant,) = parse_manifest(build | outline, path).variants.values()
     with DeviceFinder(terminal.notice, "init") as finder:
-        # Guessed shapes can be wrong, and a wild write is safer on a CPU.
+        # A guessed shape can be wrong, and an out-of-bounds write does less harm on a CPU.
         has_cpu = any(device.kind == "cpu" and not finder.fault(device) for device in finder.listed)
         device = finder.find(selector or ("cpu" if has_cpu else "auto"))[0]
         finder.reserve([device], "init")
@@ -55,10 +59,11 @@ def init(options: Namespace) -> int:
         files = [source.resolve() for source in paths]
         code = read_with_headers(files, list(variant.sources.include_dirs)).values()
         draft = Draft(build, "\n".join(code), interface)
-        failures = _try(draft, path, finder, device)
+        failures = _launch_draft(draft, path, finder, device)
         if any(result.status is Status.WRONG_OUTPUT for result in failures):
-            lenient = replace(draft, whole_outputs=False)  # It may leave a border unwritten.
-            if len(fewer := _try(lenient, path, finder, device)) < len(failures):
+            # The kernel may leave part of its output unwritten on purpose, such as a border.
+            lenient = replace(draft, whole_outputs=False)
+            if len(fewer := _launch_draft(lenient, path, finder, device)) < len(failures):
                 draft, failures = lenient, fewer
     with target.open("x", encoding="utf-8") as file:
         file.write(draft.text())
@@ -101,8 +106,8 @@ def _require_source(path: Path) -> None:
         )
 
 
-def _target(paths: list[Path]) -> Path:
-    """The manifest is named after the first file that has a kernel."""
+def _manifest_path(paths: list[Path]) -> Path:
+    """Return the new manifest's path. It is named after the first file that has a kernel."""
     for path in paths:
         if re.search(r"\b(__)?kernel\b", without_comments(path.read_text(errors="replace"))):
             return path.with_suffix(".yaml")
@@ -110,7 +115,7 @@ def _target(paths: list[Path]) -> Path:
 
 
 def _build_fields(paths: list[Path], overrides: Overrides, folder: Path) -> dict[str, list[str]]:
-    """The manifest's fields for the build, with each path made relative to its `folder`."""
+    """Return the manifest's fields for the build. Paths are relative to the manifest's `folder`."""
     text = " ".join(_items(overrides.get("kernel.options")))
     try:
         words = shlex.split(re.sub(r"(^|\s)-I\s+", r"\1-I", text))
@@ -120,7 +125,7 @@ def _build_fields(paths: list[Path], overrides: Overrides, folder: Path) -> dict
     names = [word.removeprefix("-I") for word in words if word.startswith("-I")]
     include_dirs = []
     for name in (*_items(overrides.get("kernel.include_dirs")), *names):
-        # In a sweep such a path starts at the manifest, so that is tried too.
+        # A sweep reads this path relative to the manifest's folder, so that place is tried too.
         places = (Path(name).expanduser(), folder / name)
         if not (found := next((place for place in places if place.is_dir()), None)):
             raise UserError(f"There is no folder {places[0].absolute()} to include headers from.")
@@ -133,7 +138,7 @@ def _build_fields(paths: list[Path], overrides: Overrides, folder: Path) -> dict
 
 
 def _items(value: str | None) -> list[str]:
-    """One text, or the items of a list in brackets."""
+    """Split an override's value into items: "[a,b]" has two, and "a,b" has one."""
     if value and value.startswith("[") and value.endswith("]"):
         return [unquote(item) for item in split_items(value[1:-1])]
     return [unquote(value)] if value else []
@@ -147,29 +152,33 @@ def _macros(overrides: Overrides) -> dict[str, Value]:
     }
 
 
+def create_inspector(watchdog: Watchdog) -> "Inspector":
+    """Runs in a child process. The import is local because the parent must load no driver."""
+    from runner.scaffold.inspector import Inspector
+
+    return Inspector(watchdog)
+
+
 def _inspect(
     sources: Sources, device: Device, macros: dict[str, Value], paths: list[Path]
 ) -> Interface:
+    """Build the sources in a child process, and return their kernels' signatures."""
     names = ", ".join(map(str, paths))
-    with closing(ChildProcess(INSPECTOR)) as inspector:
+    with closing(ChildProcess(create_inspector)) as inspector:
         try:
-            interface: Interface = inspector.call("interface", device.id, sources, macros)
-        except (ProcessDied, RemoteError) as error:
+            return inspector.remote.interface(device.id, sources, macros)
+        except ChildFailed as error:
             raise UserError(f"Building {names} failed: {error}") from None
         except UserError as error:
             raise UserError(f"{names}: {error}") from None
-    return interface
 
 
-def _try(draft: Draft, path: Path, finder: DeviceFinder, device: Device) -> list[Result]:
+def _launch_draft(draft: Draft, path: Path, finder: DeviceFinder, device: Device) -> list[Result]:
     """Launch each kernel of the draft once. Returns the results that are not `ok`."""
     manifest = parse_manifest(parse_mapping(draft.text().encode(), path), path)
-    options = WorkerOptions(
-        0, TRIAL_TIMEOUT_S, False, {Timing.WALL: Sampling(1, 0)}, quiet_host=True
-    )
-    supervisor = Supervisor(
-        finder.worker, device, {manifest.name: manifest}, options, None, lambda _: None
-    )
+    manifests, sampling = {manifest.name: manifest}, {Timing.WALL: Sampling(1, 0)}
+    options = WorkerOptions(0, TRIAL_TIMEOUT_S, baseline=False, sampling=sampling, quiet_host=True)
+    supervisor = Supervisor(finder.worker, device, manifests, options, None, lambda _: None)
     results = []
     try:
         for name, variant in manifest.variants.items():
