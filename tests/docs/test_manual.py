@@ -1,4 +1,7 @@
-"""Every command in the README and docs/ is run, or is listed here with the reason why not."""
+"""Test the commands and the links in the README and in docs/.
+
+Each printed command is either tested here, or listed in NOT_RUN with the reason why it is not.
+"""
 
 import re
 import shutil
@@ -14,16 +17,17 @@ from runner.errors import UserError
 from runner.plan.request import Request
 
 INSTALLS = "installs into the machine or the environment"
+# Maps each command that these tests do not run to the reason.
 NOT_RUN = {
-    "make run": "installs; its sweep is run below",
-    "make test": "is this suite",
+    "make run": "installs the project; the quick start test below runs its sweep",
+    "make test": "runs this test suite",
     "make lint": ".ci/run runs it",
     "make test-gpu": "needs a GPU",
     "make test-packages": "downloads every dependency three times",
     "make test-lowest": "downloads every dependency again",
     "make test-slurm": "needs root, to start Slurm",
     "source .venv/bin/activate": "changes only the shell",
-    "python -m runner": "names the program",
+    "python -m runner": "is only the name of the program",
     "python -m runner devices": "test_cli.py runs it",
     "python -m runner resume results/NAME hydra.launcher.timeout_min=120 tasks=4": (
         "needs a sweep that began on a cluster; test_launchers.py resumes those"
@@ -34,8 +38,8 @@ NOT_RUN = {
     "pip install '.[slurm]'": INSTALLS,
     "pip install 'dist/FILE[cpu]'": "`make test-packages` installs both files",
     "pip install 'opencl-runner[cpu] @ git+URL'": "`make test-packages` runs it",
-    "pip install opencl-runner": "is what not to do",
-    "pip install --user": "is what not to do",
+    "pip install opencl-runner": "is printed as an example of what does not work",
+    "pip install --user": "is printed as an example of what does not work",
     "pip install 'psycopg[binary]'": INSTALLS,
     "apt install oclgrind": ".ci/run installs it",
     "apt install pocl-opencl-icd": ".ci/run installs it",
@@ -55,21 +59,27 @@ NOT_RUN |= {
     for command in PRINTED
     if command.startswith(("make bench", "python benchmarks/"))
 }
-# test_tutorial.py runs the tutorial's blocks, in their order.
+# test_tutorial.py runs these commands, because they need the files that the tutorial creates.
 TUTORIAL = {command for command in commands(ROOT / "docs/tutorial.md") if "smooth." in command}
-OURS = {
-    c: words for c in sorted(PRINTED - TUTORIAL - set(NOT_RUN)) if (words := runner_arguments(c))
+# Maps each `python -m runner` command that is tested here to its arguments.
+ARGUMENTS = {
+    command: words
+    for command in sorted(PRINTED - TUTORIAL - set(NOT_RUN))
+    if (words := runner_arguments(command))
 }
-SWEEPS = [c for c, words in OURS.items() if words[0] == "tune" or words[0] not in VERBS]
-UIS = [command for command, words in OURS.items() if words[0] == "ui"]
+SWEEP_COMMANDS = [
+    command for command, words in ARGUMENTS.items() if words[0] == "tune" or words[0] not in VERBS
+]
+UI_COMMANDS = [command for command, words in ARGUMENTS.items() if words[0] == "ui"]
+# The names that the manual uses for sweep folders, besides results/NAME.
 FOLDERS = ("DIR", "results/old", "results/new", "results/BEFORE", "results/AFTER")
 
 
-def test_no_command_is_left_out_and_no_reason_is_stale():
-    assert PRINTED - TUTORIAL - set(OURS) == set(NOT_RUN)
+def test_not_run_lists_exactly_the_printed_commands_that_no_test_covers():
+    assert PRINTED - TUTORIAL - set(ARGUMENTS) == set(NOT_RUN)
 
 
-def test_the_targets_and_scripts_that_are_not_run_exist():
+def test_the_make_targets_and_scripts_that_are_not_run_exist():
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     for program, name, *_ in map(str.split, NOT_RUN):
         assert program != "make" or name in targets
@@ -79,27 +89,33 @@ def test_the_targets_and_scripts_that_are_not_run_exist():
         assert set(names.split()) <= set(benchmarks)
 
 
-@pytest.mark.parametrize("command", SWEEPS)
-def test_a_sweep_plans_on_both_kinds_of_device(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", SWEEP_COMMANDS)
+def test_each_printed_sweep_can_be_planned_for_a_cpu_and_a_gpu(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_kernel(tmp_path, name="my_kernel", params={"TILE": [8, 16]})
-    words, search = OURS[command], OURS[command][0] == "tune"
-    request = Request([w for w in words[search:] if not re.match("trials=", w)], search=search)
+    write_kernel(tmp_path, name="saxpy")
+    words = ARGUMENTS[command]
+    is_tune = words[0] == "tune"
+    overrides = [word for word in words if word != "tune" and not word.startswith("trials=")]
+    request = Request(overrides, search=is_tune)
     for kind in ("cpu", "gpu"):
         assert request.plan(lambda _, kind=kind: [replace(GPU, kind=kind)]).n_points > 0
 
 
-@pytest.mark.parametrize("command", UIS)
-def test_ui_gets_as_far_as_its_store(command, tmp_path, monkeypatch):
-    """The port may be in use here. test_browsing_mlflow.py goes on from there, on a free one."""
+@pytest.mark.parametrize("command", UI_COMMANDS)
+def test_each_printed_ui_command_looks_for_its_store(command, tmp_path, monkeypatch):
+    """This test starts no server, because the printed port may be in use on this machine.
+
+    test_browsing_mlflow.py starts the server, on a free port.
+    """
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=f"There is no MLflow store at {tmp_path}"):
-        _dispatch(OURS[command])
+        _dispatch(ARGUMENTS[command])
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("store")
-def test_the_quick_start_and_then_every_other_verb(cli, tmp_path, monkeypatch):
+def test_the_quick_start_matches_the_readme_and_the_printed_verbs_run(cli, tmp_path, monkeypatch):
     require("oclgrind")
     (words,) = re.findall(r"^run:.*\n.* -m runner (.*)", (ROOT / "Makefile").read_text(), re.M)
     done = cli.sweep(*words.split(), "params.TILE=16,8", "iterations=6", out="results/NAME")
@@ -114,12 +130,15 @@ def test_the_quick_start_and_then_every_other_verb(cli, tmp_path, monkeypatch):
         shutil.copytree(done.folder, tmp_path / name)
     shutil.copy(write_kernel(tmp_path, name="my_kernel").with_suffix(".cl"), tmp_path / "FILE.cl")
     monkeypatch.chdir(tmp_path)
-    for command in (command for command in OURS if command not in (*SWEEPS, *UIS)):
-        # One variant may well be slower than another.
-        assert _dispatch(OURS[command]) in ((0, 1) if "--by" in command else (0,)), command
+    for command, words in ARGUMENTS.items():
+        if command in SWEEP_COMMANDS or command in UI_COMMANDS:
+            continue
+        # `compare --by` exits with 1 if one variant is slower than another, which is no error here.
+        allowed_statuses = (0, 1) if "--by" in command else (0,)
+        assert _dispatch(words) in allowed_statuses, command
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+def test_every_local_link_has_a_target_and_the_readme_lists_every_page():
     def links(page):
         return [token.attrGet("href") or token.attrGet("src") or "" for token in tokens(page)]
 
