@@ -84,7 +84,7 @@ def _banks(results: pd.DataFrame, size: int, kind: str) -> Iterator[str]:
 
 
 def _camping(results: pd.DataFrame, sizes: list[int]) -> Iterator[str]:
-    """Partition camping shows if diagonal order gains more at a power of two than elsewhere."""
+    """Partition camping shows if diagonal order gains more at aligned sizes than at others."""
     gains = {size: gain for size in sizes if (gain := _gain(results, size, "padded", "diagonal"))}
     aligned = [size for size in gains if _divisors(size)]
     other = next((size for size in gains if not _divisors(size)), None)
