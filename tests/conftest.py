@@ -1,4 +1,4 @@
-"""Fixtures. Tests use a real OpenCL device and real MLflow stores; with no device they fail."""
+"""Shared fixtures. The tests use a real device and real MLflow stores, and fail with no device."""
 
 import os
 import shutil
@@ -41,8 +41,10 @@ def _environment(tmp_path_factory):
 
 @dataclass
 class Finished:
+    """A command that has ended: its exit status, its output and its sweep's folder."""
+
     status: int
-    text: str  # stdout, then stderr
+    text: str  # Standard output and standard error are merged here.
     folder: Path
 
     @property
@@ -51,7 +53,7 @@ class Finished:
 
 
 class Cli:
-    """`python -m runner` in the test's own folder."""
+    """Runs `python -m runner` in the test's temporary folder."""
 
     def __init__(self, cwd):
         self.cwd = cwd
@@ -71,7 +73,11 @@ class Cli:
         return process
 
     def __call__(self, *arguments, out="sweep", **options):
-        """`options`, such as `env`, get a new interpreter, as everything from `start` does."""
+        """Run a command to its end.
+
+        It normally runs in a fork of a preloaded process, which is quicker. With `options` for
+        Popen, such as `env`, it runs in a new interpreter.
+        """
         if options:
             process = self.start(*arguments, **options)
             text, _ = process.communicate(timeout=240)
@@ -82,7 +88,7 @@ class Cli:
         return Finished(status, text, self.cwd / out)
 
     def sweep(self, *overrides, out="sweep", **options):
-        """A quick sweep on the CPU, with no MLflow. `overrides` can change any of that."""
+        """Run a quick sweep on the CPU, with no MLflow. `overrides` can change those settings."""
         return self(*self.quick(out), *overrides, out=out, **options)
 
     @staticmethod
@@ -120,7 +126,7 @@ def empty_store(_environment, tmp_path_factory):
 
 @pytest.fixture
 def store(empty_store, tmp_path):
-    """The URI of the default store in the test's folder, for tests that are not about its birth."""
+    """The URI of a ready-made default store in the test's folder, which saves creating one."""
     return f"sqlite:///{shutil.copy(empty_store, tmp_path / 'mlflow.db')}"
 
 

@@ -1,4 +1,4 @@
-"""What the process under Oclgrind serves: one launch of a point, on buffers with no guards."""
+"""The worker of the verb `check`. It runs under Oclgrind, and launches each point once."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +21,11 @@ from runner.workload.resolved_point import resolve_point
 
 
 class Simulator:
+    """Launches points on Oclgrind's simulated device, in a child process of `check`.
+
+    Its buffers have no guard zones, so that Oclgrind sees every access outside a buffer.
+    """
+
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._builds: BuildCache | None = None
@@ -38,12 +43,15 @@ class Simulator:
     def launch(
         self, manifest: Manifest, point: Point, seed: int, timeout_s: float
     ) -> tuple[Result, bool]:
-        """The point with its status, and whether the manifest was refused."""
+        """Launch a point once. Return its result, and whether its manifest was at fault.
+
+        The result has a status and no times. Oclgrind writes what it finds to its own log.
+        """
         queue = self._queue
         self._builds = self._builds or BuildCache(Compiler(queue), self._watchdog, timeout_s, {})
-        asked = resolve_point(point, manifest, queue.device)
-        blank = asked.blank_result(0, seed)
-        resolved = replace(asked, point=replace(point, host_memory="pageable"))
+        requested = resolve_point(point, manifest, queue.device)
+        blank = requested.blank_result(0, seed)
+        resolved = replace(requested, point=replace(point, host_memory="pageable"))
         try:
             workload, build = self._builds.prepare(resolved, guard_overhead=0)
             inputs = make_inputs(workload, BufferCache(queue, seed), seed)

@@ -7,14 +7,18 @@ from runner.manifest.formula import Value
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a kernel, as the driver reports it."""
+
     name: str
-    type: str  # without the star, and a typedef as written
-    space: str  # an address space, or `image` or `sampler`
+    type: str  # For a pointer this is the element type. A typedef keeps its own name.
+    space: str  # This is global, constant, local, private, image or sampler.
     read_only: bool
 
 
 @dataclass(frozen=True)
 class Signature:
+    """A kernel's name and parameters, and its `reqd_work_group_size` if it has one."""
+
     entry: str
     parameters: tuple[Parameter, ...]
     required_local_size: tuple[int, ...] | None
@@ -22,9 +26,13 @@ class Signature:
 
 @dataclass(frozen=True)
 class Interface:
-    """All that `init` learns from building a source."""
+    """Everything that the verb `init` learns by building a source."""
 
-    signatures: list[Signature]  # with each type under the name that a manifest gives it
-    structs: dict[str, dict[str, str]]  # as in a manifest, each after the structs that it holds
-    macros: dict[str, Value]  # that the source needs: those given, and guessed ones
-    standard: str | None  # the value of -cl-std that it needs, unless the options have one
+    # In these signatures, each type has the name that a manifest would use for it.
+    signatures: list[Signature]
+    # This is the manifest's field `structs`. A nested struct comes before the struct that holds it.
+    structs: dict[str, dict[str, str]]
+    # The source needs these macros to build. Some were given by the user, and the rest are guesses.
+    macros: dict[str, Value]
+    # The source needs this value of -cl-std. It is None if the default or the user's options work.
+    standard: str | None

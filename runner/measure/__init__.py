@@ -1,1 +1,1 @@
-"""One point: its inputs, its verification, its samples, and the ceilings it is held to."""
+"""Measure one point in a worker process. Start reading at `PointRunner` in `point.py`."""

@@ -1,4 +1,4 @@
-"""The worker's side of `audit`: launch a point once on one of its inputs, and judge the outputs."""
+"""The worker's side of `audit`: launch a point once on a chosen input, and check the outputs."""
 
 import numpy as np
 
@@ -35,13 +35,16 @@ def launch_on_input(
     build: Build,
     seed: int,
 ) -> OutputChecker:
-    """Raises Stop: `wrong_output` for a broken kernel, `script_failed` if it cannot be judged."""
+    """Launch the kernel on the input that `point.input` names, and return the checker used.
+
+    Raises `PointAborted` with `wrong_output` if the kernel is wrong. The status is `script_failed`
+    if the manifest's Python cannot judge the kernel on this input.
+    """
     announce = announcer(session.watchdog)
-    inputs = make_inputs(
-        workload, buffer_cache, seed, announce, _window(point.input, buffer_cache, seed)
-    )
+    window = _window(point.input, buffer_cache, seed)
+    inputs = make_inputs(workload, buffer_cache, seed, announce, window)
     session.watchdog.expect("set-up")
-    buffers = PointBuffers(workload, session.queue, session.instruments, buffer_cache, inputs)
+    buffers = PointBuffers(workload, session, buffer_cache, inputs)
     reference = Reference(workload, seed, announce)
     is_usual = point.input == USUAL
     spec = workload.resolved.variant.spec
@@ -50,15 +53,15 @@ def launch_on_input(
     checker = OutputChecker(buffers, reference, _AS_IN_A_SWEEP if is_usual else _ON_CHOSEN_INPUT)
     verifier = Verifier(buffers)
     try:
-        # A reference that fails, as on an index past a smaller size, spares the device that launch.
-        # Widened integers are launched all the same, since a crash on them is worth knowing of.
+        # The reference runs first. If it fails on this input, for example on an index that is out
+        # of range, the kernel is not launched. Inputs with widened integers are the exception: they
+        # are always launched, because the user should hear of a crash on them.
         if is_usual or not INPUTS[point.input].widens_integers:
             with time_limit(session.timeout_s):
                 checker.evaluate_reference()
         launch = build.executable.bind(workload, buffers.memory)
-        Sampler(session, launch, buffers, cold=False).checked_round_trip(
-            buffers, verifier.note_inputs
-        )
+        sampler = Sampler(session, launch, buffers, cold=False)
+        sampler.checked_round_trip(buffers, verifier.note_inputs)
         verifier.require_first_bounds()
         with time_limit(session.timeout_s):
             verifier.require_first_outputs(checker)
@@ -69,6 +72,11 @@ def launch_on_input(
 
 
 def _window(name: str, buffer_cache: BufferCache, seed: int) -> Window:
+    """Return a data source that fills input arrays with the audit input `name`.
+
+    An array to which that input does not apply gets its usual random data.
+    """
+
     def window(array: Array, distribution: Distribution, pinned: bool) -> Bytes:
         init = array.init if isinstance(array.init, Distribution) else None
         within = range_of(array.type.dtype, init)

@@ -1,4 +1,4 @@
-"""Memory that a worker keeps between points, so that a new size rarely allocates."""
+"""Memory and random data that a worker keeps between points, so that it rarely allocates."""
 
 import time
 import zlib
@@ -18,18 +18,27 @@ from runner.workload.memory import device_bytes, free_host_bytes, host_bytes
 from runner.workload.outcome import skip
 from runner.workload.workload import Workload
 
-# Values come in blocks with a seed each, so they do not depend on the order of the points.
+# Random values are drawn in blocks of this many, and each block has its own seed. So the values do
+# not depend on the order in which the points make the pool grow.
 BLOCK = 2**16
-# Each argument starts this many elements after the last, or swapped operands would verify.
+# Each argument's data starts this many elements further into the pool than the previous argument's.
+# With equal data, a kernel that swaps two operands would pass.
 STRIDE = 64 * 67
 MAX_THREADS = 8
 
-# Asking the system for its free memory takes longer than a tiny point's launches.
+# Asking the system for its free memory takes longer than a tiny point's launches. So the last
+# answer is reused for this long, for requests up to this fraction of it.
 ASK_EVERY_S = 1.0
-EASY_SHARE = 0.1  # of the last answer
+SMALL_REQUEST_FRACTION = 0.1
 
 
 class RandomPool:
+    """Seeded random values, drawn once and shared by all the points of a worker.
+
+    There is one growing stream of values for each dtype and distribution. An input array is a
+    window into a stream, so it needs no copy.
+    """
+
     def __init__(self, queue: Queue, seed: int) -> None:
         self._queue = queue
         self.seed = seed
@@ -45,7 +54,10 @@ class RandomPool:
     def window(
         self, array: Array, distribution: Distribution, pinned: bool, shift: int = 0
     ) -> Bytes:
-        """The bytes of `array`, in the pool's own memory: they must not be written."""
+        """Return the random bytes for `array`. They are the pool's memory, so do not write to them.
+
+        `shift` moves the window by that many elements, to get other data from the same pool.
+        """
         dtype = array.type.dtype
         start = array.position * STRIDE + shift
         end = start + array.nbytes // dtype.itemsize
@@ -67,7 +79,8 @@ class RandomPool:
     def _grow(
         self, old: NDArray[Any], needed: int, distribution: Distribution, pinned: bool
     ) -> NDArray[Any]:
-        size = (needed // BLOCK + 2) * BLOCK  # with room for the next arguments' offsets
+        # The spare blocks leave room for the next arguments, whose windows start further in.
+        size = (needed // BLOCK + 2) * BLOCK
         stream = self._queue.host_memory(size * old.itemsize, pinned).view(old.dtype)
         stream[: old.size] = old
         kind = zlib.crc32(f"{old.dtype.str}{distribution.model_dump_json()}".encode())
@@ -76,14 +89,18 @@ class RandomPool:
             generator = np.random.default_rng([self.seed, kind, start // BLOCK])
             stream[start : start + BLOCK] = draw(generator, distribution, old.dtype, BLOCK)
 
-        # NumPy draws without the interpreter's lock, so a large pool fills on all cores.
+        # NumPy releases the interpreter's lock while it draws, so threads fill a large pool faster.
         with ThreadPoolExecutor(min(MAX_THREADS, 1 + (size - old.size) // (16 * BLOCK))) as threads:
             list(threads.map(fill, range(old.size, size, BLOCK)))
         return stream
 
 
 class BufferCache:
-    """Blocks are kept by purpose and argument position. Each grows to the largest request."""
+    """The host and device memory that one `PointRunner` reuses from point to point.
+
+    Each piece is keyed by its purpose, such as "output", and by its argument's position. It grows
+    to the largest size requested so far.
+    """
 
     def __init__(self, queue: Queue, seed: int) -> None:
         self._queue = queue
@@ -91,10 +108,13 @@ class BufferCache:
         self._host: dict[tuple[str, int, bool], Bytes] = {}
         self.pool = RandomPool(queue, seed)
         self._fresh_pool = RandomPool(queue, seed)
-        self._asked, self._free_bytes = 0.0, 0
+        self._asked_at, self._free_bytes = 0.0, 0
 
     def make_room(self, workload: Workload) -> None:
-        """Skip the point if the host cannot hold it; free what is kept if both may not fit."""
+        """Skip the point if the host cannot hold it, even with this cache emptied.
+
+        Empty the cache if the point might not fit beside it, on the host or on the device.
+        """
         needed = host_bytes(workload)
         free = self._free_for(needed)
         if needed > (available := free + self._kept_on_host()):
@@ -107,18 +127,21 @@ class BufferCache:
             self.clear()
 
     def has_room(self, nbytes: int) -> bool:
-        """Whether the host has this much free, for a check that can be done without."""
+        """Whether the host has `nbytes` free. Optional checks ask this before they allocate."""
         return nbytes <= self._free_for(nbytes)
 
     def fresh_pool(self, seed: int) -> RandomPool:
-        """A second pool, for launches on fresh data. It is kept until another seed is asked for."""
+        """Return the pool for launches on fresh data. It is replaced when the seed changes."""
         if self._fresh_pool.seed != seed:
             self._fresh_pool = RandomPool(self._queue, seed)
         return self._fresh_pool
 
     def _free_for(self, needed: int) -> int:
-        if time.monotonic() - self._asked > ASK_EVERY_S or needed > self._free_bytes * EASY_SHARE:
-            self._asked, self._free_bytes = time.monotonic(), free_host_bytes()
+        if (
+            time.monotonic() - self._asked_at > ASK_EVERY_S
+            or needed > self._free_bytes * SMALL_REQUEST_FRACTION
+        ):
+            self._asked_at, self._free_bytes = time.monotonic(), free_host_bytes()
         return self._free_bytes
 
     def _kept_on_device(self) -> int:
@@ -136,21 +159,20 @@ class BufferCache:
         self.pool.clear()
 
     def block(self, instruments: Instruments, purpose: str, position: int, nbytes: int) -> Block:
-        key = (purpose, position)
-        if self._blocks.get(key, (0,))[0] < nbytes:
-            self._blocks.pop(key, None)
-            self._blocks[key] = nbytes, instruments.allocate_block(nbytes)
-        return self._blocks[key][1]
+        """Return a block of device memory for at least `nbytes`, and reuse the last one if it fits.
 
-    def constant_block(self, instruments: Instruments, position: int, nbytes: int) -> Block:
-        """A driver holds a `constant` argument's whole size to its limit, so none is to spare."""
-        key = ("constant", position)
-        if self._blocks.get(key, (0,))[0] != nbytes:
-            self._blocks.pop(key, None)
-            self._blocks[key] = nbytes, instruments.allocate_block(nbytes, exact=True)
+        For the purpose "constant" the size is exact. A driver counts a constant buffer's whole size
+        against its limit, so a larger block might be refused.
+        """
+        key, exact = (purpose, position), purpose == "constant"
+        held_bytes = self._blocks[key][0] if key in self._blocks else 0
+        if held_bytes < nbytes or (exact and held_bytes != nbytes):
+            self._blocks.pop(key, None)  # The old block is freed before the new one is allocated.
+            self._blocks[key] = nbytes, instruments.allocate_block(nbytes, exact)
         return self._blocks[key][1]
 
     def host(self, purpose: str, position: int, nbytes: int, pinned: bool) -> Bytes:
+        """Return `nbytes` of host memory, and reuse the last allocation if it is large enough."""
         key = (purpose, position, pinned)
         if key not in self._host or self._host[key].nbytes < nbytes:
             self._host.pop(key, None)

@@ -1,32 +1,38 @@
-"""One point's data, on the host and on the device, and the commands that move it."""
+"""One point's data on the host and on the device, and the commands that move it."""
 
 from typing import Any
 
 from numpy.typing import NDArray
 
-from runner.backends.base import Bytes, Event, Inspection, Instruments, Memory, Queue
+from runner.backends.base import Bytes, Event, Inspection, Memory
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.inputs import read_only
+from runner.measure.session import DeviceSession
 from runner.measure.verify.poison import poison_of
 from runner.workload.arguments import Array
 from runner.workload.workload import Workload
 
 
 class PointBuffers:
-    """An image has a guarded buffer too, through which it is filled and inspected."""
+    """The host arrays and the guarded device buffers of one point.
+
+    The memory belongs to the worker's `BufferCache`, and the next point reuses it. Each `inout` has
+    a second device buffer with its original values. Each image has a guarded buffer beside it,
+    through which the image is filled and inspected.
+    """
 
     def __init__(
         self,
         workload: Workload,
-        queue: Queue,
-        instruments: Instruments,
+        session: DeviceSession,
         buffer_cache: BufferCache,
         inputs: dict[str, Bytes],
     ) -> None:
         self.workload = workload
-        self.later = False  # whether the verified launch is past
-        self._queue = queue
-        self._instruments = instruments
+        # The verifier sets this. Later launches poison integer outputs with another pattern.
+        self.is_first_launch_over = False
+        self._queue = queue = session.queue
+        self._instruments = instruments = session.instruments
         pinned = workload.resolved.point.host_memory == "pinned"
         self.timed_inputs = self._inputs = inputs
         self._outputs = {
@@ -39,32 +45,33 @@ class PointBuffers:
         self._originals = {}
         for array in workload.arrays:
             name = array.name
-            if name in workload.constant_buffers:
-                block = buffer_cache.constant_block(instruments, array.position, array.nbytes)
-            else:
-                block = buffer_cache.block(instruments, "data", array.position, array.nbytes)
+            purpose = "constant" if name in workload.constant_buffers else "data"
+            block = buffer_cache.block(instruments, purpose, array.position, array.nbytes)
             self._guarded[name] = instruments.guard(block, array.nbytes, array.position + 1)
             self.memory[name] = queue.create_image(array) if array.image else block.data
             if array.role == "inout":
-                self._originals[name] = buffer_cache.block(
-                    instruments, "original", array.position, array.nbytes
-                ).data
+                original = buffer_cache.block(instruments, "original", array.position, array.nbytes)
+                self._originals[name] = original.data
                 queue.upload(self._originals[name], self._inputs[name]).wait()
-            if array.image:  # A new image is touched, like a new buffer.
+            if array.image:  # This touches a new image's pages, as `allocate` does for a buffer.
                 self._fill(array, 0)
         self.reset_scratch()
 
     def inputs(self) -> dict[str, NDArray[Any]]:
+        """Return read-only views of the current inputs on the host, by name."""
         arrays = (array for array in self.workload.arrays if array.is_input)
         return read_only({array.name: array.view(self._inputs[array.name]) for array in arrays})
 
     def outputs(self) -> dict[str, NDArray[Any]]:
-        """As last downloaded."""
+        """Return read-only views of the outputs on the host. Each download updates them."""
         arrays = (array for array in self.workload.arrays if array.is_output)
         return read_only({array.name: array.view(self._outputs[array.name]) for array in arrays})
 
     def use_inputs(self, inputs: dict[str, Bytes]) -> None:
-        """Put other data into the same buffers. Scratch with no data of its own stays as it is."""
+        """Upload other input data into the same buffers.
+
+        A scratch buffer whose `init` is missing or `zeros` keeps its contents.
+        """
         self._inputs = inputs
         for array in self.workload.arrays:
             if array.is_input or array.init not in (None, "zeros"):
@@ -72,9 +79,13 @@ class PointBuffers:
                 self._queue.upload(memory, inputs[array.name]).wait()
 
     def poison(self) -> None:
+        """Fill each `out` buffer with a pattern that reveals unwritten elements, such as NaN.
+
+        Buffers with `reset: true` get their initial contents back too.
+        """
         for array in self.workload.arrays:
             if array.role == "out":
-                self._fill(array, poison_of(array, self.later))
+                self._fill(array, poison_of(array, self.is_first_launch_over))
             elif array.reset:
                 self._reset(array)
 
@@ -84,6 +95,7 @@ class PointBuffers:
                 self._reset(array)
 
     def restore(self) -> None:
+        """Copy the original values back into each `inout` buffer, on the device."""
         for name, original in self._originals.items():
             self._queue.copy(self.memory[name], original, self._guarded[name].nbytes)
 
@@ -100,14 +112,17 @@ class PointBuffers:
         ]
 
     def first_change(self, array: Array) -> int:
-        """The first byte of an input that is no longer as it was uploaded."""
+        """Return the offset of the first byte of an input that differs from what was uploaded."""
         now = self._inputs[array.name].copy()
         self._queue.download(now, self.memory[array.name]).wait()
         return int((now != self._inputs[array.name]).argmax())
 
     def inspect(self, arrays: tuple[Array, ...]) -> dict[str, Inspection]:
-        for array in (array for array in arrays if array.image):
-            self._queue.copy(self._guarded[array.name].data, self.memory[array.name], array.nbytes)
+        """Check the guard zones and compute the checksums of these arrays, on the device."""
+        for array in arrays:
+            if array.image:
+                guarded = self._guarded[array.name]
+                self._queue.copy(guarded.data, self.memory[array.name], array.nbytes)
         found = self._instruments.inspect([self._guarded[a.name] for a in arrays])
         return {array.name: inspection for array, inspection in zip(arrays, found, strict=True)}
 

@@ -1,6 +1,7 @@
-"""A device's ceilings: cached for each device and driver, and only ever raised.
+"""Find a device's ceilings, and refuse a rate that is far above them.
 
-Hold a point's rates to the device's ceilings.
+A ceiling is a measured peak, such as GFLOPS in float. The ceilings are cached in a file for each
+model of device and driver. A busy device reads low, so a new figure can only raise a ceiling.
 """
 
 import time
@@ -23,13 +24,14 @@ from runner.workload.outcome import Failures, PointAborted
 from runner.workload.workload import Work, Workload
 
 PROBE_AGAIN_AFTER_S = 60.0
-TRUSTED_FOR_S = 3600.0  # Another program may have had the device during the last probe.
+# An older cache file is probed again, because another program may have slowed the last probe.
+TRUSTED_FOR_S = 3600.0
 # A declared rate of more than this many times the ceiling is refused as `implausible`.
 IMPLAUSIBLE_ABOVE = 2.0
-_VERSION = 1  # of the probes: a change discards cached figures
+_VERSION = 1  # Raise this number when the probes change, so that old cache files are ignored.
 _CEILINGS = TypeAdapter(Ceilings)
 _UNKNOWN = Ceilings(0.0, None, 0.0, 0.0, 0.0, None)
-# Each probe's name, and the field of `Ceilings` that shows whether it has succeeded.
+# This maps each probe's name to a field of `Ceilings` that is set once the probe has succeeded.
 _PROBES = {
     "float": "float_gflops",
     "double": "double_gflops",
@@ -37,13 +39,17 @@ _PROBES = {
     "transfer": "h2d_gbps",
     "launch floor": "launch_floor_s",
 }
-# A failure that begins so is not tried again while the cache is trusted: a hang costs minutes.
+# A probe whose failure starts with this text is not repeated until the cache file expires, because
+# a probe that hangs costs minutes.
 _ENDED_THE_WORKER = "it ended the worker"
 _MATRIX_UNITS_HINT = " If the kernel uses matrix units, set `ceiling_factor`."
 
 
 class CeilingCache:
-    """A worker's view of its device's ceilings. A probe that fails leaves its ceiling unknown."""
+    """One device's ceilings, read from the cache file or probed when the object is created.
+
+    A `PointRunner` owns one. If a probe fails, only its own ceiling stays unknown.
+    """
 
     def __init__(self, session: DeviceSession, fatal: Failures | None = None) -> None:
         """`fatal` holds, by name, the probes that crashed or hung an earlier worker."""
@@ -61,42 +67,40 @@ class CeilingCache:
             self.ceilings = _CEILINGS.validate_json(self._path.read_bytes())
             age_s = time.time() - self._path.stat().st_mtime
         except (OSError, ValidationError):
-            self._keep(self._probe_all())
+            self._save(self._probe_all())
         else:
             if age_s > TRUSTED_FOR_S:
-                self._keep(_higher(self._probe_all(), self.ceilings))
+                self._save(_higher(self._probe_all(), self.ceilings))
             else:
                 failures = self.ceilings.failures
-                self._fatal |= {
-                    probe: reason
-                    for probe, reason in failures.items()
-                    if reason.startswith(_ENDED_THE_WORKER)
-                }
-                self._raise(name for name in _PROBES if name in failures)
+                for probe, reason in failures.items():
+                    if reason.startswith(_ENDED_THE_WORKER):
+                        self._fatal[probe] = reason
+                self._improve(name for name in _PROBES if name in failures)
 
     def value(self, resource: str) -> float:
-        """The ceiling of `float` or `double` in GFLOPS, or of `memory` in GB/s. 0 if unknown."""
+        """Return a ceiling: "float" or "double" in GFLOPS, "memory" in GB/s. 0 means unknown."""
         return float(getattr(self.ceilings, _PROBES[resource]) or 0)
 
     def probe_again(self, resource: str) -> None:
-        """A probe on a busy machine reads low, so the better of the old and the new one is kept."""
+        """Probe one ceiling again, at most once a minute, and keep the higher figure."""
         last = self._probed_again.get(resource)
         if last is not None and time.monotonic() - last < PROBE_AGAIN_AFTER_S:
             return
-        self._raise([resource])
+        self._improve([resource])
         self._probed_again[resource] = time.monotonic()
 
-    def _raise(self, names: Iterable[str]) -> None:
-        """Run these probes, and keep any figure that is better."""
+    def _improve(self, names: Iterable[str]) -> None:
+        """Run these probes, and save any figure that is higher than the known one."""
         if (raised := _higher(self._probe(names), self.ceilings)) != self.ceilings:
-            self._keep(raised)
+            self._save(raised)
 
     def _probe_all(self) -> Ceilings:
-        return self._probe(
-            name for name in _PROBES if name != "double" or self._session.device.fp64
-        )
+        has_double = self._session.device.fp64
+        return self._probe(name for name in _PROBES if name != "double" or has_double)
 
     def _probe(self, names: Iterable[str]) -> Ceilings:
+        """Run these probes. Return their figures, and the reason for each one that failed."""
         found = _UNKNOWN
         for name in names:
             reason = self._fatal.get(name)
@@ -107,7 +111,8 @@ class CeilingCache:
                         found = self._with_probe(found, name)
                 except (DeviceError, MemoryError) as error:
                     reason = str(error).strip() or type(error).__name__
-                self._session.watchdog.expect("set-up")  # A later crash is not this probe's.
+                # From here on, a crash must not be blamed on this probe.
+                self._session.watchdog.expect("set-up")
             if reason is not None:
                 reason = " ".join(reason.split())[:300]
                 found = replace(found, failures=found.failures | {name: reason})
@@ -124,19 +129,18 @@ class CeilingCache:
             case "transfer":
                 h2d_gbps, d2h_gbps = self._probes.transfer_gbps()
                 return replace(found, h2d_gbps=h2d_gbps, d2h_gbps=d2h_gbps)
-        return replace(
-            found, launch_floor_s=launch_floor_s(self._session, Timing.KERNEL, cold=False)
-        )
+        floor_s = launch_floor_s(self._session, Timing.KERNEL, cold=False)
+        return replace(found, launch_floor_s=floor_s)
 
-    def _keep(self, ceilings: Ceilings) -> None:
+    def _save(self, ceilings: Ceilings) -> None:
         self.ceilings = ceilings
-        with suppress(OSError):  # Without a cache, the next sweep only probes again.
+        with suppress(OSError):  # If the file cannot be written, the next sweep just probes again.
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, _CEILINGS.dump_json(ceilings).decode())
 
 
 def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
-    """The better of each figure. A failure is kept only for a ceiling that neither knows."""
+    """Keep the higher value of each figure, and the failures of ceilings that are still unknown."""
     best = Ceilings(
         max(new.float_gflops, old.float_gflops),
         max(new.double_gflops or 0, old.double_gflops or 0) or None,
@@ -153,9 +157,11 @@ def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
 def require_plausible(
     ceilings: CeilingCache, workload: Workload, work: Work, kernel_s: float, verified: bool
 ) -> None:
-    """Only a declared formula can be at fault, and data that fits in cache may beat memory.
+    """Give a point the status `implausible` if a declared rate is over twice its ceiling.
 
-    A rate is not judged against a ceiling that is unknown.
+    The ceiling is probed again first, in case it was measured on a busy device. A rate is refused
+    only if it comes from the manifest's own `flops` or `bytes` formula. Data that fits in the cache
+    is not held to the memory ceiling, and no rate is held to an unknown ceiling.
     """
     spec, device = workload.resolved.variant.spec, workload.resolved.device
     claims = []

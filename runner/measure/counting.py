@@ -1,7 +1,7 @@
-"""Count data-dependent work with a second build, so that the timed build needs no counter.
+"""Count a kernel's data-dependent work with a second build, so that the timed one has no counter.
 
-A `uint` counter wraps at 2**32, any number of times, and its value does not show that. So one more
-launch spreads the work-items over many copies of the counter, and the host adds the copies up.
+A `uint` counter wraps at 2**32, possibly many times, and its final value does not show that. So one
+more launch spreads the work-items over many copies of the counter, and the host adds up the copies.
 """
 
 from dataclasses import dataclass, replace
@@ -24,34 +24,40 @@ from runner.workload.arguments import Array, sides
 from runner.workload.outcome import PointAborted, skip
 from runner.workload.workload import Workload
 
-COUNTER = "(counter)"  # no kernel can have a parameter of this name
+COUNTER = "(counter)"  # No kernel parameter can have this name, so it cannot clash.
 OVERHEAD_SAMPLES = 3
 WRAP = 2**32
-SPREAD_SLOTS = 2**18  # in all copies together, unless that would leave under MIN_COPIES
+# All copies of the counter together have about this many slots. A counter with many slots gets up
+# to MIN_COPIES copies even so.
+SPREAD_SLOTS = 2**18
 MIN_COPIES = 8
-# Once a counter has wrapped, its copies are trusted only if all are this far from doing so too.
+# If the total has wrapped, the copies are trusted only if each stays below this value, which is far
+# from wrapping itself.
 TRUSTED_COPY = 2**26
-MAX_STEPS_PER_UNIT_S = 1e12  # more than a compute unit can do: 128 lanes at 8 GHz
+# No compute unit can count faster than this. It would need 128 lanes at 8 GHz.
+MAX_STEPS_PER_UNIT_S = 1e12
 
 
 @dataclass(frozen=True)
 class WorkCount:
+    """The total that the counting build counted in one launch."""
+
     count: int
-    kernel_s: float | None  # of the counting build, only to report the counter's overhead
+    # The time of the counting build. It is reported only to show the counter's overhead.
+    kernel_s: float | None
 
 
 def counting_workload(workload: Workload, counting: Counting) -> Workload:
-    """The same point with the define set, and a zeroed counter as its last argument."""
+    """Return the workload with the counting macro set and a zeroed counter as its last argument."""
     shape = sides("counting.shape", counting.shape, workload.resolved.names)
     kind = element_type(counting.type, workload.resolved.point.dtype)
     counter = Array(COUNTER, len(workload.arguments), kind, shape, "inout", "zeros")
+    launches = (replace(one, arguments=(*one.arguments, counter)) for one in workload.launches)
     return replace(
         workload,
         arguments=(*workload.arguments, counter),
         arrays=(*workload.arrays, counter),
-        launches=tuple(
-            replace(one, arguments=(*one.arguments, counter)) for one in workload.launches
-        ),
+        launches=tuple(launches),
         defines=(*workload.defines, (counting.define, "1")),
     )
 
@@ -63,7 +69,7 @@ def count_work(
     verifier: Verifier,
     checker: OutputChecker,
 ) -> WorkCount:
-    """The count stands only if this build gives the right answer too."""
+    """Run the counting build and return its count. Its outputs must be right too."""
     workload = buffers.workload
     build = builds.get(workload)
     launch = build.executable.bind(workload, buffers.memory)
@@ -85,7 +91,7 @@ def count_work(
 
 
 def _unwrapped(slots: NDArray[np.uint32], copies: NDArray[np.uint32]) -> NDArray[np.uint64]:
-    """What each slot would hold if it had 64 bits."""
+    """Return the values that the counter's slots would hold if they had 64 bits."""
     totals: NDArray[np.uint64] = copies.sum(axis=0, dtype=np.uint64)
     if totals.max() < WRAP:
         return slots.astype(np.uint64)
@@ -106,7 +112,10 @@ def _may_have_wrapped(evidence: str) -> PointAborted:
 def _count_in_copies(
     session: DeviceSession, builds: BuildCache, build: Build, buffers: PointBuffers, slots: int
 ) -> NDArray[np.uint32] | None:
-    """One row for each copy of the counter. None if the kernel cannot be made to use copies."""
+    """Launch with many copies of the counter, and return one row of slots for each copy.
+
+    Return None if the kernel cannot be rewritten to use copies.
+    """
     if (workload := build.executable.with_counter_copies(buffers.workload)) is None:
         return None
     try:
@@ -115,7 +124,8 @@ def _count_in_copies(
         return None
     work_items = max(launch.work_items for launch in workload.launches)
     wanted = max(SPREAD_SLOTS // slots, min(MIN_COPIES, work_items // slots))
-    # An odd number, so that work-items a power of two apart do not all share a copy.
+    # The number of copies is odd. Otherwise work-items whose ids differ by a power of two could all
+    # use the same copy.
     copies = min(wanted, work_items) | 1
     memory = np.zeros(COUNTER_HEADER_SLOTS + copies * slots, np.uint32)
     memory[:2] = slots, copies

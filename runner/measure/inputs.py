@@ -1,4 +1,4 @@
-"""A point's input data, from each argument's `init`."""
+"""Make a point's input data on the host, from each argument's `init`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,17 +16,20 @@ from runner.workload.distributions import default_distribution
 from runner.workload.outcome import Announce, skip, unannounced, user_code
 from runner.workload.workload import Workload
 
-# Gives the bytes of an array with this distribution, in pinned memory or not.
+# A source of random data. It takes an array, a distribution and whether the memory must be pinned,
+# and returns the array's bytes.
 Window = Callable[[Array, Distribution, bool], Bytes]
 
-_FIELD_POSITIONS = 37  # more than a kernel is likely to have arguments
+# An argument's position selects its random data. The fields of a struct get positions this far
+# apart, which is more than a kernel is likely to have arguments.
+_FIELD_POSITIONS = 37
 
 
 def offered_names(workload: Workload, seed: int) -> dict[str, Any]:
-    """What the manifest's Python may ask for by name, besides the buffers."""
+    """Return the values, other than arrays, that a user's Python function can take by name."""
     scalars = {a.name: a.value for a in workload.arguments if isinstance(a, Scalar)}
-    own = {"seed": seed, "dtype": element_type("real", workload.resolved.point.dtype).dtype}
-    return own | workload.resolved.names | scalars
+    basics = {"seed": seed, "dtype": element_type("real", workload.resolved.point.dtype).dtype}
+    return basics | workload.resolved.names | scalars
 
 
 def make_inputs(
@@ -37,17 +40,21 @@ def make_inputs(
     window: Window | None = None,
     purpose: str = "input",
 ) -> dict[str, Bytes]:
-    """The bytes of each `in` and `inout`, and of each `scratch` that has an `init`.
+    """Return the initial bytes of each `in` and `inout`, and of each `scratch` with an `init`.
 
-    `window` replaces the worker's pool as the source of random data. A second set of inputs needs
-    another `purpose`, or it would overwrite the first.
+    `window` replaces the worker's pool as the source of random data. `purpose` selects the host
+    memory in `buffer_cache`, so a second set of inputs needs another purpose, or it would overwrite
+    the first set.
     """
     window = window or buffer_cache.pool.window
     pinned = workload.resolved.point.host_memory == "pinned"
     wanted = [array for array in workload.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
-    shared: dict[str, dict[str, Any]] = {}  # of functions that make several arrays in one call
-    # Functions come last and in order, so that each can read the arrays made before it.
+    # An `init` function may return several arrays in a dict. This keeps that dict, so that the
+    # function is called only once.
+    shared: dict[str, dict[str, Any]] = {}
+    # Arrays from functions are made last, in the manifest's order, so that each function can read
+    # the arrays made before it.
     for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
         if not isinstance(array.init, str) and not array.type.members:
             inputs[array.name] = window(array, _distribution_of(array), pinned)
@@ -57,11 +64,7 @@ def make_inputs(
         if not isinstance(array.init, str):
             _fill_fields(array, window, memory)
         elif array.init != "zeros":
-            made = {
-                other.name: other.view(inputs[other.name])
-                for other in wanted
-                if other.name in inputs
-            }
+            made = {one.name: one.view(inputs[one.name]) for one in wanted if one.name in inputs}
             announce("init", array.init)
             with user_code(f"args.{array.name}.init ({array.init})"):
                 produced = shared.get(array.init) or _produce(
@@ -81,28 +84,35 @@ def _distribution_of(array: Array) -> Distribution:
 
 
 def _fill_fields(array: Array, window: Window, memory: Bytes) -> None:
-    """Give every field of an array of structs data of its own."""
+    """Fill each field of an array of structs with different random data."""
     for index, (label, field) in enumerate(leaves(array.name, array.view(memory)).items()):
         position = array.position + _FIELD_POSITIONS * (index + 1)
-        own = Array(label, position, ElementType(label, field.dtype), field.shape, "in", array.init)
-        field[...] = own.view(window(own, _distribution_of(own), False))
+        kind = ElementType(label, field.dtype)
+        part = Array(label, position, kind, field.shape, "in", array.init)
+        field[...] = part.view(window(part, _distribution_of(part), False))
 
 
 def read_only(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Mark these arrays as read-only, so that a user's Python cannot change them by accident."""
     for array in arrays.values():
         array.flags.writeable = False
     return arrays
 
 
 def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[str, Any]) -> Any:
+    """Load the `.npy` file or call the function that `init` names.
+
+    `made` has the earlier arrays.
+    """
     folder = workload.resolved.variant.sources.folder
-    own = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
+    extras = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
     if init.endswith(".npy"):
         return np.load(folder / init, mmap_mode="r")
-    return scripts.call(init, folder, own | offered_names(workload, seed) | made)
+    return scripts.call(init, folder, extras | offered_names(workload, seed) | made)
 
 
 def _store(array: Array, produced: Any, memory: Bytes) -> None:
+    """Copy what an `init` produced into `memory`, and refuse a wrong shape or type."""
     what = f"args.{array.name}.init ({array.init})"
     given = labelled(array.name, produced)
     for label, target in leaves(array.name, array.view(memory)).items():

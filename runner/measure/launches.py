@@ -3,7 +3,6 @@
 `PointRunner` in `point.py` calls the steps that this module defines.
 """
 
-import itertools
 import statistics
 from dataclasses import replace
 from functools import partial
@@ -21,17 +20,21 @@ from runner.results.point import Timing
 from runner.results.result import Result, Status
 from runner.workload.outcome import PointAborted
 
-# One round trip this short is mostly noise, and a few more cost nothing.
+# The time of one round trip shorter than this is mostly noise, so a few more are taken.
 SHORT_TRIP_S = 0.001
 SHORT_TRIP_REPEATS = 3
-# Only launches this long are enqueued together. On an H100, an event reads up to 1 µs too long
-# while other samples wait behind it. And each launch must outlast the enqueuing of the next.
+# Several samples are enqueued together only if a launch takes at least this long. On an H100, an
+# event reads up to 1 µs too long while other samples wait behind it.
 LONG_LAUNCH_S = 0.0005
-LONG_ENQUEUE = 5  # times its own enqueue, besides
-LESS_WORK = 4  # times faster than a launch on fresh buffers
+# The launch must also take this many times as long as enqueuing it, so that the queue never runs
+# empty.
+LONG_ENQUEUE = 5
+# Samples are suspect if a launch on reset buffers takes LESS_WORK times as long, plus NOISE_S. Up
+# to FRESH_LAUNCHES further launches must all confirm that.
+LESS_WORK = 4
 NOISE_S = 200e-6
 FRESH_LAUNCHES = 6
-JIT_S = 0.005  # less than any compiler takes
+JIT_S = 0.005  # Any JIT compilation takes longer than this.
 
 
 class PointLaunches:
@@ -137,29 +140,30 @@ class PointLaunches:
         )
 
     def _require_same_work(self) -> None:
-        """What one launch leaves in a buffer can let the next skip work, and still be right."""
-        drifts = self._point.launches_per_sample > 1
+        """Refuse a kernel whose samples are much faster than a launch on freshly reset buffers.
+
+        For example, a kernel may store its answer in a `scratch` buffer, and only copy it in later
+        launches. Its output is right, but its time is not the time of the work.
+        """
+        is_amortized = self._point.launches_per_sample > 1
         carried = [
             array.name
             for array in self._workload.arrays
-            if (array.role == "scratch" and not array.reset) or (drifts and array.role != "in")
+            if (array.role == "scratch" and not array.reset)
+            or (is_amortized and array.role != "in")
         ]
         typical_s = median(sample.kernel_s for sample in self._samples)
         if not (carried and typical_s):
             return
 
-        def afresh() -> float | None:
+        limit_s = LESS_WORK * typical_s + NOISE_S
+        times_s = [self._first.kernel_s or 0]
+        while times_s[-1] > limit_s and len(times_s) <= FRESH_LAUNCHES:
             self._buffers.reset_scratch()
-            return self._warm.kernel(strict=False).kernel_s
-
-        limit_s, times_s = LESS_WORK * typical_s + NOISE_S, []
-        for fresh_s in itertools.chain(
-            [self._first.kernel_s], (afresh() for _ in range(FRESH_LAUNCHES))
-        ):
-            if (fresh_s or 0) <= limit_s:
-                return
-            times_s.append(fresh_s or 0)
-        remedy = "Use timing=system." if drifts else "Give it `reset: true`."
+            times_s.append(self._warm.kernel(strict=False).kernel_s or 0)
+        if times_s[-1] <= limit_s:
+            return
+        remedy = "Use timing=system." if is_amortized else "Give it `reset: true`."
         raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The timed launches take {units.seconds(typical_s)}, and one on fresh buffers "

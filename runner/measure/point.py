@@ -1,4 +1,7 @@
-"""Measure points on one device, one after another, and turn each into a result."""
+"""Measure points on one device, and turn each into a result.
+
+`PointRunner._run_steps` is the whole procedure for one point, from top to bottom.
+"""
 
 import math
 import statistics
@@ -47,11 +50,18 @@ from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import Work, Workload, declared_work
 
 MAX_FLOOR_LAUNCHES = 16
-# The host memory that judging in double may take, as a multiple of a point's buffers.
+# Checking the outputs in double precision may need this many times the size of a point's buffers in
+# host memory.
 DOUBLE_FOOTPRINTS = 8
 
 
 class PointRunner:
+    """Measures the points of one sweep on one device, one after another.
+
+    The `Worker` owns it. It keeps what the points share: the builds, the buffers, the ceilings and
+    the launch floors.
+    """
+
     def __init__(
         self,
         session: DeviceSession,
@@ -75,6 +85,7 @@ class PointRunner:
         session.blas_threads(allowed=not options.quiet_host)
 
     def measure(self, point: Point, round_: int) -> Outcome:
+        """Measure a point. A failure or a skip becomes the result's status, and is not raised."""
         resolved = resolve_point(point, self._manifests[point.kernel], self._session.device)
         blank = resolved.blank_result(round_, self._options.seed)
         try:
@@ -180,11 +191,11 @@ class PointRunner:
         )
 
     def _audit(self, point: AuditPoint, resolved: ResolvedPoint, blank: Result) -> Result:
+        """Launch the kernel once on one of the inputs of `audit`. The result has no times."""
         workload, build = self._build_within_limits(resolved)
         self._session.watchdog.expect("set-up")
-        checker = launch_on_input(
-            self._session, self._buffer_cache, point, workload, build, self._options.seed
-        )
+        seed = self._options.seed
+        checker = launch_on_input(self._session, self._buffer_cache, point, workload, build, seed)
         return replace(blank, verified=checker.is_verified, weak_check=checker.weakness)
 
     def _build_within_limits(self, resolved: ResolvedPoint) -> tuple[Workload, Build]:
@@ -210,13 +221,12 @@ class PointRunner:
         return floor_s * len(workload.launches) if floor_s else None
 
     def _allocate_buffers(self, workload: Workload) -> PointBuffers:
+        """Make the point's input data, and set up its guarded buffers on the device."""
         session = self._session
         session.watchdog.expect("set-up")
         inputs = make_inputs(workload, self._buffer_cache, self._options.seed, self._announce)
         session.watchdog.expect("set-up")
-        return PointBuffers(
-            workload, session.queue, session.instruments, self._buffer_cache, inputs
-        )
+        return PointBuffers(workload, session, self._buffer_cache, inputs)
 
     def _launch_on_fresh_data(
         self,
@@ -226,7 +236,10 @@ class PointRunner:
         scrutiny: Scrutiny,
         result: Result,
     ) -> str | None:
-        """Raises Stop for a kernel that fails. Returns why it could not be judged, if so."""
+        """Check the kernel on data that it has not seen, and raise `PointAborted` if it fails.
+
+        Return None if it passed, or the reason why it could not be checked.
+        """
         input_bytes = sum(memory.nbytes for memory in buffers.timed_inputs.values())
         if not self._buffer_cache.has_room(input_bytes):
             return "The host has no memory for a launch on fresh data. Try a smaller size."
@@ -239,6 +252,7 @@ class PointRunner:
         return doubt
 
     def _repeats_removed(self, buffers: PointBuffers) -> bool | None:
+        """Whether the compiler removed the manifest's `repeats` loop. None if that is not known."""
         resolved = buffers.workload.resolved
         if not (name := resolved.variant.spec.repeats):
             return None
@@ -248,6 +262,7 @@ class PointRunner:
     def _count_work(
         self, workload: Workload, reference: Reference, timed: Verifier
     ) -> WorkCount | None:
+        """Run the counting build, if the manifest has one. Its outputs must be right too."""
         session, counting = self._session, workload.resolved.variant.spec.counting
         if not counting:
             return None
@@ -263,16 +278,15 @@ class PointRunner:
         return Converged(sampling.precision, sampling.time_cap_s)
 
     def _with_baseline(self, result: Result, reference: Reference, buffers: PointBuffers) -> Result:
+        """Add the time of the manifest's reference on the host, if the sweep asks for it."""
         resolved = buffers.workload.resolved
         if not (self._options.baseline and resolved.variant.spec.reference):
             return result
         is_function = isinstance(resolved.variant.spec.reference, str)
         baseline = Baseline(reference, buffers.inputs(), buffers.outputs(), is_function)
         self._session.watchdog.expect("baseline")
-        with (
-            self._session.blas_threads(allowed=True),
-            user_code(f"The baseline of {result.kernel}"),
-        ):
+        what = f"The baseline of {result.kernel}"
+        with self._session.blas_threads(allowed=True), user_code(what):
             times = sorted(baseline.samples_s(self._stopping_criterion(resolved.point)))
         low_s, high_s = median_interval(times) or (None, None)
         return replace(

@@ -1,6 +1,8 @@
-"""Time a point again with other numbers of repeats.
+"""Find out whether the compiler removed a kernel's loop of repeats.
 
-Whether a loop of repeats inside a kernel really runs, judged by how its time responds.
+A manifest's `repeats` names a param that counts the iterations of a loop in the kernel. If the loop
+does the same work each time, a compiler may run it only once, and the rate would be far too high.
+So the kernel is timed with other counts, to see whether its time follows them.
 """
 
 from collections.abc import Callable
@@ -19,30 +21,43 @@ from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint
 
 SAMPLES = 4
-PATIENCE = 32  # times `timeout`: these launches are longer than the user asked for
+# These launches can be far longer than the point's own, so `timeout` is multiplied by this.
+TIMEOUT_FACTOR = 32
 
 FEWER = 8
 MORE = (8, 128, 2048)
-GROWTH = 3.0  # a time that grows this much follows the repeats
-FLAT = 1.3  # a time that grows less than this does not
-MERGED_ABOVE = 1.5  # the time that the repeats would take at the long loop's pace, over their own
-MERGED_OVER = 4  # repeats at least, since noise can make two take as long as one
-FLAT_OVER = 128  # the range of counts that must be flat, if the longest loops cannot be run
+# The kernel is timed with the count divided by FEWER, and multiplied by each of MORE. If the time
+# grows by the factor GROWTH, it follows the count.
+GROWTH = 3.0
+FLAT = 1.3  # If the time grows by less than this factor, it does not follow the count.
+# A short loop may have been merged if one iteration of a long loop takes this many times as long as
+# one of its own.
+MERGED_ABOVE = 1.5
+# The test for a merged loop uses at least this many repeats, because noise can make two repeats
+# take as long as one.
+MERGED_OVER = 4
+# If the longest loops cannot be run, the time must be flat from 1 to at least this many repeats
+# before the loop is called removed.
+FLAT_OVER = 128
 ATTEMPTS = 3
 
-# Times the kernel at a number of repeats, or gives None if it cannot be run with that number.
+# A function that times the kernel with a number of repeats. It returns None if the kernel cannot be
+# run with that number.
 Timer = Callable[[int], float | None]
 
 
 def time_with_repeats(
     session: DeviceSession, builds: BuildCache, buffers: PointBuffers, repeats: int
 ) -> float | None:
-    """The fastest of a few launches on the point's own buffers. None if it cannot be run."""
+    """Build the kernel with another count of repeats, and return its fastest time of a few.
+
+    The launches use the point's buffers. Return None if the kernel cannot be run with this count.
+    """
     resolved = _with_repeats(buffers.workload.resolved, repeats)
     try:
         workload, build = builds.prepare(resolved, session.instruments.guard_overhead)
         launch = build.executable.bind(workload, buffers.memory)
-        sampler = Sampler(session, launch, buffers, workload.is_cold, patience=PATIENCE)
+        sampler = Sampler(session, launch, buffers, workload.is_cold, timeout_factor=TIMEOUT_FACTOR)
         samples = sampler.collect(partial(sampler.kernel, strict=False), Fixed(SAMPLES))
     except (PointAborted, UserError):
         # A formula of the manifest may fail for a count that its author never meant to use.
@@ -51,7 +66,7 @@ def time_with_repeats(
 
 
 def _with_repeats(resolved: ResolvedPoint, repeats: int) -> ResolvedPoint:
-    """Nothing is chosen anew: the variant, the work-group and the other params stay as timed."""
+    """Change only the count of repeats. The variant, work-group and other params stay the same."""
     name = str(resolved.variant.spec.repeats)
     value = _typed_like(resolved.params[name], repeats)
     return replace(
@@ -62,7 +77,7 @@ def _with_repeats(resolved: ResolvedPoint, repeats: int) -> ResolvedPoint:
 
 
 def _typed_like(model: Value, number: int) -> Value:
-    """The literal for `number` that has the C type of `model`, such as 48u for 6u."""
+    """Write `number` as a literal of the same C type as `model`, such as 48u if `model` is 6u."""
     is_float = isinstance(python_value(model), float)
     if not isinstance(model, str):
         return float(number) if is_float else number
@@ -71,9 +86,9 @@ def _typed_like(model: Value, number: int) -> Value:
 
 
 def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
-    """None if the counts that can be run give no evidence either way.
+    """Whether the kernel's time ignores its count of repeats. None means there is no evidence.
 
-    A busy machine only ever adds time. So a loop is called removed only if the fastest times of
+    A busy machine can only add time. So the loop is called removed only if the fastest times of
     several attempts still say so.
     """
     fastest_s: dict[int, float] = {}
@@ -90,20 +105,24 @@ def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
 
 
 def _judge(repeats: int, time_with: Timer) -> bool | None:
-    """Memory traffic or the launch can hide a few repeats, so a flat time is tried with more."""
+    """Make one attempt to decide whether the loop was removed.
+
+    Memory traffic or launch overhead can hide the cost of a few repeats. So if the time looks flat,
+    ever larger counts are tried.
+    """
     if repeats <= 1:
         return False
-    if (own_s := time_with(repeats)) is None:
+    if (declared_s := time_with(repeats)) is None:
         return None
     fewer_s = time_with(max(1, repeats // FEWER))
-    if fewer_s is not None and own_s >= GROWTH * fewer_s:
+    if fewer_s is not None and declared_s >= GROWTH * fewer_s:
         return False
-    longest, longest_s = repeats, own_s
+    longest, longest_s = repeats, declared_s
     for factor in MORE:
         if (more_s := time_with(repeats * factor)) is None:
             return _judge_short_range(longest, longest_s, time_with)
-        if more_s >= GROWTH * own_s:
-            if more_s / factor <= MERGED_ABOVE * own_s:
+        if more_s >= GROWTH * declared_s:
+            if more_s / factor <= MERGED_ABOVE * declared_s:
                 return False
             return _was_merged(repeats, fewer_s, time_with)
         longest, longest_s = repeats * factor, more_s
@@ -111,17 +130,18 @@ def _judge(repeats: int, time_with: Timer) -> bool | None:
 
 
 def _was_merged(repeats: int, fewer_s: float | None, time_with: Timer) -> bool | None:
-    """A short loop can be unrolled and merged where a long one is kept.
+    """Whether the compiler unrolled and merged the short loop, although it kept a long one.
 
-    But a long loop can also be compiled worse, or lose its cores to another program. So the short
-    one must take no longer than fewer repeats do.
+    A slow long loop does not prove that: it may be compiled worse, or lose its cores to another
+    program. So the short loop counts as merged only if it takes about as long as one with fewer
+    repeats.
     """
     short_s = time_with(max(repeats, MERGED_OVER))
     return None if fewer_s is None or short_s is None else short_s < FLAT * fewer_s
 
 
 def _judge_short_range(longest: int, longest_s: float, time_with: Timer) -> bool | None:
-    """Compare a single repeat with about the most that can be run."""
+    """Decide for a kernel that cannot run long loops: compare one repeat with the most it can."""
     if (single_s := time_with(1)) is None:
         return None
     for factor in (4, 2):

@@ -1,6 +1,7 @@
-"""An opened device with the instruments that every point shares."""
+"""An open device, with the instruments and the clock that all its points share."""
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -10,17 +11,24 @@ from runner.errors import UserError
 from runner.measure.timing.event_clock import EventClock
 from runner.process.watchdog import Watchdog
 
-OWN_WORK_S = 120.0  # for the runner's own builds and probes, whatever `timeout` is
+# The runner's own builds and probes get this long, whatever the user's `timeout` is.
+OWN_WORK_S = 120.0
 
 
 class DeviceSession:
+    """One open device that has passed a self-test. The `Worker` owns it for its whole life.
+
+    It holds the parts of the back end's `Context`, the event clock, and the watchdog through which
+    the parent process sees what the worker is doing.
+    """
+
     def __init__(self, backend: Backend, device_id: str, watchdog: Watchdog) -> None:
-        """Builds and runs a kernel, so a Rig exists only for a device that works."""
+        """Open the device and run a test kernel. A listed device works only once that succeeds."""
         watchdog.expect("start", OWN_WORK_S)
         context = backend.open_device(device_id)
         self.translate_errors = backend.translate_errors
         self.watchdog = watchdog
-        self.timeout_s = OWN_WORK_S  # for one launch
+        self.timeout_s = OWN_WORK_S  # This is the time limit for one launch.
         self.queue = context.queue
         self.device = self.queue.device
         self.instruments = context.instruments
@@ -29,28 +37,32 @@ class DeviceSession:
         self._self_test()
         self._blas = ThreadpoolController().select(user_api="blas")
         self._blas_threads = max((blas["num_threads"] for blas in self._blas.info()), default=1)
-        self._clock: EventClock | None = None
 
-    @property
+    @cached_property
     def clock(self) -> EventClock:
-        """Calibrated at first use, when the sweep has the device to itself."""
-        self._clock = self._clock or EventClock(self.queue, self.instruments)
-        return self._clock
+        """The device's event clock.
+
+        It is calibrated at first use, when the sweep holds the lock.
+        """
+        return EventClock(self.queue, self.instruments)
 
     def expect_launch(self, launches: int = 1) -> None:
+        """Tell the watchdog that this many launches begin, so that a hang is detected."""
         self.watchdog.expect("launch", self.timeout_s * launches)
 
     def blas_threads(self, allowed: bool) -> AbstractContextManager[object]:
-        """From now on, or to the end of a `with`.
+        """Allow BLAS all its threads, or limit it to one.
 
-        BLAS threads spin for a while after their work, which would fall into a timed span.
+        The setting applies at once. If the result is used in a `with`, the old setting returns at
+        its end. The limit exists because BLAS threads keep spinning after their work, which would
+        disturb a timed launch.
         """
-        limit: AbstractContextManager[object] = self._blas.limit(
-            limits=self._blas_threads if allowed else 1
-        )
+        threads = self._blas_threads if allowed else 1
+        limit: AbstractContextManager[object] = self._blas.limit(limits=threads)
         return limit
 
     def _self_test(self) -> None:
+        """Upload a NaN, and require the `inspect` kernel to find it between intact guard zones."""
         guarded = self.instruments.guard(self.instruments.allocate_block(4), 4, salt=1)
         self.queue.upload(guarded.data, np.full(2, 0x7FFF, np.uint16)).wait()
         (found,) = self.instruments.inspect([guarded])

@@ -1,4 +1,7 @@
-"""What the worker process serves. It alone loads a driver."""
+"""The object that the parent process calls in a worker process.
+
+Importing this module loads no driver. Creating a `Worker` does.
+"""
 
 from runner.backends import load_backend
 from runner.backends.base import DeviceError
@@ -14,7 +17,10 @@ from runner.workload.outcome import Failures, Outcome, WorkerOptions
 
 
 class Worker:
-    """Call `open`, then `prepare`, then `measure`."""
+    """Owns one device in a child process, so that a crash or a hang ends only that process.
+
+    To measure points, call `open`, then `prepare`, and then `measure` for each point.
+    """
 
     _session: DeviceSession
     _point_runner: PointRunner
@@ -27,6 +33,7 @@ class Worker:
         return self._backend.devices()
 
     def open(self, device_id: str) -> None:
+        """Open a device, and raise UserError if it cannot build and run a test kernel."""
         try:
             with self._backend.translate_errors():
                 self._session = DeviceSession(self._backend, device_id, self._watchdog)
@@ -34,11 +41,16 @@ class Worker:
             raise UserError(str(error)) from None
 
     def ceilings(self, fatal: Failures | None = None) -> Ceilings:
+        """Return the open device's ceilings. The probes named in `fatal` are not run."""
         return CeilingCache(self._session, fatal).ceilings
 
     def prepare(
         self, manifests: dict[str, Manifest], options: WorkerOptions, fatal: Failures
     ) -> Ceilings:
+        """Get ready to measure a sweep's points, and return the device's ceilings.
+
+        `fatal` holds the builds and probes that ended an earlier worker. They are not run again.
+        """
         self._point_runner = PointRunner(self._session, manifests, options, fatal)
         return self._point_runner.ceiling_cache.ceilings
 

@@ -1,4 +1,4 @@
-"""What `init`'s process serves: it builds a source, and reads its kernels' signatures."""
+"""The worker of the verb `init`. It builds a source and reads its kernels' signatures."""
 
 import re
 from collections.abc import Callable
@@ -19,9 +19,10 @@ from runner.measure.session import OWN_WORK_S
 from runner.process.watchdog import Watchdog
 from runner.scaffold import struct_text
 
-# Values of -cl-std, in the order in which they are tried. With none, drivers compile OpenCL C 1.x.
+# These values of -cl-std are tried in order. Without the option, drivers compile OpenCL C 1.x.
 STANDARDS = (None, "CL2.0", "CL3.0", "CLC++", "CLC++2021")
-# What a source expects from its host's build options, and a value that usually serves.
+# A source often expects its host program to define macros with -D. Each pattern finds such a name
+# in a build log, and maps to a value that usually lets the source build.
 _MISSING: dict[str, Value] = {
     r"unknown type name '(\w+)'": "float",
     r"undeclared identifier '([A-Z][A-Z0-9_]*)'": 16,
@@ -32,21 +33,25 @@ _CXX = re.compile(r"\b(template\s*<|namespace\s+\w+\s*\{|class\s+\w+\s*[:{]|usin
 
 @dataclass(frozen=True)
 class _Attempt:
-    """How far a source got under one standard."""
+    """The outcome of trying to build a source with one value of -cl-std."""
 
     standard: str | None
     macros: dict[str, Value]
-    program: Program | None  # None if it did not build
+    program: Program | None  # This is None if the source did not build.
     log: str = ""
 
 
 class Inspector:
-    """Runs in a child process, so that a compiler's crash does not end `init`."""
+    """Builds a source for `init`, in a child process, so that a compiler's crash is survived."""
 
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
 
     def interface(self, device_id: str, sources: Sources, given: dict[str, Value]) -> Interface:
+        """Find a standard and macros with which the source builds, and describe its kernels.
+
+        `given` holds the macros that the user set. Raise UserError if no attempt yields a kernel.
+        """
         queue = Queue(*discover()[device_id])
         build = partial(self._build, queue, sources)
         files = [sources.folder / name for name in sources.fingerprints]
@@ -54,7 +59,8 @@ class Inspector:
         has_standard = any(option.startswith("-cl-std=") for option in sources.options)
         attempts: list[_Attempt] = []
         best: _Attempt | None = None
-        # A macro can stand in for a later standard's type, so the fewest guesses win.
+        # The standard that needs the fewest guessed macros wins. Under an old standard, a guessed
+        # macro might only hide a type that a later standard has built in.
         for standard in (None,) if has_standard else STANDARDS:
             attempts.append(attempt := _attempt(build, standard, given, best))
             if attempt.program and _has_kernel(attempt.program):
@@ -63,15 +69,12 @@ class Inspector:
                     break
         if not (best and best.program):
             raise UserError(_failure(attempts, code, queue.device.label))
-        types = _Types(code, TypeIntrospector(queue, partial(build, best.standard, best.macros)))
-        signatures = [
-            Signature(
-                kernel.name,
-                tuple(map(types.resolved, kernel.parameters())),
-                kernel.required_local_size,
-            )
-            for kernel in map(best.program.kernel, best.program.kernel_names())
-        ]
+        compile_with = partial(build, best.standard, best.macros)
+        types = _TypeNamer(code, TypeIntrospector(queue, compile_with))
+        signatures = []
+        for kernel in map(best.program.kernel, best.program.kernel_names()):
+            parameters = tuple(map(types.resolved, kernel.parameters()))
+            signatures.append(Signature(kernel.name, parameters, kernel.required_local_size))
         return Interface(signatures, types.structs, best.macros, best.standard)
 
     def _build(
@@ -99,9 +102,13 @@ def _attempt(
     build: Callable[[str | None, dict[str, Value]], Program],
     standard: str | None,
     given: dict[str, Value],
-    to_beat: _Attempt | None,
+    best: _Attempt | None,
 ) -> _Attempt:
-    """Guess macros until the source builds, or until it needs as many as `to_beat`."""
+    """Build under one standard, and add guessed macros until the source builds.
+
+    Give up when there is nothing more to guess, or when this needs as many macros as `best`, the
+    best attempt so far.
+    """
     macros, first_log = given, ""
     while True:
         try:
@@ -110,8 +117,9 @@ def _attempt(
             log = str(error)
         first_log = first_log or log
         guesses = _guesses(log, macros)
-        if not guesses or (to_beat and len(macros | guesses) >= len(to_beat.macros)):
-            # Guesses that only made it worse would hide the source's own errors.
+        if not guesses or (best and len(macros | guesses) >= len(best.macros)):
+            # Report the log with fewer errors. Bad guesses can add errors that hide the source's
+            # real ones.
             return _Attempt(standard, macros, None, min(log, first_log, key=_count_errors))
         macros = macros | guesses
 
@@ -119,12 +127,15 @@ def _attempt(
 def _has_kernel(program: Program) -> bool:
     try:
         return bool(program.kernel_names())
-    except DriverError:  # Intel's runtime answers so for a program without one.
+    except DriverError:  # Intel's runtime raises an error for a program that has no kernel.
         return False
 
 
 def _guesses(log: str, known: dict[str, Value]) -> dict[str, Value]:
-    """Types first: a missing one makes other names look undeclared."""
+    """Guess values for the names that a build log reports as missing.
+
+    Types are guessed first, because a missing type makes other names look undeclared.
+    """
     for pattern, guess in _MISSING.items():
         if new := [name for name in re.findall(pattern, log) if name not in known]:
             return dict.fromkeys(new, guess)
@@ -136,10 +147,10 @@ def _count_errors(log: str) -> int:
 
 
 def _failure(attempts: list[_Attempt], code: str, device: str) -> str:
-    """Say why no attempt gave a kernel, with the log of the standard that came closest."""
+    """Explain why no attempt gave a kernel, and quote the log that has the fewest errors."""
     if any(attempt.program for attempt in attempts):
         return "there is no kernel function."
-    # A log with no line of the source only says that the driver lacks that standard.
+    # If a log points at no line of the source, the driver just does not support that standard.
     compiled = [attempt for attempt in attempts if _count_errors(attempt.log)] or attempts
     closest = min(compiled, key=lambda attempt: _count_errors(attempt.log))
     tried_cxx = [attempt for attempt in attempts if "++" in (attempt.standard or "")]
@@ -156,13 +167,14 @@ def _failure(attempts: list[_Attempt], code: str, device: str) -> str:
     )
 
 
-class _Types:
+class _TypeNamer:
     """Gives the source's types the names that a manifest uses, and collects its structs."""
 
     def __init__(self, code: str, introspector: TypeIntrospector) -> None:
         self._code = code
         self._introspector = introspector
-        self._names: dict[str, str] = {}  # of the structs, by their C text
+        # This maps the C text of a struct's type to the struct's name in the manifest.
+        self._names: dict[str, str] = {}
         self.structs: dict[str, dict[str, str]] = {}
 
     def resolved(self, parameter: Parameter) -> Parameter:
@@ -173,7 +185,11 @@ class _Types:
         return replace(parameter, type=self._name(written, written, body, parameter.name))
 
     def _name(self, c_text: str, written: str, body: str | None, owner: str) -> str:
-        """`c_text` is how the compiler can be asked about the type, and `body` a struct's text."""
+        """Return the manifest's name for a type, and add the type to `structs` if it is a struct.
+
+        `c_text` names the type to the compiler, and `written` is its name in the source. `body` is
+        the text between a struct's braces. `owner` is the parameter or field that has this type.
+        """
         if c_text in self._names:
             return self._names[c_text]
         if body is None and (builtin := self._introspector.builtin_type(c_text)):
@@ -193,13 +209,14 @@ class _Types:
             )
         words = [word for word in re.findall(r"\w+", written) if word not in ("struct", "class")]
         name = "_".join(words) or owner.replace(".", "_")
-        while self.structs.get(name, fields) != fields:  # Two scopes use the name.
+        # A different struct in another scope already has this name.
+        while self.structs.get(name, fields) != fields:
             name += "_"
         self.structs[name], self._names[c_text] = fields, name
         return name
 
     def _field(self, struct: str, field: struct_text.Field, owner: str) -> str:
-        """Its type as a manifest writes it, such as `float[3]`."""
+        """Return a field's type as a manifest writes it, such as `float[3]`."""
         kind, rank = canonical(field.type), len(field.lengths)
         if not is_builtin(kind):
             body = field.body or struct_text.find_body(self._code, field.type)

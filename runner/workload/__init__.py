@@ -1,1 +1,1 @@
-"""One point in numbers: its arguments and launches. No driver is needed for that."""
+"""Turn a point into concrete arguments, launches and memory needs, without loading a driver."""

@@ -1,4 +1,4 @@
-"""A manifest's arguments at one point: shapes and values in numbers."""
+"""A manifest's arguments at one point, with their formulas evaluated to shapes and values."""
 
 import math
 from dataclasses import dataclass
@@ -20,6 +20,11 @@ from runner.workload.outcome import skip
 
 @dataclass(frozen=True)
 class Array:
+    """An argument that has elements: a buffer, an image or an array in local memory.
+
+    It describes the argument and holds no data. `position` is its index in the manifest's `args`.
+    """
+
     name: str
     position: int
     type: ElementType
@@ -43,7 +48,7 @@ class Array:
         return self.role in ("out", "inout")
 
     def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
-        """The array's bytes as NumPy sees them: a vector type adds a last axis."""
+        """View raw bytes with this array's shape and dtype. A vector type adds a last axis."""
         values = memory.view(self.type.dtype)
         if self.type.width == 1:
             return values.reshape(self.shape)
@@ -52,22 +57,24 @@ class Array:
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
+    """An argument that is passed by value: a number, a vector or a struct."""
+
     name: str
     type: ElementType
-    packed: NDArray[Any]  # its bytes are the argument
+    packed: NDArray[Any]  # The kernel receives exactly the bytes of this array.
 
     @property
     def value(self) -> Any:
-        """As the kernel gets it: 0.1 as a float is not 0.1 as a double."""
+        """The value that the kernel receives. For example, 0.1 is rounded if the type is float."""
         if self.type.width > 1:
             return self.packed[: self.type.width]
         return self.packed[0] if self.type.members else self.packed[0].item()
 
 
 class NullPointer(Scalar):
-    """A buffer argument that is NULL. Like any scalar it has a value and no memory.
+    """A buffer argument that is NULL. It counts as a scalar because it needs no device memory.
 
-    Its `type` is that of the elements. The manifest's Python gets None for it.
+    `type` is the type of the buffer's elements. A user's Python function receives None for it.
     """
 
     @property
@@ -77,6 +84,8 @@ class NullPointer(Scalar):
 
 @dataclass(frozen=True)
 class ImageSampler:
+    """A sampler argument, which tells the kernel how to address and filter an image."""
+
     name: str
     normalized: bool
     addressing: str
@@ -87,12 +96,14 @@ ResolvedArgument = Array | Scalar | ImageSampler
 
 
 def element_type_name(declared: Argument) -> str | None:
+    """Return the name of an argument's element type. An image has its pixel's, a sampler none."""
     return {IMAGE: declared.pixel, SAMPLER: None}.get(declared.type, declared.type)
 
 
 def resolve(
     name: str, position: int, declared: Argument, kind: ElementType | None, names: Names
 ) -> ResolvedArgument:
+    """Evaluate one argument's formulas with `names`. `kind` is None only for a sampler."""
     if kind is None:
         return ImageSampler(name, declared.normalized, declared.addressing, declared.filter)
     if declared.role == "null_pointer":
@@ -121,6 +132,7 @@ def resolve(
 
 
 def sides(field: str, formulas: tuple[str, ...], names: Names) -> Shape:
+    """Evaluate the formulas of a shape, and skip the point if a side is less than 1."""
     shape = tuple(formula.integer(side, names) for side in formulas)
     if min(shape) < 1:
         raise skip(f"{field} is {extent(shape)} here; each side must be at least 1.")
@@ -128,6 +140,7 @@ def sides(field: str, formulas: tuple[str, ...], names: Names) -> Shape:
 
 
 def _number(name: str, kind: ElementType, text: str, names: Names) -> int | float:
+    """Evaluate one number of a scalar argument, and skip the point if an integer overflows."""
     if kind.dtype.kind == "f":
         return float(formula.number(text, names))
     value, limits = formula.integer(text, names), np.iinfo(kind.dtype)

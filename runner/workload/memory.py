@@ -1,8 +1,9 @@
-"""How much more memory Linux's control groups allow this process.
+"""How much memory a point needs, and how much the host has free.
 
-Slurm, systemd and container runtimes put a process in a group, and may limit that group or any of
-its ancestors. `/proc/self/cgroup` names the group, and `/proc/self/mountinfo` says where its files
-are. A machine can have versions 1 and 2 of the interface mounted at once.
+The free memory depends on Linux's control groups. Slurm, systemd and container runtimes put a
+process in a group, and may limit that group or any of its ancestors. `/proc/self/cgroup` names the
+group, and `/proc/self/mountinfo` says where its files are. A machine can have versions 1 and 2 of
+this interface mounted at once.
 """
 
 import re
@@ -24,7 +25,11 @@ def flush_bytes(device: Device) -> int:
 
 
 def device_bytes(workload: Workload) -> int:
-    """The buffers, the copies of each `inout` and image, and the flush buffer if it is used."""
+    """Return the device memory that a point needs.
+
+    That is its buffers, a second copy of each `inout` and each image, and the flush buffer if the
+    cache is cold.
+    """
     copies = sum(array.nbytes for array in workload.arrays if array.role == "inout" or array.image)
     needed = workload.footprint_bytes + copies
     if workload.is_cold:
@@ -33,18 +38,19 @@ def device_bytes(workload: Workload) -> int:
 
 
 def host_bytes(workload: Workload) -> int:
+    """Return the host memory that a point needs, including device memory that the host shares."""
     inputs = sum(array.nbytes for array in workload.arrays if array.is_input)
     outputs = sum(array.nbytes for array in workload.arrays if array.is_output)
     needed = inputs + outputs
     if workload.resolved.variant.spec.reference and not workload.resolved.variant.spec.check:
-        needed += 2 * outputs  # the expected values, and one temporary
+        needed += 2 * outputs  # The reference needs room for the expected values and one temporary.
     if workload.resolved.device.shares_host_memory:
         needed += device_bytes(workload)
     return needed
 
 
 def free_host_bytes() -> int:
-    """What the system has free, within the limits of this process and of its control groups."""
+    """Return how much more memory this process can use, within its own and its groups' limits."""
     process = psutil.Process()
     used = process.memory_info()
     free = [psutil.virtual_memory().available]
@@ -56,18 +62,20 @@ def free_host_bytes() -> int:
 
 
 def free_in_cgroups(process_bytes: int) -> int | None:
-    """The least room under any limit, or None if no group has one.
+    """Return the free memory under the tightest control group, or None if no group has a limit.
 
-    `process_bytes` is what this process uses. It stands in where a group's usage cannot be read.
+    `process_bytes` is this process's usage. It is used for a group whose own usage cannot be read.
     """
     rooms = []
     for group in _groups():
         stat = dict(re.findall(r"^(\w+) (\d+)$", _read(group / "memory.stat"), re.MULTILINE))
         limits = [
             _read(group / "memory.max"),
-            _read(group / "memory.high"),  # Above it the kernel throttles, which spoils any time.
+            # Above memory.high, Linux throttles the process, which would spoil the times.
+            _read(group / "memory.high"),
             _read(group / "memory.limit_in_bytes"),
-            stat.get("hierarchical_memory_limit", ""),  # covers ancestors that a container hides
+            # This figure includes the limits of ancestor groups that a container hides.
+            stat.get("hierarchical_memory_limit", ""),
         ]
         if numbers := [int(limit) for limit in limits if limit.isdecimal()]:
             used = _used_bytes(group, stat)
@@ -76,19 +84,18 @@ def free_in_cgroups(process_bytes: int) -> int | None:
 
 
 def _used_bytes(group: Path, stat: dict[str, str]) -> int | None:
-    """What all the group's processes use, less the cached files that the kernel would drop."""
+    """Return a group's memory usage, without the cached files that Linux can drop if it must."""
     usage = _read(group / "memory.current") or _read(group / "memory.usage_in_bytes")
     if not usage.isdecimal():
         return None
-    # In version 1, only the `total_` figures include the groups below.
-    cached = (
-        stat.get(f"total_{key}", stat.get(key, 0)) for key in ("active_file", "inactive_file")
-    )
+    # In version 1 of control groups, only the `total_` figures include the child groups.
+    keys = ("active_file", "inactive_file")
+    cached = (stat.get(f"total_{key}", stat.get(key, 0)) for key in keys)
     return max(0, int(usage) - sum(map(int, cached)))
 
 
 def _groups() -> Iterator[Path]:
-    """The folders of this process's memory groups, and of their visible ancestors."""
+    """Yield the folders of this process's memory groups, and of their visible ancestors."""
     memberships = re.findall(r"^\d+:([^:\n]*):(.+)$", _read(PROCESS / "cgroup"), re.MULTILINE)
     for controllers, name in memberships:
         if controllers and "memory" not in controllers.split(","):
@@ -97,15 +104,15 @@ def _groups() -> Iterator[Path]:
         for root, mount_point in _mounts(version=1 if controllers else 2):
             # A container may have only its own part of the tree mounted.
             if path.is_relative_to(root) and ".." not in path.relative_to(root).parts:
-                own = path.relative_to(root)
-                yield mount_point / own
-                for ancestor in own.parents:
+                relative = path.relative_to(root)
+                yield mount_point / relative
+                for ancestor in relative.parents:
                     if _read(mount_point / ancestor / "memory.use_hierarchy") != "0":
                         yield mount_point / ancestor
 
 
 def _mounts(version: int) -> Iterator[tuple[PurePosixPath, Path]]:
-    """For each mount with the memory controller: the group at its top, and its mount point."""
+    """For each mount of the memory controller, yield the group at its root and its mount point."""
     mount = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$"
     for root, point, kind, options in re.findall(mount, _read(PROCESS / "mountinfo"), re.MULTILINE):
         wanted = kind == "cgroup2" if version == 2 else "memory" in options.split(",")
@@ -114,12 +121,12 @@ def _mounts(version: int) -> Iterator[tuple[PurePosixPath, Path]]:
 
 
 def _unescaped(path: str) -> str:
-    """mountinfo writes a space or a backslash as an octal escape."""
+    """Decode a path from mountinfo, which writes a space or a backslash as an octal escape."""
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
 
 
 def _read(path: Path) -> str:
-    """A file that is missing or unreadable sets no limit."""
+    """Return a file's text. A missing or unreadable file gives "", which means no limit."""
     try:
         return path.read_text(errors="surrogateescape").strip()
     except (OSError, ValueError):

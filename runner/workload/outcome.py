@@ -1,6 +1,6 @@
-"""How the measuring of a point ends early, and how an error in a user's Python gets there.
+"""What a sweep tells its worker, what the worker answers, and how a point ends early.
 
-What a sweep tells its worker, and what it hears back. Importing this loads no driver.
+Both the parent process and the worker import this module, so it must not load a driver.
 """
 
 import signal
@@ -17,12 +17,13 @@ from runner.process.watchdog import Watchdog
 from runner.results.point import Sampling, Timing
 from runner.results.result import Result, Status
 
-# Tells the watchdog that a user's code is about to run: the manifest's field, and its text.
+# A function that tells the watchdog that a user's Python is about to run. It takes the manifest's
+# field and its text, such as ("init", "host.py:data").
 Announce = Callable[[str, str], None]
 
 
 class PointAborted(Exception):
-    """The point gets `status` and `reason`, and no times or rates."""
+    """Ends the measurement of one point. Its result has `status` and `reason`, and no times."""
 
     def __init__(
         self, status: Status, reason: str, *, tainted: bool = False, refusal: bool = False
@@ -30,28 +31,34 @@ class PointAborted(Exception):
         super().__init__(reason)
         self.status = status
         self.reason = reason
-        self.tainted = tainted  # the process may be damaged, and must not measure again
-        self.refusal = refusal  # the manifest is at fault, not the kernel
-        self.rel_error: float | None = None  # these two of a wrong output
+        # True if the worker's memory may be damaged, so that the worker must be replaced.
+        self.tainted = tainted
+        self.refusal = refusal  # True if the manifest is at fault, and not the kernel.
+        # For a wrong output, these two figures say how far it is from the expected one.
+        self.rel_error: float | None = None
         self.max_abs_error: float | None = None
 
 
 def skip(reason: str) -> PointAborted:
+    """Return the exception that gives a point the status `skipped`."""
     return PointAborted(Status.SKIPPED, reason)
 
 
 def announcer(watchdog: Watchdog) -> Announce:
-    """A user's code has no deadline, since a reference may rightly be slow."""
+    """Return an `Announce` that sets no deadline, because a correct reference may be slow."""
     return lambda field, text: watchdog.expect(field, subject=text)
 
 
 def unannounced(field: str, text: str) -> None:
-    """An `Announce` for a process that nobody watches."""
+    """Do nothing. This is the `Announce` for a caller that has no watchdog."""
 
 
 @contextmanager
 def user_code(what: str) -> Iterator[None]:
-    """An error inside fails this point only, with the last line of the user's that it passed."""
+    """Turn an error in a user's Python into the status `script_failed` for this point only.
+
+    The reason names `what` was running, and the line of the user's file where the error arose.
+    """
     try:
         with np.errstate(all="ignore"):
             yield
@@ -63,13 +70,20 @@ def user_code(what: str) -> Iterator[None]:
 
 
 class TimeIsUp(BaseException):
-    """Raised inside `time_limit`. No `except Exception` in a user's code can swallow it."""
+    """Raised when a `time_limit` expires.
+
+    It derives from BaseException, so an `except Exception` in a user's code cannot swallow it.
+    """
 
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """For a user's code on data that it was not written for, where it may never end."""
-    if threading.current_thread() is not threading.main_thread():  # Only it receives signals.
+    """Raise `TimeIsUp` in the enclosed code after `seconds`.
+
+    This guards a user's Python on unusual data, where it might never finish.
+    """
+    # Only the main thread receives signals, so other threads get no limit.
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
 
@@ -85,23 +99,30 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, earlier)
 
 
-Failures = dict[str, tuple[Status, str]]  # the builds that ended a worker, with each one's reason
-WRONG_RESULTS = (Status.WRONG_OUTPUT, Status.IMPLAUSIBLE)  # these add to `failed_kernels`
+# The builds and probes that crashed or hung a worker. The key is a build's hash or a probe's name.
+Failures = dict[str, tuple[Status, str]]
+# A result with one of these statuses adds its kernel to `WorkerOptions.failed_kernels`.
+WRONG_RESULTS = (Status.WRONG_OUTPUT, Status.IMPLAUSIBLE)
 
 
 @dataclass(frozen=True)
 class WorkerOptions:
+    """The settings of a sweep that a worker needs. The parent sends them once to each worker."""
+
     seed: int
     timeout_s: float
     baseline: bool
     sampling: dict[Timing, Sampling]
-    quiet_host: bool  # timed spans use the host's cores or its clock, so nothing else may run
-    # The kernels that had a `wrong_output` or `implausible` result before this worker started.
+    # True if samples use the host's cores or clock, so that no other work may run beside them.
+    quiet_host: bool
+    # These kernels had a `wrong_output` or `implausible` result before this worker started.
     failed_kernels: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A worker's answer for one point: the result, and what the sweep must do about it."""
+
     result: Result
-    tainted: bool = False  # the worker must be replaced
-    refusal: bool = False  # the manifest does not match the kernel
+    tainted: bool = False  # If True, the worker must be replaced before the next point.
+    refusal: bool = False  # If True, the manifest is at fault, and not the kernel.

@@ -1,4 +1,4 @@
-"""A point with the manifest's defaults filled in for one device. No driver is needed."""
+"""Fill in what a point leaves open, from the manifest's defaults for one device."""
 
 import math
 import os
@@ -28,27 +28,37 @@ _NO_ROW = Tuned()
 
 @dataclass(frozen=True)
 class ResolvedPoint:
+    """A point on one device, with its variant, params and work-group all decided."""
+
     point: Point
     device: Device
     variant: Variant
-    params: dict[str, Value]  # as typed; `given` has the numbers of text such as 0xFF
-    local_size: Shape | None  # None leaves it to the driver
-    tuned: tuple[str, ...]  # as in a result
-    given: dict[str, Value]  # the dims, the params, the work-group and the device's names
-    unused: tuple[str, ...] = ()  # the params that have no effect, and should be reported
+    # The params as the user typed them. Text such as 0xFF is still text here.
+    params: dict[str, Value]
+    local_size: Shape | None  # None lets the driver choose the work-group.
+    tuned: tuple[str, ...]  # The axes whose values come from the manifest's `tuned` rows.
+    # The values that formulas start from: dims, params, work-group sides and device properties.
+    given: dict[str, Value]
+    # These params have no effect on the kernel, and the result should say so.
+    unused: tuple[str, ...] = ()
 
     @cached_property
     def names(self) -> dict[str, Value]:
-        """What formulas see. Raises Undefined where a `let` has no value."""
+        """Every name that a formula can use: those in `given`, and the manifest's `let` names.
+
+        Raises `Undefined` if the formula of a `let` has no value at this point.
+        """
         return self.names_with({})
 
     def names_with(self, changed: Names) -> dict[str, Value]:
+        """Return `names` with some values replaced, and with the `let` names computed again."""
         names = {**self.given, **changed}
         for name, text in self.variant.spec.let.items():
             names[name] = formula.evaluate(text, names)
         return names
 
     def blank_result(self, round_: int, seed: int | None = None) -> Result:
+        """Return a result that identifies this point, and has no measurements yet."""
         point = self.point
         return Result(
             point_id=point.id,
@@ -82,7 +92,11 @@ class ResolvedPoint:
 
 
 def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedPoint:
-    """If the device cannot run the default variant, the next one that it can run is taken."""
+    """Decide a point's variant, params and work-group for one device.
+
+    If the point names no variant and the device cannot run the default one, the first variant that
+    the device can run replaces it.
+    """
     if point.variant is not None:
         return _with_variant(point, manifest, manifest.variants[point.variant], device)
     preferred, *others = manifest.defaults(device.kind)
@@ -91,14 +105,16 @@ def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedP
         return resolved
     plain = replace(point, local_size=None, params=())
     if _fits_device(_with_variant(plain, manifest, preferred, device)):
-        return resolved  # The values that were asked for are at fault, and the skip will say so.
-    stand_ins = (other for other in others if _can_stand_in(other.spec, preferred.spec, point))
-    choices = (_with_variant(point, manifest, other, device) for other in stand_ins)
-    return next(filter(_fits_device, choices), resolved)
+        # The default variant fits with its own values, so the user's values are at fault. The
+        # variant is kept, and the point will be skipped with a reason that says so.
+        return resolved
+    replacements = (other for other in others if _can_replace(other.spec, preferred.spec, point))
+    candidates = (_with_variant(point, manifest, other, device) for other in replacements)
+    return next(filter(_fits_device, candidates), resolved)
 
 
-def _can_stand_in(other: KernelSpec, preferred: KernelSpec, point: Point) -> bool:
-    """It must compute the same thing, and take the params and the work-group of the point."""
+def _can_replace(other: KernelSpec, preferred: KernelSpec, point: Point) -> bool:
+    """Whether `other` computes the same result, and accepts the point's params and work-group."""
     same_task = all(
         getattr(other, field) == getattr(preferred, field)
         for field in ("dims", "reference", "check")
@@ -108,7 +124,11 @@ def _can_stand_in(other: KernelSpec, preferred: KernelSpec, point: Point) -> boo
 
 
 def _fits_device(resolved: ResolvedPoint) -> bool:
-    """By what is known without a build: work-groups, types, and constraints on the device."""
+    """Whether the device can run the point, as far as that is known without a build.
+
+    This checks the work-group, the types, local memory, and the constraints that mention the
+    device.
+    """
     spec, device = resolved.variant.spec, resolved.device
     local_size = resolved.local_size or ()
     too_long = (side > most for side, most in zip(local_size, device.max_work_items, strict=False))
@@ -124,7 +144,7 @@ def _fits_device(resolved: ResolvedPoint) -> bool:
     try:
         met = all(formula.evaluate(text, resolved.names) for text in constraints)
         return met and _local_bytes(resolved) <= device.local_bytes
-    except UserError:  # Laying the point out reports it.
+    except UserError:  # `build_workload` will meet the same error, and report it.
         return True
 
 
@@ -141,6 +161,11 @@ def _local_bytes(resolved: ResolvedPoint) -> int:
 def _with_variant(
     point: Point, manifest: Manifest, variant: Variant, device: Device
 ) -> ResolvedPoint:
+    """Resolve a point with this variant.
+
+    A value set by the point wins over the first matching `tuned` row, and that row wins over the
+    manifest's defaults.
+    """
     spec = variant.spec
     names: dict[str, Value] = {
         DEVICE_KIND: device.kind,
@@ -163,22 +188,27 @@ def _with_variant(
         sides = () if point.local_size == DRIVER else parse_shape(point.local_size)
     if sides:
         names.update(zip(LOCAL_NAMES, (*sides, 1, 1), strict=False))
-    # A variant may well ignore a param that it inherits, unless the command sets that param.
+    # A variant may ignore a param that it inherits, so that alone is not reported. It is reported
+    # if no variant uses the param, or if the user's command sets it.
     reported = manifest.params_without_effect | dict(point.params).keys()
     unused = tuple(sorted(variant.params_without_effect & reported))
-    tuned = _tuned(point, spec, rows)
+    tuned = _tuned_axes(point, spec, rows)
     return ResolvedPoint(point, device, variant, params, sides or None, tuned, names, unused)
 
 
 def _holds(when: str | None, names: Names) -> bool:
+    """Whether the `when` of a `tuned` row is true. A formula that has no value counts as false."""
     try:
         return when is None or bool(formula.number(when, names))
     except formula.Undefined:
         return False
 
 
-def _tuned(point: Point, spec: KernelSpec, rows: list[Tuned]) -> tuple[str, ...]:
-    """The same at every size, also at one that no row suits."""
+def _tuned_axes(point: Point, spec: KernelSpec, rows: list[Tuned]) -> tuple[str, ...]:
+    """Return the axes that the device's `tuned` rows can set, and that the point leaves open.
+
+    The answer does not depend on the size, so that all sizes stay in one series.
+    """
     params = {name for row in rows for name in row.params} - dict(point.params).keys()
     axes = set(map(param_axis, params))
     if rows and point.local_size is None:

@@ -1,7 +1,4 @@
-"""Everything that a point needs, in numbers: its arguments, its build and its launches.
-
-How much work a launch does, by the manifest's formulas.
-"""
+"""Evaluate a manifest's formulas at one point, to get its arguments, macros, launches and work."""
 
 import itertools
 import math
@@ -22,13 +19,18 @@ from runner.workload.arguments import Array, ResolvedArgument, element_type_name
 from runner.workload.outcome import skip
 from runner.workload.resolved_point import ResolvedPoint
 
-MAX_LAUNCHES = 100_000  # in one pipeline, counting every turn of its loops
+MAX_LAUNCHES = 100_000  # This limits the launches of one pipeline, with its loops unrolled.
 
 
 @dataclass(frozen=True)
 class Launch:
-    entry: str | None  # None for the source's only kernel
-    stage: str | None  # what its time is called; None outside a pipeline
+    """One kernel launch with concrete arguments and sizes.
+
+    `rounded_up` says whether `global_size` was rounded up to a multiple of `local_size`.
+    """
+
+    entry: str | None  # The kernel's name, or None if the source has only one kernel.
+    stage: str | None  # The launch's time is reported under this name. It is None without `stages`.
     arguments: tuple[ResolvedArgument, ...]
     global_size: Shape
     local_size: Shape | None
@@ -42,12 +44,14 @@ class Launch:
 
 @dataclass(frozen=True)
 class Workload:
+    """Everything that a back end needs to build and launch one point, as concrete values."""
+
     resolved: ResolvedPoint
     arguments: tuple[ResolvedArgument, ...]
-    arrays: tuple[Array, ...]  # the arguments in global memory
+    arrays: tuple[Array, ...]  # These are the arguments that need global memory.
     defines: tuple[tuple[str, str], ...]
     launches: tuple[Launch, ...]
-    # The buffers that a kernel takes in `constant` memory. They are known once it is built.
+    # A kernel takes these buffers in constant memory. The set is empty until the kernel is built.
     constant_buffers: frozenset[str] = frozenset()
 
     @property
@@ -61,6 +65,7 @@ class Workload:
 
     @property
     def ceiling_factor(self) -> float:
+        """The factor by which the kernel may beat the arithmetic ceiling, as with matrix units."""
         text = self.resolved.variant.spec.ceiling_factor
         if (factor := formula.number(text, self.resolved.names)) < 1:
             raise UserError(f"`ceiling_factor: {text}` gives {factor:g}; it must be at least 1.")
@@ -68,7 +73,7 @@ class Workload:
 
     @property
     def precision(self) -> str:
-        """Which arithmetic ceiling applies: double if all its floating-point buffers are."""
+        """The arithmetic ceiling that applies: "double" if all float buffers hold doubles."""
         floats = {code for array in self.arrays for code in array.type.scalars if code[0] == "f"}
         return "double" if floats == {"f8"} else "float"
 
@@ -76,18 +81,21 @@ class Workload:
 def build_workload(
     resolved: ResolvedPoint, structs: Mapping[str, ElementType] | None = None
 ) -> Workload:
-    """Raises a skip where the manifest rules the point out. `structs` are the compiler's."""
+    """Compute a point's workload, or skip the point if the manifest rules it out.
+
+    `structs` holds the struct layouts that the compiler reported, once the kernel has been built.
+    """
     _require_applicable(resolved)
     spec, names = resolved.variant.spec, resolved.names
     for constraint in spec.constraints:
         if not formula.evaluate(constraint, names):
             values = formula.bindings(constraint, names)
             raise skip(f"The constraint '{constraint}' is false at {values}.")
-    layout = _Layout(resolved, structs or {})
-    launches = tuple(itertools.islice(layout.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
+    planner = _LaunchPlanner(resolved, structs or {})
+    launches = tuple(itertools.islice(planner.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
     if not 0 < len(launches) <= MAX_LAUNCHES:
         raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
-    arguments = tuple(layout.arguments.values())
+    arguments = tuple(planner.arguments.values())
     return Workload(
         resolved=resolved,
         arguments=arguments,
@@ -97,28 +105,32 @@ def build_workload(
     )
 
 
-class _Layout:
+class _LaunchPlanner:
+    """Unrolls a manifest's stages into a flat sequence of launches for one point.
+
+    In the methods, `indices` holds the current index of each enclosing loop, by its name.
+    """
+
     def __init__(self, resolved: ResolvedPoint, structs: Mapping[str, ElementType]) -> None:
         self._resolved = resolved
         self._spec = resolved.variant.spec
         self._structs = structs
-        self._first_turns = {stage.index: 0 for stage in self._spec.all_stages if stage.times}
+        self._first_indices = {stage.index: 0 for stage in self._spec.all_stages if stage.times}
         self.arguments = {name: self._argument(name, {}) for name in self._spec.args}
 
-    def launches(self, stages: tuple[Stage, ...], turns: Names) -> Iterator[Launch]:
-        names = {**self._resolved.names, **self._first_turns, **turns}
+    def launches(self, stages: tuple[Stage, ...], indices: Names) -> Iterator[Launch]:
+        names = {**self._resolved.names, **self._first_indices, **indices}
         for stage in stages:
             if stage.times is None:
-                # A shrinking range can reach 0 in a loop's last turn.
-                if not turns or all(
-                    formula.integer(side, names) for side in stage.global_size or ()
-                ):
-                    yield self._launch(stage, names, turns)
+                # In a loop, a global size may shrink to 0. Such a launch is left out.
+                sizes = (formula.integer(side, names) for side in stage.global_size or ())
+                if not indices or all(sizes):
+                    yield self._launch(stage, names, indices)
                 continue
-            for turn in range(min(formula.integer(stage.times, names), MAX_LAUNCHES + 1)):
-                yield from self.launches(stage.stages, {**turns, stage.index: turn})
+            for index in range(min(formula.integer(stage.times, names), MAX_LAUNCHES + 1)):
+                yield from self.launches(stage.stages, {**indices, stage.index: index})
 
-    def _launch(self, stage: Stage, names: Names, turns: Names) -> Launch:
+    def _launch(self, stage: Stage, names: Names, indices: Names) -> Launch:
         local, formulas = self._resolved.local_size, stage.global_size or ()
         if stage.local_size and stage.local_size != self._spec.default_local_size:
             local = sides("local_size", stage.local_size, names)
@@ -133,25 +145,27 @@ class _Layout:
                 f"{units.extent(wanted)}, and round_up is false."
             )
         arguments = tuple(
-            self._argument(name, turns) if self._turns_with(name, turns) else self.arguments[name]
+            self._argument(name, indices)
+            if self._depends_on_loop(name, indices)
+            else self.arguments[name]
             for name in stage.args
         )
         label = (stage.name or stage.entry) if self._spec.stages else None
         offset = _global_offset(stage, names, rounded)
         return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted, offset)
 
-    def _turns_with(self, name: str, turns: Names) -> bool:
-        texts = value_formulas(self._spec.args[name].value) if turns else ()
-        return any(formula.names_in(text) & turns.keys() for text in texts)
+    def _depends_on_loop(self, name: str, indices: Names) -> bool:
+        """Whether an argument's value uses a loop index, and so differs from launch to launch."""
+        texts = value_formulas(self._spec.args[name].value) if indices else ()
+        return any(formula.names_in(text) & indices.keys() for text in texts)
 
-    def _argument(self, name: str, turns: Names) -> ResolvedArgument:
+    def _argument(self, name: str, indices: Names) -> ResolvedArgument:
         spec, resolved = self._spec, self._resolved
         kind = None
         if element := element_type_name(spec.args[name]):
-            kind = self._structs.get(element) or element_type(
-                element, resolved.point.dtype, spec.structs
-            )
-        names = {**resolved.names, **self._first_turns, **turns}
+            dtype = resolved.point.dtype
+            kind = self._structs.get(element) or element_type(element, dtype, spec.structs)
+        names = {**resolved.names, **self._first_indices, **indices}
         return resolve(name, list(spec.args).index(name), spec.args[name], kind, names)
 
 
@@ -169,6 +183,7 @@ def _global_offset(stage: Stage, names: Names, global_size: Shape) -> tuple[int,
 
 
 def _require_applicable(resolved: ResolvedPoint) -> None:
+    """Skip a point whose dtype or work-group makes no sense for its variant."""
     variant, local = resolved.variant, resolved.local_size
     if resolved.point.dtype != "float" and not variant.follows_dtype:
         raise skip(f"dtype={resolved.point.dtype} changes nothing: the kernel uses no `real` type.")
@@ -183,31 +198,37 @@ def _require_applicable(resolved: ResolvedPoint) -> None:
 
 
 def _defines(resolved: ResolvedPoint) -> tuple[tuple[str, str], ...]:
+    """Return the name and the C text of each macro that the point's build defines."""
     spec, sources = resolved.variant.spec, resolved.variant.sources
     values = dict(resolved.params)
     for name, text in spec.defines.items():
         if text and names_type(text):
             values[name] = text
-        elif text in resolved.params:  # as typed, so that 2.0f keeps its type
+        elif text in resolved.params:  # The param's text is kept, so that 2.0f stays a float.
             values[name] = resolved.params[text]
         else:
             values[name] = formula.evaluate(text or "1", resolved.names)
     real = {"REAL": resolved.point.dtype} if sources.takes_real else {}
-    own = {
-        name: macro_text(name, value, spec, sources.macro_uses) for name, value in values.items()
-    }
-    macros = {**real, **dict(sources.macros), **own}
+    macros: dict[str, str | None] = {**real, **dict(sources.macros)}
+    for name, value in values.items():
+        macros[name] = macro_text(name, value, spec, sources.macro_uses)
     return tuple((name, text) for name, text in macros.items() if text is not None)
 
 
 @dataclass(frozen=True)
 class Work:
+    """The work of one launch: floating-point operations, bytes moved, and user-defined items."""
+
     flops: float | None
     bytes: float
     items: float | None
 
 
 def declared_work(workload: Workload, overrides: Names) -> Work:
+    """Evaluate the manifest's `flops`, `bytes` and `items`, with some names overridden.
+
+    Without a `bytes` formula, each input counts as read once and each output as written once.
+    """
     spec = workload.resolved.variant.spec
     names = workload.resolved.names_with(overrides) if overrides else workload.resolved.names
 
@@ -218,7 +239,8 @@ def declared_work(workload: Workload, overrides: Names) -> Work:
             raise UserError(f"The formula '{text}' gives {value:g}; work cannot be negative.")
         return float(value)
 
-    moved = sum(array.nbytes * (array.is_input + array.is_output) for array in workload.arrays)
+    moved = sum(array.nbytes for array in workload.arrays if array.is_input)
+    moved += sum(array.nbytes for array in workload.arrays if array.is_output)
     declared_bytes = amount(spec.bytes)
     return Work(
         flops=amount(spec.flops),

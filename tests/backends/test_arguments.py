@@ -1,9 +1,9 @@
-"""Kernels with the needs of those in public suites run with no change to their source."""
+"""The OpenCL back end takes the kinds of argument that public benchmark suites use."""
 
 import numpy as np
 import pytest
 import yaml
-from kit import load_manifest, point
+from kit import accepted, load_manifest, point
 
 from runner.manifest.types import SCALARS, element_type
 from runner.results.columns import as_row
@@ -23,26 +23,22 @@ def run(any_lab):
     return measure
 
 
-def verified(result):
-    assert (result.status, result.reason, result.verified) == ("ok", "", True)
-
-
 @pytest.mark.parametrize(
     "kind", [*(s for s in SCALARS if s != "half"), "float3", "uchar16", "long2"]
 )
-def test_every_scalar_and_vector_type(run, kind):
+def test_every_scalar_and_vector_type_can_be_passed(run, kind):
     code = f"kernel void k({kind} a, global const {kind} *x, global {kind} *y) {{"
     code += "y[get_global_id(0)] = x[get_global_id(0)] + a; }"
     buffer = f"type: {kind}, shape: n"
     args = f"a: {{type: {kind}, value: 7}}, x: {{{buffer}, role: in}}, y: {{{buffer}, role: out}}"
-    verified(run(code, f"args: {{{args}}}\nreference: {{y: x + a}}", 23))
+    accepted(run(code, f"args: {{{args}}}\nreference: {{y: x + a}}", 23))
 
 
 def test_sixty_four_bits_stay_exact_and_a_vector_takes_a_list(run):
     code = "kernel void k(ulong a, int4 v, global ulong *y) { y[get_global_id(0)] = a + v.z; }"
     args = "a: {type: ulong, value: 2**63 + 1}, v: {type: int4, value: [1, 2, n, 4]}"
     manifest = f"args: {{{args}, y: {{type: ulong, shape: n, role: out}}}}\n"
-    verified(run(code, manifest + "reference: {y: 2**63 + 25}"))
+    accepted(run(code, manifest + "reference: {y: 2**63 + 25}"))
     assert run(code, manifest + "reference: {y: 2**63 + 24}").status == "wrong_output"
 
 
@@ -76,11 +72,11 @@ def moved(before, step):
 @pytest.mark.parametrize(("attribute", "nbytes"), [("", 48), ("__attribute__((aligned(64)))", 64)])
 def test_structs_get_the_devices_padding(run, attribute, nbytes):
     result = run(BODIES.replace("ATTRIBUTE", attribute).replace("ID", "0"), STRUCTS, host=MOVED)
-    verified(result)
+    accepted(result)
     assert result.bytes == 2 * 24 * nbytes
 
 
-def test_a_packed_struct_with_a_nested_one(run):
+def test_a_packed_struct_may_hold_another_struct(run):
     code = "typedef struct { int a; } In;\n"
     code += "typedef struct __attribute__((packed)) { char c; In in; } Out;\n"
     code += "kernel void k(global const Out *x, global int *y) {"
@@ -90,7 +86,7 @@ def test_a_packed_struct_with_a_nested_one(run):
         args: {x: {type: Out, shape: n, role: in}, y: {type: int, shape: n, role: out}}
         reference: {y: "x['in']['a']"}"""
     result = run(code, manifest)
-    verified(result)
+    accepted(result)
     assert result.bytes == 24 * (5 + 4)
 
 
@@ -103,12 +99,12 @@ def test_a_wrong_field_is_named(run):
     assert "weight" in run(code, STRUCTS.replace("mass:", "weight:"), host=MOVED).reason
 
 
-def test_natural_layout():
+def test_struct_fields_are_naturally_aligned_by_default():
     body = element_type("B", "float", {"B": {"a": "char", "b": "float3", "c": "real[2]"}})
     assert ([member.offset for member in body.members], body.nbytes) == ([0, 16, 32], 48)
 
 
-def test_three_dimensions_several_files_includes_and_bare_defines(run, any_lab):
+def test_a_3d_kernel_builds_from_several_files_with_includes_and_defines(run, any_lab):
     (any_lab.folder / "lib").mkdir()
     (any_lab.folder / "lib/index.h").write_text("#define AT(x, y, z) ((z) * h + (y)) * w + (x)\n")
     (any_lab.folder / "types.cl").write_text("#ifdef SINGLE\ntypedef float T;\n#endif")
@@ -129,7 +125,7 @@ def test_three_dimensions_several_files_includes_and_bare_defines(run, any_lab):
         global_size: [w, h, d]
         local_size: 4X2X2
         reference: {v: "np.arange(d)[:, None, None]"}"""
-    verified(run(code, manifest, (5, 6, 7)))
+    accepted(run(code, manifest, (5, 6, 7)))
 
 
 ELIMINATION = """
@@ -167,10 +163,11 @@ def upper(a, n):
 @pytest.mark.parametrize("timing", Timing)
 def test_stages_in_a_loop_are_timed_one_by_one(run, timing):
     result = run(ELIMINATION, LOOP, 9, UPPER, timing=timing, iterations=1)
-    verified(result)
+    accepted(result)
     row = as_row(result)
     assert min(row["stage.factors_s"], row["stage.subtract_s"]) > 0
-    if timing is not Timing.AMORTIZED:  # One sample, so the medians are its own times.
+    # There is only one sample, so the medians of the stages add up exactly.
+    if timing is not Timing.AMORTIZED:
         assert row["stage.factors_s"] + row["stage.subtract_s"] == pytest.approx(row["kernel_s"])
 
 
@@ -204,7 +201,7 @@ reference: {target: "source[:, np.minimum(np.arange(w) + 1, w - 1), ::-1] / 255"
 
 
 def test_images_are_read_written_and_checked(run, any_lab):
-    verified(run(FLIP, IMAGES, (13, 7), timing=Timing.SYSTEM))
+    accepted(run(FLIP, IMAGES, (13, 7), timing=Timing.SYSTEM))
     assert "target[0, 12, 0] = nan" in run(FLIP, IMAGES, (13, 7), params={"MISSED": 1}).reason
     most = any_lab.session.device.max_image[0]
     too_wide = run(FLIP, IMAGES, (most + 1, 1))
@@ -218,7 +215,7 @@ def test_a_data_file_of_another_size_is_skipped_by_name(run, any_lab):
     np.save(any_lab.folder / "x.npy", np.ones(5))
     code = "kernel void k(global float *x) { x[get_global_id(0)] += 1; }"
     manifest = "args: {x: {type: float, shape: n, role: inout, init: x.npy}}\nreference: {x: 2}"
-    verified(run(code, manifest, 5))
+    accepted(run(code, manifest, 5))
     assert "x.npy) has shape (5,); this size needs (6,)" in run(code, manifest, 6).reason
 
 
@@ -234,12 +231,12 @@ def test_a_data_file_of_another_size_is_skipped_by_name(run, any_lab):
         ),
     ],
 )
-def test_bools_and_arrays(run, parameter, kind, statement):
+def test_bools_and_arrays_work_as_elements_and_as_fields(run, parameter, kind, statement):
     code = "typedef struct { bool on; float m[2][3]; } Grid;\n"
     code += f"kernel void k({parameter}) {{ int i = get_global_id(0); {statement} }}"
     expected = "dict(on=1, m=1)" if "Grid" in kind else "1"
     manifest = "structs: {Grid: {'on': uchar, m: 'float[2][3]'}}\n"
-    verified(
+    accepted(
         run(
             code,
             manifest + f"args: {{y: {{type: {kind}, role: out}}}}\nreference: {{y: '{expected}'}}",
@@ -247,7 +244,7 @@ def test_bools_and_arrays(run, parameter, kind, statement):
     )
 
 
-def test_macros_from_options_types_and_exponents(run, any_lab):
+def test_macros_can_come_from_options_and_hold_types_or_exponents(run, any_lab):
     (any_lab.folder / "inc").mkdir()
     (any_lab.folder / "inc/one.h").write_text("#define ONE ((WHOLE)1)\n")
     code = "#include <one.h>\nkernel void k(global T *y) { y[get_global_id(0)] = ONE * SMALL; }"
@@ -257,7 +254,7 @@ def test_macros_from_options_types_and_exponents(run, any_lab):
         defines: {T: REAL}
         args: {y: {type: real, shape: n, role: out}}
         reference: {y: SMALL * 1}"""
-    verified(run(code, manifest, dtype="double"))
+    accepted(run(code, manifest, dtype="double"))
 
 
 def test_a_formula_with_no_value_skips_only_its_size(run):
@@ -266,5 +263,5 @@ def test_a_formula_with_no_value_skips_only_its_size(run):
     assert [run(code, manifest, size).status for size in (1, 2)] == ["skipped", "ok"]
 
 
-def test_a_loops_empty_last_turn_launches_nothing(run):
-    verified(run(ELIMINATION, LOOP.replace("times: n - 1", "times: n"), 5, UPPER))
+def test_a_loop_iteration_with_an_empty_range_launches_nothing(run):
+    accepted(run(ELIMINATION, LOOP.replace("times: n - 1", "times: n"), 5, UPPER))

@@ -36,12 +36,12 @@ def test_null_needs_a_buffer_parameter(lab):
     refused(result, "build_failed", "bias is a scalar in the kernel and a buffer in the manifest")
 
 
-def test_a_global_offset(any_lab):
+def test_a_global_offset_shifts_the_ids_and_may_not_be_negative(any_lab):
     assert any_lab.measure(FROM_100, global_offset=["50 + 50"]).verified
     refused(any_lab.measure(FROM_100, global_offset=["-n"]), "skipped", "global_offset is .-1000")
 
 
-def test_a_stage_s_offset_follows_its_loop(lab):
+def test_the_offset_of_a_stage_can_use_its_loop_index(lab):
     quarter = {
         "entry": "twice",
         "args": ["n", "x", "y"],
@@ -61,7 +61,7 @@ def test_a_stage_s_offset_follows_its_loop(lab):
         ({"args": {"p": {"type": "int", "role": "null_pointer", "value": 0}}}, "takes no role"),
     ],
 )
-def test_mistakes(tmp_path, fields, message):
+def test_a_wrong_offset_or_null_pointer_in_a_manifest_is_named(tmp_path, fields, message):
     with pytest.raises(UserError, match=message):
         load_manifest(write_kernel(tmp_path, **fields))
 
@@ -76,7 +76,7 @@ def test_other_verbs_launch_with_null_and_an_offset(cli, verb):
     assert done.status == 0, done.text
 
 
-def test_a_constant_buffer_has_its_own_size_up_to_the_limit(any_lab, monkeypatch):
+def test_a_constant_buffer_has_its_exact_size_up_to_the_limit(any_lab, monkeypatch):
     sizes, bind = [], Kernel.bind
 
     def record(kernel, *arguments):
@@ -122,7 +122,7 @@ def test_a_buffer_that_a_later_stage_reads_as_constant_keeps_its_guards(any_lab)
     refused(result, "wrong_output", "past the end of t")
 
 
-def test_a_driver_that_limits_the_sum_of_constant_buffers(lab, monkeypatch):
+def test_a_point_is_skipped_if_the_driver_limits_the_sum_of_constant_buffers(lab, monkeypatch):
     launch = Kernel.launch
 
     def refuse(kernel, *ranges):

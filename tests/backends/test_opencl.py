@@ -8,7 +8,7 @@ import pytest
 from kit import RIGHT, accepted, refused, skipped
 
 from runner.backends.opencl.instruments import Instruments
-from runner.backends.opencl.program import Kernel, in_own_lines
+from runner.backends.opencl.program import Kernel, with_source_line_numbers
 
 
 def test_importing_the_worker_loads_no_driver():
@@ -38,13 +38,13 @@ def test_a_flush_reads_a_buffer_of_twice_the_cache_size(any_lab, position):
     assert sink_after_a_flush() == 1
 
 
-def test_a_work_group_over_an_understated_limit(lab, monkeypatch):
+def test_a_work_group_over_an_understated_limit_is_still_launched(lab, monkeypatch):
     understated = property(lambda _: 4, lambda *_: None)
     monkeypatch.setattr(Kernel, "stated_max_work_group", understated, raising=False)
     accepted(lab.measure(at={"local_size": "64"}))
 
 
-def test_typedefs_and_other_parameter_names(any_lab):
+def test_a_kernel_may_use_typedefs_and_other_parameter_names(any_lab):
     code = "typedef float T;\nkernel void k(const int count, constant T *in, global T *out) {\n"
     accepted(
         any_lab.measure(
@@ -56,7 +56,9 @@ def test_typedefs_and_other_parameter_names(any_lab):
 def test_a_log_that_ignores_line_marks_is_mapped_back():
     source = '#define A 1\n#line 1 "a.cl"\none\n#line 1 "b.cl"\none\ntwo\n'
     log = "<kernel>:3:1: error\n<kernel>:6:2: error\nx.h:6:1: note"
-    assert in_own_lines(log, source) == "a.cl:1:1: error\nb.cl:2:2: error\nx.h:6:1: note"
+    assert (
+        with_source_line_numbers(log, source) == "a.cl:1:1: error\nb.cl:2:2: error\nx.h:6:1: note"
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,18 +75,18 @@ def test_a_log_that_ignores_line_marks_is_mapped_back():
         ("int n, global float *x, global const float *y", "argument y is read-only"),
     ],
 )
-def test_arguments_that_differ_from_the_manifest(any_lab, parameters, pattern):
+def test_parameters_that_differ_from_the_manifest_are_refused(any_lab, parameters, pattern):
     code = f"typedef int whole;\nkernel void k({parameters}) {{}}"
     refused(any_lab.measure(code=code), "build_failed", pattern)
 
 
-def test_required_work_group(any_lab):
+def test_a_work_group_other_than_the_required_one_is_skipped(any_lab):
     code = "__attribute__((reqd_work_group_size(4, 1, 1)))\n"
     code += "kernel void k(int n, global float *x, global float *y) {}"
     skipped(any_lab.measure(code=code), "reqd_work_group_size(4, 1, 1)", "local_size=4")
 
 
-def test_local_memory_as_an_argument(any_lab):
+def test_a_local_argument_that_is_too_large_is_skipped(any_lab):
     most = any_lab.session.device.local_bytes
     args = {"big": {"type": "float", "shape": [most], "role": "local"}}
     skipped(any_lab.measure(args=args, extra=", local float *big"), f"allows {most:,}")
@@ -93,7 +95,7 @@ def test_local_memory_as_an_argument(any_lab):
 @pytest.mark.parametrize(
     "prefix", ["// the REAL part", "typedef float REAL;", "enum { REAL, IMAG };"]
 )
-def test_a_source_with_a_real_of_its_own_builds_and_is_never_double(lab, prefix):
+def test_a_source_that_defines_real_itself_builds_and_is_never_double(lab, prefix):
     code = f"{prefix}\nkernel void k(int n, global float *x, global float *y) {{"
     code += f"int i = get_global_id(0); {RIGHT} }}"
     assert lab.measure(code=code).verified

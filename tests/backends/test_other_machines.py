@@ -1,4 +1,4 @@
-"""Devices, control groups and clusters that the tests cannot have, from their descriptions."""
+"""Simulate the devices, control groups and clusters that a test machine does not have."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ KHRONOS, NVIDIA, AMD = (
     "cl_nv_device_attribute_query",
     "cl_amd_device_attribute_query",
 )
-# cl_device_topology_amd: a type, 17 unused bytes, and the bus, device and function.
+# A cl_device_topology_amd holds a type, 17 unused bytes, and the bus, device and function.
 AMD_AT_C1 = {0x4037: (1).to_bytes(4, sys.byteorder) + bytes(17) + b"\xc1\x02\x01"}
 ROCM = replace(GPU, max_work_group=256, max_work_items=(1024,) * 3, max_required_work_group=1024)
 
@@ -52,7 +52,10 @@ def words(*numbers):
 
 @pytest.fixture
 def describe(monkeypatch, tmp_path):
-    """The Device of a GPU whose driver has these extensions, and these raw answers by query."""
+    """A function that returns the `Device` of a made-up GPU.
+
+    It takes the driver's extensions, and the raw bytes with which the driver answers each query.
+    """
 
     def query(handle, number, layout):
         return struct.unpack(layout, handle.answers[number]) if number in handle.answers else None
@@ -150,7 +153,7 @@ def test_an_integrated_gpu_takes_host_memory_and_only_a_cold_point_is_flushed(de
     assert on_host[1] - on_host[0] == 8000
 
 
-def test_a_full_device_gives_up_the_flush_buffer_of_an_earlier_point(lab, monkeypatch):
+def test_a_full_device_frees_the_flush_buffer_of_an_earlier_point(lab, monkeypatch):
     instruments, allocate = Instruments(lab.session.queue), lab.session.queue.allocate
     instruments.flush()
 
@@ -215,7 +218,7 @@ def test_the_probes_keep_to_each_kernels_own_work_group_limit(lab, monkeypatch):
     assert used == {(32,)}
 
 
-def test_a_probe_that_fails_costs_its_ceiling_and_is_tried_again(lab, tmp_path, monkeypatch):
+def test_a_failed_probe_leaves_its_ceiling_unknown_and_is_tried_again(lab, tmp_path, monkeypatch):
     def refuse(*_):
         raise out_of_memory()
 
@@ -245,7 +248,7 @@ def test_a_probe_takes_no_more_host_memory_than_is_free(lab, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("unknown", ["peak_gflops", "peak_gbps"])
-def test_half_a_roofline_gives_no_share_and_no_bound(unknown):
+def test_one_unknown_ceiling_leaves_pct_roofline_and_bound_empty(unknown):
     found = rates(result(**{unknown: 0.0}))
     assert (found.pct_roofline, found.bound) == (None, None)
     assert found.gflops == rates(result()).gflops
@@ -258,7 +261,7 @@ def test_a_sweep_is_estimated_without_any_ceiling():
 
 @pytest.fixture
 def free_in(tmp_path, monkeypatch):
-    """`free_in_cgroups` for a process with these memberships, mounts and files under the mounts."""
+    """A function that runs `free_in_cgroups` on made-up groups, mounts and files."""
 
     def free(membership, mounts, files):
         (tmp_path / "cgroup").write_text(membership)
@@ -344,7 +347,7 @@ def test_any_text_in_the_control_groups_files_is_read_without_an_error(free_in):
     read()
 
 
-# Slurm's commands for a login node whose job runs on the cluster `far`, and never starts.
+# These scripts imitate Slurm on a login node. The job goes to the cluster `far` and never starts.
 SLURM_COMMANDS = {
     "sbatch": 'echo "Submitted batch job 41 on cluster far"',
     "srun": "exit 1",

@@ -1,4 +1,4 @@
-"""Correct kernels are never refused."""
+"""A correct kernel is never refused."""
 
 import pytest
 from kit import RIGHT, accepted, load_manifest, point
@@ -8,14 +8,14 @@ from runner.results.point import Timing
 
 @pytest.mark.parametrize("timing", Timing)
 @pytest.mark.parametrize("iterations", [1, 100])
-def test_in_place_updates(any_lab, iterations, timing):
+def test_a_kernel_that_updates_in_place_is_accepted(any_lab, iterations, timing):
     fields = {"args": {"y": {"role": "inout"}}, "reference": {"y": "y + 2 * x"}}
     at = {"iterations": iterations, "timing": timing}
     accepted(any_lab.measure("if (i < n) y[i] += 2 * x[i];", at=at, **fields))
 
 
 @pytest.mark.parametrize("iterations", [1, 100])
-def test_atomics(any_lab, iterations):
+def test_a_histogram_with_atomics_is_accepted(any_lab, iterations):
     args = {
         "x": {"type": "int"},
         "y": {"type": "int", "shape": [100], "role": "inout", "init": "zeros"},
@@ -25,7 +25,7 @@ def test_atomics(any_lab, iterations):
     accepted(any_lab.measure(body, args=args, reference=reference, at={"iterations": iterations}))
 
 
-def test_long_sums_in_another_order_even_when_they_cancel(lab):
+def test_a_long_sum_that_cancels_passes_in_any_order_unless_terms_are_missing(lab):
     body = "float sum = 0; for (int j = 0; j < n - SHORT; j++) sum += x[j]; y[0] = sum;"
     path = lab.write(
         body,
@@ -46,7 +46,7 @@ def test_long_sums_in_another_order_even_when_they_cancel(lab):
         assert short.status == "wrong_output"
 
 
-def test_a_reference_that_rounds_worse_than_the_kernel(lab):
+def test_a_reference_may_round_worse_than_the_kernel(lab):
     accepted(lab.measure(reference={"y": "2 * x + 1e5 - 1e5"}))
 
 
@@ -54,15 +54,15 @@ def test_a_reference_that_rounds_worse_than_the_kernel(lab):
     ("value", "expected"),
     [("0", "0 * x"), ("sqrt(x[i])", "np.sqrt(x)"), ("x[i] / (x[i] > 0)", "x / (x > 0)")],
 )
-def test_outputs_that_are_rightly_zero_nan_or_infinite(any_lab, value, expected):
+def test_an_output_may_be_zero_nan_or_infinite_if_the_reference_is(any_lab, value, expected):
     accepted(any_lab.measure(f"if (i < n) y[i] = {value};", reference={"y": expected}))
 
 
-def test_an_idle_kernel_does_not_pass_for_nan(any_lab):
+def test_an_unwritten_output_does_not_match_a_nan_reference(any_lab):
     assert any_lab.measure("", reference={"y": "np.nan"}).status == "wrong_output"
 
 
-def test_rounding_that_differs_from_launch_to_launch(any_lab):
+def test_rounding_may_differ_from_launch_to_launch(any_lab):
     body = "if (i < n) y[i] = (2 + 1e-6f * (seen[i]++ % 7)) * x[i];"
     args = {"seen": {"type": "int", "shape": ["n"], "role": "scratch"}}
     accepted(

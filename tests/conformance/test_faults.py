@@ -28,7 +28,7 @@ COUNTER = {"seen": {"type": "int", "shape": ["n"], "role": "scratch"}}
     ],
     ids=["nothing", "half", "last tile", "one element", "nan", "infinity", "adds"],
 )
-def test_wrong_floats(any_lab, body, pattern, scale):
+def test_wrong_floats_are_refused_at_any_scale(any_lab, body, pattern, scale):
     args = {"x": {"init": {"uniform": [scale, 2 * scale]}}}
     refused(any_lab.measure(body, args=args), "wrong_output", pattern)
 
@@ -45,7 +45,7 @@ def test_an_integer_that_equals_its_poison_must_still_be_written(any_lab):
     refused(result, "wrong_output", r"y\[999\]")
 
 
-def test_an_idle_variant_right_after_a_correct_one(any_lab):
+def test_an_idle_variant_does_not_inherit_the_output_of_a_correct_one(any_lab):
     variants = {"right": {"defines": {"WORK": 1}}, "idle": {"defines": {"WORK": 0}}}
     manifest = load_manifest(any_lab.write(f"if (WORK) {RIGHT}", variants=variants))
     point_runner = any_lab.point_runner(manifest)
@@ -63,7 +63,7 @@ def test_a_later_size_of_a_built_program_is_verified_too(
         Sampler, "kernels", lambda self, n, *rest: counts.append(n) or kernels(self, n, *rest)
     )
     manifest = load_manifest(any_lab.write(f"if (n != 500) {RIGHT}"))
-    point_runner = any_lab.point_runner(manifest, quiet_host=False)  # lets the check overlap
+    point_runner = any_lab.point_runner(manifest, quiet_host=False)  # The check may overlap.
     results = [
         point_runner.measure(point(manifest, n, iterations=9), 0).result for n in (100, 500, 900)
     ]
@@ -93,7 +93,7 @@ def test_unwritten_output_is_caught_without_a_reference(any_lab, body, args):
         ("x[1000] = -x[1000];", "changed its input x, first at element 1000"),
     ],
 )
-def test_stray_writes(lab, stray, pattern):
+def test_a_write_outside_the_outputs_is_refused_with_its_offset(lab, stray, pattern):
     result = lab.measure(f"{RIGHT} if (i == n - 1) {stray}", n=1001)
     refused(result, "wrong_output", pattern)
 
@@ -107,7 +107,7 @@ def test_a_guard_hit_after_rounding_suggests_round_up(any_lab):
 
 @pytest.mark.parametrize("timing", ["kernel", "wall", "system", "amortized"])
 @pytest.mark.parametrize("later", ["y[i] = 0;", ";", "y[i] = 2 * x[i], x[i] = 0;"])
-def test_right_at_first_and_not_later(any_lab, later, timing):
+def test_a_kernel_that_goes_wrong_in_later_launches_is_refused(any_lab, later, timing):
     body = f"if (i >= n) return; if (seen[i]++ < 2) y[i] = 2 * x[i]; else {later}"
     at = {"timing": Timing(timing), "iterations": 3}
     result = any_lab.measure(body, args=COUNTER, at=at)
@@ -121,13 +121,14 @@ def test_swapped_operands_do_not_verify(any_lab):
     refused(any_lab.measure("if (i < n) y[i] = z[i] - x[i];", **fields), "wrong_output", "wrong")
 
 
-def test_a_build_failure_has_the_users_own_line_and_is_not_repeated(any_lab):
+def test_a_build_failure_names_the_source_line_and_is_not_built_again(any_lab):
     path = any_lab.write("y[i] = missing;", params={"A": 1, "B": 2})
     manifest = load_manifest(path)
     point_runner = any_lab.point_runner(manifest)
     first = point_runner.measure(point(manifest, 8), 0).result
     refused(first, "build_failed", any_lab.source.body_line_pattern + ".*missing")
-    path.with_suffix(any_lab.source.suffix).unlink()  # A second build would notice.
+    # A second build would now fail with another reason.
+    path.with_suffix(any_lab.source.suffix).unlink()
     assert point_runner.measure(point(manifest, 16), 0).result.reason == first.reason
 
 
@@ -138,6 +139,6 @@ def test_an_impossible_rate_points_at_its_formula(any_lab, field):
     refused(result, "implausible", rf"`{field}: 2 \* n \* n` .* ceiling")
 
 
-def test_cached_data_and_matrix_units_may_pass_the_ceilings(lab):
+def test_cached_data_and_matrix_units_may_exceed_the_ceilings(lab):
     assert lab.measure(bytes="1e6 * n").status == "ok"
     assert lab.measure(flops="1e9 * n", ceiling_factor=1e9).status == "ok"

@@ -16,21 +16,21 @@ def test_the_allowance_for_long_sums_is_bounded_for_any_reference(lab, expected)
 
 
 @pytest.mark.parametrize(
-    ("share", "status"), [(0, "wrong_output"), (0.5, "wrong_output"), (1, "ok")]
+    ("fraction", "status"), [(0, "wrong_output"), (0.5, "wrong_output"), (1, "ok")]
 )
-def test_an_update_under_the_tolerance_must_still_be_made(lab, share, status):
+def test_an_update_under_the_tolerance_must_still_be_made(lab, fraction, status):
     args = {"y": {"role": "inout", "init": {"uniform": [320, 340]}}}
-    body = f"if (i < n * (float){share}) y[i] += 0.05f * x[i];"
+    body = f"if (i < n * (float){fraction}) y[i] += 0.05f * x[i];"
     assert lab.measure(body, args=args, reference={"y": "y + 0.05 * x"}).status == status
 
 
 @pytest.mark.parametrize(("rest", "status"), [("2 * x[i]", "ok"), ("-7", "wrong_output")])
-def test_a_sentinel_does_not_excuse_the_other_elements(lab, rest, status):
+def test_a_huge_sentinel_does_not_widen_the_bound_of_other_elements(lab, rest, status):
     body = f"if (i < n) y[i] = x[i] > 0.9f ? 1e30f : {rest};"
     assert lab.measure(body, reference={"y": "np.where(x > 0.9, 1e30, 2 * x)"}).status == status
 
 
-def test_a_check_covers_only_what_it_takes_and_no_nan(lab):
+def test_a_check_verifies_only_the_outputs_it_takes_and_never_a_nan(lab):
     (lab.folder / "host.py").write_text(
         "def judge(x, y):\n    return not abs(y - 2 * x).max() > 0\n"
     )
@@ -45,7 +45,7 @@ def test_a_check_covers_only_what_it_takes_and_no_nan(lab):
     assert not lab.measure("y[i] = NAN;", check=check, reference=None).verified
 
 
-def test_a_result_remembered_in_scratch_is_no_speed(any_lab):
+def test_a_kernel_that_remembers_its_result_in_scratch_is_implausible(any_lab):
     body = f"if (memo[i] == 0) {{ {HEAVY} memo[i] = 2 * v; }} y[i] = memo[i];"
     memo = {"type": "float", "shape": ["n"], "role": "scratch"}
     fields = {"n": 8192}
@@ -56,7 +56,7 @@ def test_a_result_remembered_in_scratch_is_no_speed(any_lab):
     assert any_lab.measure(body, args=ONE | {"memo": memo | {"reset": True}}, **fields).verified
 
 
-def test_amortized_launches_that_find_their_work_done(lab):
+def test_amortized_launches_that_skip_finished_work_are_implausible(lab):
     body = f"if (y[i] == 0) {{ {HEAVY} y[i] = 2 * v; }}"
     args = {"y": {"role": "inout", "init": "zeros"}} | ONE
     at = {"timing": Timing.AMORTIZED, "iterations": 32}

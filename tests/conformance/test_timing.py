@@ -59,7 +59,10 @@ def spy(monkeypatch, owner, name, note):
 
 @pytest.fixture
 def commands(lab, monkeypatch):
-    """A letter for each command on the point's data: Poison, Restore, Flush, Up, Launch, Down."""
+    """A list that gets one letter for each command on the point's data.
+
+    The letters stand for Poison, Restore, Flush, Upload, Launch and Download.
+    """
     seen = []
     for name in ("poison", "restore", "upload", "download"):
         spy(monkeypatch, PointBuffers, name, lambda _, name=name: seen.append(name[0].upper()))
@@ -77,7 +80,7 @@ def commands(lab, monkeypatch):
         ({"timing": Timing.AMORTIZED, "cache": "cold"}, "PFULLLD" * 6),
     ],
 )
-def test_what_a_sample_is(lab, commands, at, after_verification):
+def test_each_timing_mode_issues_its_commands_in_order(lab, commands, at, after_verification):
     manifest = load_manifest(lab.write())
     point_runner = lab.point_runner(manifest)
     point_runner.measure(point(manifest, 8, iterations=3, **at), 0)
@@ -144,7 +147,9 @@ def test_inputs_follow_the_seed_and_not_the_order(lab):
     ("factor", "symptom"),
     [(0, "gives zeros"), (-1, "runs backwards"), (42, "disagrees"), (1 / 42, "disagrees")],
 )
-def test_a_faulty_event_clock(lab, tmp_path, monkeypatch, factor, symptom):
+def test_a_faulty_event_clock_is_refused_and_wall_timing_still_works(
+    lab, tmp_path, monkeypatch, factor, symptom
+):
     lab = lab.reopened()
     true_s = lab.session.queue.elapsed_s
     monkeypatch.setattr(lab.session.queue, "elapsed_s", lambda event: factor * true_s(event))
@@ -157,12 +162,12 @@ def test_a_faulty_event_clock(lab, tmp_path, monkeypatch, factor, symptom):
     assert (wall.status, wall.kernel_s, wall.time_s > 0) == ("ok", None, True)
 
 
-def test_a_right_clock_is_trusted_on_a_device_that_others_use(lab, monkeypatch):
+def test_a_correct_clock_is_trusted_on_a_busy_device(lab, monkeypatch):
     spy(monkeypatch, lab.session.instruments, "spin", lambda _: time.sleep(0.02))
     assert EventClock(lab.session.queue, lab.session.instruments).fault is None
 
 
-def test_a_clock_that_fails_after_its_calibration(lab, monkeypatch):
+def test_a_clock_that_fails_after_its_calibration_is_refused(lab, monkeypatch):
     assert lab.measure().status == "ok"
     monkeypatch.setattr(lab.session.queue, "elapsed_s", lambda event: 0.0)
     assert lab.measure().status == "implausible"

@@ -44,7 +44,7 @@ def test_an_error_in_the_baseline_fails_its_point(lab):
 
 
 class Host:
-    """A reference that is a plain function of x."""
+    """A stand-in for `Reference` that calls a plain function of x."""
 
     def __init__(self, function):
         self.function = function
@@ -82,7 +82,8 @@ def test_a_baseline_writes_each_output_once(function, copies, monkeypatch):
     timed = baseline.Baseline(Host(function), {"x": x}, {"y": x, "z": x}, is_function=True)
 
     def allocate(shape, dtype):
-        if np.dtype(dtype).itemsize:  # NumPy itself broadcasts shapes with elements of no bytes.
+        # NumPy's own `broadcast_shapes` calls `empty` with a dtype of 0 bytes. That is no copy.
+        if np.dtype(dtype).itemsize:
             written.append(shape)
         return empty(shape, dtype)
 
@@ -105,7 +106,7 @@ def test_a_lazy_result_is_computed_in_every_call():
     assert len(computed) == 1 + 3
 
 
-def counted(lab, tally, parameter="global uint *steps", shape=1, n=1000, name="twice"):
+def counted(lab, statement, parameter="global uint *steps", shape=1, n=1000, name="twice"):
     code = f"""
     #define NAMED(name) name
     kernel void {name}(int n, global float *x, global float *y  // and a counter {{
@@ -116,7 +117,7 @@ def counted(lab, tally, parameter="global uint *steps", shape=1, n=1000, name="t
         const int i = get_global_id(0);
         {RIGHT}
     #ifdef COUNTED
-        if (i < n) {tally};
+        if (i < n) {statement};
     #endif
     }}"""
     counting = {"define": "COUNTED", "shape": [shape]}
@@ -124,7 +125,7 @@ def counted(lab, tally, parameter="global uint *steps", shape=1, n=1000, name="t
 
 
 @pytest.mark.parametrize(
-    ("tally", "fields", "count"),
+    ("statement", "fields", "count"),
     [
         ("atomic_add(steps, 50000000u)", {}, 50_000_000_000),
         ("atomic_add(steps, 1u << 22)", {"n": 2048}, 2**33),
@@ -135,8 +136,8 @@ def counted(lab, tally, parameter="global uint *steps", shape=1, n=1000, name="t
         ("steps[0] = 5", {}, 5),
     ],
 )
-def test_a_counter_that_wraps_gives_the_whole_count(lab, tally, fields, count):
-    result = counted(lab, tally, **fields)
+def test_a_counter_that_wraps_gives_the_whole_count(lab, statement, fields, count):
+    result = counted(lab, statement, **fields)
     assert result.items == count, result.reason
 
 
@@ -179,7 +180,7 @@ def test_a_loop_is_called_removed_only_on_evidence(count, time_with, removed):
     assert loop_was_removed(count, time_with) is removed
 
 
-def test_a_busy_moment_does_not_remove_a_loop():
+def test_a_brief_slowdown_does_not_make_a_loop_look_removed():
     slowdowns = itertools.chain([1, 2, 2], itertools.repeat(1))
     assert loop_was_removed(2, lambda count: count * next(slowdowns)) is False
 
@@ -187,7 +188,9 @@ def test_a_busy_moment_does_not_remove_a_loop():
 @pytest.mark.parametrize(
     ("value", "literal"), [(6, "48"), ("6u", "48u"), ("0xF", "120"), ("6.0f", "48.0f")]
 )
-def test_the_repeats_probe_builds_what_was_timed(lab, value, literal, monkeypatch):
+def test_other_repeat_counts_keep_the_variant_and_the_literals_type(
+    lab, value, literal, monkeypatch
+):
     built, prepare = {}, BuildCache.prepare
 
     def record(builds, resolved, *rest):

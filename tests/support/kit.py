@@ -1,4 +1,4 @@
-"""Kernels, results and an in-process bench for tests to build on."""
+"""Building blocks for tests: small kernels, made-up results, and a lab that measures points."""
 
 import os
 import re
@@ -42,12 +42,12 @@ DOUBLING = {
     "flops": "n",
     "reference": {"y": "2 * x"},
 }
-RUNTIMES = [  # as `Lab.open` takes them
+RUNTIMES = [  # Each value is a tuple of arguments for `Lab.open`.
     pytest.param(("cpu", "Intel"), id="intel"),
     pytest.param(("cpu", "Portable Computing Language"), id="pocl"),
     pytest.param(("gpu",), id="gpu", marks=pytest.mark.gpu),
 ]
-PASSWORD = "hunter2%40hunter2"  # Either half alone would be a leak.
+PASSWORD = "hunter2%40hunter2"  # A leak of either half contains "hunter2", so one search finds it.
 RIGHT = "if (i < n) y[i] = 2 * x[i];"
 
 
@@ -64,9 +64,10 @@ def merged_args(args):
 def write_kernel(
     folder, body=RIGHT, *, name="twice", code=None, extra="", args=None, suffix=".cl", **fields
 ):
-    """A manifest for y = 2 x, with `fields` replaced and `args` merged in. Returns its path.
+    """Write a kernel that computes y = 2 x and its manifest, and return the manifest's path.
 
-    `body` is the kernel's body, `extra` its further parameters; or `code` is the whole source.
+    `body` replaces the kernel's body, and `extra` adds parameters to it. `code` replaces the whole
+    source. `args` is merged into the manifest's arguments, and `fields` replace its other fields.
     """
     merged = merged_args(args)
     x, y = (merged.get(key, {}).get("type", "float").replace("real", "REAL") for key in "xy")
@@ -119,12 +120,16 @@ class Lab:
         return PointRunner(self.session, {manifest.name: manifest}, replace(options, **changes), {})
 
     def measure(self, *body, n=1000, at=None, **fields):
-        """The result of one point of `write_kernel(body, **fields)`. `at` changes the point."""
+        """Write a kernel as `write_kernel` does, and return its result at size `n`.
+
+        `at` sets other fields of the point, such as its timing mode.
+        """
         manifest = load_manifest(self.write(*body, **fields))
         return self.point_runner(manifest).measure(point(manifest, n, **(at or {})), 0).result
 
 
 def point(manifest, size, variant=None, params=None, **changes):
+    """Return a point of this manifest that is quick to measure: two samples and no warm-up."""
     rank = len(manifest.variant(variant, "cpu").spec.dims)
     shape = (size,) if isinstance(size, int) else size
     shape = (*shape, *shape[-1:] * rank)[:rank]
@@ -158,7 +163,7 @@ GPU = Device(
 
 
 def result(size=4096, time_s=0.01, **changes):
-    """A healthy matmul result on `GPU`, made of literal figures."""
+    """Return a made-up result of a healthy matmul on `GPU`. Nothing is measured."""
     fields = {
         "point_id": f"{size}{sorted(changes.get('params', {}).items())}{changes.get('variant')}",
         "round": 0,
@@ -207,13 +212,17 @@ def skipped(result, *quoted):
 
 
 def refused(result, status, pattern):
+    """Assert that a result has this status, a reason that matches, and no times or rates."""
     assert result.status == status, result.reason
     assert re.search(pattern, result.reason, re.DOTALL), result.reason
     assert (result.time_s, result.verified, rates(result)) == (None, False, Rates())
 
 
 def need(found, what):
-    """`make test` passes with only Python and make. CI installs the rest, and skips nothing."""
+    """Skip the test if an optional tool was not found.
+
+    In CI, fail instead, since CI has them all.
+    """
     if not found and not os.environ.get("CI"):
         pytest.skip(f"{what} is not installed")
     assert found, f"CI needs {what}."
@@ -225,7 +234,7 @@ def require(program):
 
 
 def assert_no_password(folder, *texts):
-    """In no file under `folder`, MLflow's database and artifacts included, and in no text."""
+    """Assert that `PASSWORD` is in none of the texts, and in no file under `folder`."""
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
     assert [text for text in texts if "hunter2" in text] == []

@@ -28,7 +28,7 @@ def chosen(manifest, size, device=GPU, **changes):
     return resolve_point(point(manifest, size, **changes), manifest, device).blank_result(0)
 
 
-def test_the_first_row_that_suits_gives_the_defaults(tmp_path):
+def test_the_first_matching_row_gives_the_defaults(tmp_path):
     manifest = load_manifest(write_kernel(tmp_path, params=PARAMS, tuned=ROWS, local_size=8))
     results = [chosen(manifest, size) for size in (50, 500, 5000)]
     assert [(r.params["STEP"], r.local_size) for r in results] == [(1, "8"), (2, "32"), (4, "8")]
@@ -104,7 +104,7 @@ def test_let_names_reach_formulas_and_references(lab):
     assert lab.measure(n=1, **fields).status == "skipped"
 
 
-def test_a_param_behind_a_let_still_changes_the_problem(tmp_path):
+def test_a_param_that_changes_the_work_through_a_let_is_not_tuned(tmp_path):
     fields = {"params": PARAMS, "let": {"work": "STEP * n"}, "flops": "work"}
     (variant,) = load_manifest(write_kernel(tmp_path, **fields)).variants.values()
     assert tunables(variant.spec) == ["OTHER"]
@@ -126,7 +126,7 @@ def test_a_param_behind_a_let_still_changes_the_problem(tmp_path):
         ({"let": {"a": "8"}, "local_size": "a"}, "local_size: .*'a'"),
     ],
 )
-def test_mistakes_are_named(tmp_path, fields, message):
+def test_a_mistake_in_tuned_or_let_is_named(tmp_path, fields, message):
     with pytest.raises(UserError, match=message):
         load_manifest(write_kernel(tmp_path, params=PARAMS, **fields))
 

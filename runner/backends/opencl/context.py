@@ -1,9 +1,7 @@
-"""One device's context and its in-order queue. Nothing here waits unless its name says so.
+"""An OpenCL context for one device, with its in-order command queue."""
 
-2-D images and their samplers.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +22,7 @@ _CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 
 
 def elapsed_s(event: Event) -> float:
-    """How long a finished command ran, by the device's clock. A faulty clock gives any value."""
+    """Return how long a finished command ran, by the device's clock, which may be faulty."""
     profile = event.profile
     return (profile.end - profile.start) * 1e-9
 
@@ -38,26 +36,38 @@ _copy: Callable[..., Event] = cl.enqueue_copy
 
 
 def _within_parent(buffer: Any) -> tuple[Buffer, int]:
-    """PoCL 3.1 crashes on a copy between an image and a sub-buffer."""
+    """Return the parent of a sub-buffer and the offset in it, or a plain buffer and 0.
+
+    Image copies use the parent, because PoCL 3.1 crashes on a copy between an image and a
+    sub-buffer.
+    """
     return buffer.associated_memobject or buffer, buffer.offset
 
 
 def _region(memory: Memory) -> dict[str, Any]:
+    """Return the arguments that make pyopencl copy a whole image. A buffer needs none."""
     if not isinstance(memory, cl.Image):
         return {}
     return {"origin": (0, 0), "region": (memory.width, memory.height)}
 
 
 class Queue:
+    """One device's OpenCL context and command queue. It implements `base.Queue`.
+
+    `handle` is pyopencl's device. Every buffer, program and kernel of the device belongs to
+    `context`.
+    """
+
     def __init__(self, device: Device, handle: cl.Device) -> None:
         self.device = device
         self.handle = handle
         self.context = cl.Context([handle])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(self.context, properties=profiling)
+        self.enqueue_kernel = partial(cl.enqueue_nd_range_kernel, self._queue)
 
     def allocate(self, nbytes: int) -> Buffer:
-        """A buffer with every page touched, so that no later span pays for a page fault."""
+        """Allocate a buffer and touch every page, so that no timed command has a page fault."""
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
         self.fill(buffer, 0x0101, nbytes)
         return buffer
@@ -79,7 +89,10 @@ class Queue:
         return cl.Sampler(self.context, sampler.normalized, addressing, filter_mode)
 
     def host_memory(self, nbytes: int, pinned: bool) -> Bytes:
-        """Touched memory on the host. Pinned memory is a mapped buffer, freed with the array."""
+        """Allocate host memory and touch every page.
+
+        Pinned memory is a mapped OpenCL buffer, which is freed together with the returned array.
+        """
         if not pinned:
             return np.ones(nbytes, np.uint8)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
@@ -90,28 +103,16 @@ class Queue:
         memory.fill(1)
         return memory
 
-    def launch(
-        self,
-        kernel: cl.Kernel,
-        global_size: Sequence[int],
-        local_size: Sequence[int] | None,
-        global_offset: tuple[int, ...] | None = None,
-    ) -> Event:
-        local = tuple(local_size) if local_size else None
-        return cl.enqueue_nd_range_kernel(
-            self._queue, kernel, tuple(global_size), local, global_offset
-        )
-
     def upload(self, memory: Memory, data: NDArray[Any]) -> Event:
-        """Keep the event: dropping it waits for the copy."""
+        """Enqueue a copy to the device. pyopencl blocks if the returned event is dropped early."""
         return _copy(self._queue, memory, data, is_blocking=False, **_region(memory))
 
     def download(self, data: NDArray[Any], memory: Memory) -> Event:
-        """Keep the event: dropping it waits for the copy."""
+        """Enqueue a copy to the host. pyopencl blocks if the returned event is dropped early."""
         return _copy(self._queue, data, memory, is_blocking=False, **_region(memory))
 
     def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
-        """At most one of the two is an image, which is copied whole."""
+        """Enqueue a copy on the device. One side may be an image, which is always copied whole."""
         if region := _region(target):
             whole, offset = _within_parent(source)
             _copy(self._queue, target, whole, offset=offset, **region)
@@ -122,13 +123,17 @@ class Queue:
             _copy(self._queue, target, source, byte_count=nbytes)
 
     def fill(self, buffer: Buffer, halfword: int, nbytes: int) -> None:
-        """Repeat 16 bits over a buffer, in the widest pattern that fits, which is the fastest."""
+        """Repeat a 16-bit value over a buffer.
+
+        The driver is given the widest pattern that divides `nbytes`, because a wide pattern fills
+        fastest.
+        """
         width = next(width for width in (4, 2, 1) if nbytes % width == 0)
         pattern = np.full(2, halfword, np.uint16).view(np.uint8)[:width]
         cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, nbytes)
 
     def submit(self) -> None:
-        """Start what is enqueued. A driver may otherwise keep it until the next wait."""
+        """Start the enqueued commands. A driver may otherwise hold them until the next wait."""
         self._queue.flush()
 
     def wait(self) -> None:

@@ -8,8 +8,9 @@ import re
 from runner.backends.base import COUNTER_HEADER_SLOTS
 from runner.manifest.signature import Parameter
 
-# The kernel's first statement. The buffer begins with the slots in one copy and the number of
-# copies, so that one build serves every size. The header keeps the alignment of the widest vector.
+# This becomes the kernel's first statement. It moves the counter pointer to the copy that the
+# work-item uses. The kernel reads the size and the number of the copies from the start of the
+# buffer, so one build serves every size.
 _SELECT_COPY = (
     "{counter} += {step} * ({header} + ((global const uint *){counter})[0] * ((get_global_id(0)"
     " + get_global_size(0) * (get_global_id(1) + get_global_size(1) * get_global_id(2)))"
@@ -18,7 +19,11 @@ _SELECT_COPY = (
 
 
 def redirect_counter(text: str, kernel: str, parameter: Parameter) -> str | None:
-    """None if `kernel` is not defined in `text`, or is called, which would move it twice."""
+    """Return the source `text` with `_SELECT_COPY` inserted at the start of `kernel`.
+
+    `parameter` is the kernel's counter. Return None if `text` does not define the kernel. Also
+    return None if another function calls the kernel, because the pointer would then be moved twice.
+    """
     counter = parameter.name
     step = 4 if parameter.type == "void" else 1  # Arithmetic on a void pointer counts bytes.
     statement = _SELECT_COPY.format(counter=counter, header=COUNTER_HEADER_SLOTS, step=step)

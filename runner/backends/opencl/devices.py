@@ -1,4 +1,4 @@
-"""List the devices that the installed drivers offer."""
+"""List the OpenCL devices that the installed drivers offer, and describe each as a `Device`."""
 
 import ctypes
 import struct
@@ -11,8 +11,9 @@ import pyopencl as cl
 from runner.backends.opencl import BUNDLED_RUNTIME
 from runner.results.device import Device
 
-# Drivers understate their caches: an H100 reports 4 MB of its 50, and Intel's CPU runtime one
-# core's L2. These floors are used instead, beside what Linux says of a CPU.
+# Drivers understate their cache sizes: an H100 reports 4 MB of its 50 MB, and Intel's CPU runtime
+# reports the L2 of one core. So a cache is assumed to be at least this large. For a CPU, the sizes
+# that Linux lists count too.
 MIN_GPU_CACHE_BYTES = 128 * 2**20
 MIN_CPU_CACHE_BYTES = 16 * 2**20
 # AMD's Instinct MI300 and MI350 series have 256 MiB of L3 behind 32 MiB of L2.
@@ -22,7 +23,7 @@ _AMD_INSTINCT_NAMES = ("gfx94", "gfx95", "AMD Instinct MI3")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _AMD_VENDOR_ID = "0x1002"
 
-# Device queries, by their numbers in Khronos's cl_ext.h.
+# These are the codes of clGetDeviceInfo queries, from Khronos's cl_ext.h.
 _UUID_KHR = 0x106A
 _PCI_BUS_INFO_KHR = 0x410F
 _PCI_BUS_ID_NV = 0x4008
@@ -32,11 +33,12 @@ _MAX_WORK_GROUP_SIZE_AMD = 0x4031
 _TOPOLOGY_AMD = 0x4037
 _TOPOLOGY_IS_PCIE = 1
 
+# The float lanes in one compute unit of an NVIDIA card, by its compute capability.
 _NVIDIA_LANES = {(3,): 192, (5,): 128, (6, 0): 64, (6,): 128, (7,): 64, (8, 0): 64}
 
 
 def discover() -> dict[str, tuple[Device, cl.Device]]:
-    """Every device by id. Being listed does not mean that it works."""
+    """Return every listed device with its pyopencl handle, by id. It may still fail to work."""
     found = {}
     seen = set()
     for platform_index, handles in enumerate(_devices_by_platform()):
@@ -51,7 +53,7 @@ def discover() -> dict[str, tuple[Device, cl.Device]]:
 def _devices_by_platform() -> Iterator[list[cl.Device]]:
     try:
         platforms = cl.get_platforms()
-    except cl.Error:  # The loader's answer when no driver is installed.
+    except cl.Error:  # The loader raises an error when no driver is installed.
         return
     for platform in platforms:
         try:
@@ -64,10 +66,13 @@ def _describe(handle: Any, platform_index: int, device_index: int) -> Device:
     kinds = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
     kind = next((name for name, flag in kinds.items() if handle.type & flag), "other")
     name = " ".join(handle.name.split())
-    least_cache_bytes = (
-        max(MIN_CPU_CACHE_BYTES, _cpu_cache_bytes()) if kind == "cpu" else MIN_GPU_CACHE_BYTES
-    )
-    cache_bytes, model_cache_bytes = max(least_cache_bytes, handle.global_mem_cache_size), None
+    least_cache_bytes = MIN_GPU_CACHE_BYTES
+    if kind == "cpu":
+        least_cache_bytes = max(MIN_CPU_CACHE_BYTES, _cpu_cache_bytes())
+    cache_bytes = max(least_cache_bytes, handle.global_mem_cache_size)
+    # `Device.model` is a hash that includes the cache size. An Instinct card keeps the smaller size
+    # there, so that the folders of the first release still match it.
+    model_cache_bytes = None
     if kind != "cpu" and name.startswith(_AMD_INSTINCT_NAMES):
         cache_bytes, model_cache_bytes = max(cache_bytes, AMD_INSTINCT_CACHE_BYTES), cache_bytes
     return Device(
@@ -91,9 +96,7 @@ def _describe(handle: Any, platform_index: int, device_index: int) -> Device:
         max_buffer_bytes=handle.max_mem_alloc_size,
         global_bytes=handle.global_mem_size,
         cache_bytes=cache_bytes,
-        max_image=(handle.image2d_max_width, handle.image2d_max_height)
-        if handle.image_support
-        else None,
+        max_image=_max_image(handle),
         compute_capability=_compute_capability(handle),
         integrated=kind != "cpu" and _has_unified_memory(handle),
         max_required_work_group=_max_required_work_group(handle),
@@ -102,11 +105,13 @@ def _describe(handle: Any, platform_index: int, device_index: int) -> Device:
 
 
 def query(handle: Any, number: int, layout: str) -> tuple[int, ...] | None:
-    """The answer to clGetDeviceInfo, unpacked by a `struct` layout. None if the driver has none.
+    """Call clGetDeviceInfo directly, and unpack the answer with a `struct` format.
 
-    pyopencl refuses the queries that it does not know, and cl_khr_pci_bus_info is one of them.
+    Return None if the driver does not know the query. pyopencl cannot be used here: it refuses the
+    queries that it does not know, and cl_khr_pci_bus_info is one of them.
     """
-    # Through pyopencl's own library, the symbol is that of the loader which made the handle.
+    # The function is looked up through pyopencl's extension module. That finds it in the same
+    # OpenCL loader that created the handle.
     get_device_info = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
     answer = ctypes.create_string_buffer(struct.calcsize(layout))
     status = get_device_info(
@@ -120,7 +125,11 @@ def query(handle: Any, number: int, layout: str) -> tuple[int, ...] | None:
 
 
 def _pci_address(handle: Any) -> str | None:
-    """A name that stays the same when the cards are renumbered, or another runtime lists them."""
+    """Return the card's PCI address, or None if the driver does not report one.
+
+    The address stays the same when the cards are renumbered or another runtime lists them, so it
+    names the card's lock.
+    """
     extensions = handle.extensions.split()
     for extension, read in (
         ("cl_khr_pci_bus_info", _khronos_address),
@@ -133,7 +142,7 @@ def _pci_address(handle: Any) -> str | None:
 
 
 def _khronos_address(handle: Any) -> tuple[int, ...] | None:
-    """The domain, bus, device and function, as the other two give them too."""
+    """Return the PCI domain, bus, device and function, from Khronos's extension."""
     return query(handle, _PCI_BUS_INFO_KHR, "4I")
 
 
@@ -141,15 +150,18 @@ def _nvidia_address(handle: Any) -> tuple[int, ...] | None:
     bus, slot = query(handle, _PCI_BUS_ID_NV, "I"), query(handle, _PCI_SLOT_ID_NV, "I")
     if not (bus and slot):
         return None
-    (domain,) = query(handle, _PCI_DOMAIN_ID_NV, "I") or (0,)  # Drivers before CUDA 10.2 lack it.
+    # NVIDIA's drivers before CUDA 10.2 cannot report the PCI domain.
+    (domain,) = query(handle, _PCI_DOMAIN_ID_NV, "I") or (0,)
     return domain, bus[0] & 0xFF, *divmod(slot[0], 8)
 
 
 def _amd_address(handle: Any) -> tuple[int, ...] | None:
-    """AMD's topology has no domain. Recent drivers use the whole address as the UUID.
+    """Return the PCI domain, bus, device and function of an AMD card.
 
-    With an older one, Linux's list gives the domain. Cards that differ in nothing else then get one
-    address, so they take turns, which is slow but safe.
+    AMD's topology query leaves out the domain. Recent drivers put the whole address into the
+    device's UUID. With an older driver, the domain comes from Linux's list of PCI devices. Two
+    cards that differ only in their domain then get the same address. They share a lock and run one
+    after the other, which is slow but safe.
     """
     topology = query(handle, _TOPOLOGY_AMD, "I17x3B")
     if not topology or topology[0] != _TOPOLOGY_IS_PCIE:
@@ -162,6 +174,10 @@ def _amd_address(handle: Any) -> tuple[int, ...] | None:
     return min((int(card.partition(":")[0], 16) for card in cards), default=0), *place
 
 
+def _max_image(handle: Any) -> tuple[int, int] | None:
+    return (handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else None
+
+
 def _has_unified_memory(handle: Any) -> bool:
     try:
         return bool(handle.host_unified_memory)
@@ -170,7 +186,11 @@ def _has_unified_memory(handle: Any) -> bool:
 
 
 def _max_required_work_group(handle: Any) -> int:
-    """ROCm reports 256 as the device's limit, and builds for more only if the kernel asks."""
+    """Return the largest work-group that a kernel may demand on an AMD card, or 0 elsewhere.
+
+    ROCm reports 256 work-items as the device's limit. It allows more only for a kernel that has the
+    attribute `reqd_work_group_size`.
+    """
     if "cl_amd_device_attribute_query" not in handle.extensions:
         return 0
     (most,) = query(handle, _MAX_WORK_GROUP_SIZE_AMD, "N") or (0,)
@@ -178,12 +198,14 @@ def _max_required_work_group(handle: Any) -> int:
 
 
 def _compute_capability(handle: Any) -> int:
+    """Return NVIDIA's compute capability as one number, such as 90 for 9.0. Others get 0."""
     if "cl_nv_device_attribute_query" not in handle.extensions:
         return 0
     return int(10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv)
 
 
 def _lanes(handle: Any) -> int | None:
+    """Return the number of float lanes in one compute unit, or None if it is unknown."""
     if capability := _compute_capability(handle):
         major, minor = divmod(capability, 10)
         return _NVIDIA_LANES.get((major, minor)) or _NVIDIA_LANES.get((major,), 128)
@@ -191,7 +213,7 @@ def _lanes(handle: Any) -> int | None:
 
 
 def _cpu_cache_bytes() -> int:
-    """The sum of the distinct L2 and L3 caches that Linux lists; 0 elsewhere."""
+    """Return the total size of the L2 and L3 caches that Linux lists, or 0 on other systems."""
     caches = {}
     for size in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index[23]/size"):
         sharers = size.with_name("shared_cpu_list").read_text()

@@ -115,7 +115,10 @@ class Executable:
         ]
 
     def _skip_if_constants_add_up(self, launch: Launch) -> None:
-        """OpenCL limits each `constant` buffer, but some drivers apply the limit to their sum."""
+        """After a refused launch, skip the point if its constant buffers together are too large.
+
+        OpenCL's limit is for each `constant` buffer, but some drivers apply it to their sum.
+        """
         arrays = self._in_constant_memory(launch)
         if (total := sum(array.nbytes for array in arrays)) > self._queue.device.constant_bytes:
             raise skip(
@@ -125,7 +128,10 @@ class Executable:
             )
 
     def _skip_if_over(self, launch: Launch, stated_limit: int) -> None:
-        """Drivers understate this limit, so it counts only once a launch has been refused."""
+        """After a refused launch, skip the point if its work-group exceeds the kernel's limit.
+
+        Drivers understate this limit, so it is not checked before the launch.
+        """
         local = launch.local_size
         if local and math.prod(local) > stated_limit:
             raise skip(
@@ -153,7 +159,7 @@ class Compiler:
             raise self._failure(str(error), workload) from None
         build_s = time.perf_counter() - started
         uses = variant.sources.macro_uses
-        if reason := replaced_macro(workload.defines, uses, self._queue, compile_with):
+        if reason := replaced_macro(workload.defines, uses, compile_with):
             raise PointAborted(Status.BUILD_FAILED, reason)
         entries = dict.fromkeys(stage.entry for stage in variant.spec.all_stages if not stage.times)
         kernels = {name: program.kernel(_entry(name, program.kernel_names())) for name in entries}
@@ -162,20 +168,25 @@ class Compiler:
         return executable
 
     def _compile(self, workload: Workload, appendix: str = "") -> Program:
+        """Build the point's source with its macros, and with the text `appendix` after it."""
         sources = workload.resolved.variant.sources
-        # Drivers cache by source text and can miss an edited header, so its hash is in the text.
+        # Drivers cache builds by their source text, and can miss an edited header. So a hash of all
+        # the source files goes into the text.
         defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *workload.defines]
         text = f"{sources.text}\n{appendix}"
-        # Drivers look for a header in the current folder before any -I, so build in the source's.
-        # A resumed sweep of the first release goes on building as it began.
+        # Drivers look for a header in the current folder before any -I folder, so the build runs in
+        # the source's folder. A sweep that the first release began has no `started_in`, and keeps
+        # building in the current folder when it is resumed.
         with chdir(sources.include_dirs[0]) if sources.started_in else nullcontext():
             return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
 
     def _failure(self, log: str, workload: Workload) -> PointAborted:
+        """Turn the log of a failed build into the point's status and reason."""
         if len(log) > MAX_LOG_CHARACTERS:
             log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
         device = self._queue.device
-        # Some compilers enforce this limit themselves.
+        # Some compilers refuse a kernel that needs too much local memory. That is a limit of the
+        # device and not an error in the source, so the point is skipped.
         if re.search(r"too much shared data|local memory .*exceeds", log):
             return skip(
                 f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
@@ -206,7 +217,10 @@ def _read_structs(
     types: TypeIntrospector,
     structs: dict[str, ElementType],
 ) -> str | None:
-    """Add the layouts of this launch's structs to `structs`, or say how one differs."""
+    """Add the layouts of this launch's structs to `structs`.
+
+    If a struct differs from the source, return a description of the difference.
+    """
     for argument, parameter in zip(launch.arguments, parameters, strict=True):
         kind = None if isinstance(argument, ImageSampler) else argument.type
         if kind and kind.members and kind.name not in structs and parameter.type != "void":
@@ -218,6 +232,7 @@ def _read_structs(
 
 
 def _entry(wanted: str | None, names: list[str]) -> str:
+    """Return the name of the kernel to launch. With no `entry`, it is the source's only kernel."""
     if wanted is None and len(names) != 1:
         found = f"kernels {', '.join(names)}" if names else "no kernel"
         raise _refusal(f"The source has {found}. Name one with `entry` in the manifest.")
@@ -227,4 +242,5 @@ def _entry(wanted: str | None, names: list[str]) -> str:
 
 
 def _refusal(reason: str) -> PointAborted:
+    """Return a build failure that blames the manifest, and so makes the sweep exit with 2."""
     return PointAborted(Status.BUILD_FAILED, reason, refusal=True)

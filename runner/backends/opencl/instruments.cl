@@ -1,5 +1,5 @@
 // The runner's own kernels: they prepare a launch, and inspect what it left behind.
-// WORDS is the vector width and GUARD the bytes in a guard zone.
+// WORDS is the vector width, and GUARD is the number of bytes in a guard zone.
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -7,42 +7,44 @@ typedef JOIN(uint, WORDS) words;
 #define load_words JOIN(vload, WORDS)
 #define store_words JOIN(vstore, WORDS)
 
-// One-to-one, so a changed word always changes the sum that it goes into.
+// This hash is one-to-one, so a changed word always changes the checksum that it is added to.
 #define SCRAMBLE(x, factor) (x *= factor, x ^= x >> 15, x *= 0x846CA68Bu, x ^= x >> 16)
 
 kernel void empty(void) {}
 
 // Keeps the device busy, without touching memory, while the host enqueues the next launch.
-kernel void spin(global uint *sink, uint turns) {
+kernel void spin(global uint *sink, uint iterations) {
     uint x = get_global_id(0) + 1;
-    for (uint i = 0; i < turns; i++) x = (x ^ (x >> 7)) * 0x9E3779B1u;
-    if (x == 0) *sink = x;  // never, but the compiler cannot know
+    for (uint i = 0; i < iterations; i++) x = (x ^ (x >> 7)) * 0x9E3779B1u;
+    if (x == 0) *sink = x;  // Never true, but it keeps the compiler from removing the loop.
 }
 
-// Reads, because writing would leave dirty lines for the timed launch to evict.
+// Evicts the caches by reading a large buffer. Writing would leave dirty cache lines, and the timed
+// launch would pay for writing them back.
 kernel void flush(global const words *data, global uint *sink) {
     if (any(data[get_global_id(0)] == (words)(0))) *sink = 1;
 }
 
-// Each word is a float between 1 and 2, different in every place and buffer. So a stray copy,
-// sum or product changes it, where a constant or a NaN would often survive.
+// Each word of a guard zone is a float between 1 and 2 that differs by place and by buffer. So a
+// stray copy, sum or product changes it. A constant or a NaN would often survive such a write.
 uchar guard_byte(uint i, uint salt) {
     uint x = i / 4 + salt * GUARD;
     SCRAMBLE(x, 0x7FEB352Du);
     return (0x3F800000u | x >> 9) >> (8 * (i % 4));
 }
 
-// Guard byte i is before the data for i < GUARD, and after it from there on.
+// Returns the offset of guard byte i. The first GUARD bytes lie before the data, the rest after it.
 ulong guard_place(uint i, ulong start, ulong nbytes) {
     return start - GUARD + i + (i < GUARD ? 0 : nbytes);
 }
 
+// Writes both guard zones of one buffer.
 kernel void arm(global uchar *whole, ulong start, ulong nbytes, uint salt) {
     const uint i = get_global_id(0);
     whole[guard_place(i, start, nbytes)] = guard_byte(i, salt);
 }
 
-// Each work-group reports two checksums of its share of the data, how many of those words could
+// Each work-group reports two checksums of its part of the data, how many of those words could
 // be part of a NaN, and the first damaged guard byte.
 kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint salt,
                     global uint4 *reports, uint first_report) {
@@ -77,7 +79,7 @@ kernel void inspect(global const uchar *whole, ulong start, ulong nbytes, uint s
         store_words(parts[part], 0, lane);
         for (int i = 0; i < WORDS; i++) sums[part] += lane[i];
     }
-    if (get_global_id(0) == 0) {  // the bytes after the last whole vector
+    if (get_global_id(0) == 0) {  // One work-item adds the bytes after the last whole vector.
         for (ulong i = vectors * sizeof(words); i < nbytes; i++) {
             uint x = whole[start + i] + (uint)i * 0x9E3779B1u;
             sums[0] += SCRAMBLE(x, 0x7FEB352Du);

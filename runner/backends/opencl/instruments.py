@@ -1,4 +1,4 @@
-"""The kernels in `instruments.cl`: guard zones, checksums, the cache flush and the spin."""
+"""The host side of `instruments.cl`: guard zones, checksums, the cache flush and the spin."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from runner.backends import base
 from runner.backends.base import Block, Guarded, Inspection
 from runner.backends.opencl.context import Buffer, DriverError, Event, Queue, is_out_of_memory
-from runner.backends.opencl.program import build_own
+from runner.backends.opencl.program import build_packaged
 from runner.workload.memory import flush_bytes
 
 GUARD_BYTES = 4096
@@ -15,10 +15,15 @@ _NO_DAMAGE = 2**32 - 1
 
 
 class Instruments:
+    """The runner's own OpenCL kernels for one device. It implements `base.Instruments`.
+
+    It owns the buffer that a flush reads, and allocates that buffer at the first flush.
+    """
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         device = queue.device
-        program = build_own(queue, "instruments.cl", f"-DGUARD={GUARD_BYTES}")
+        program = build_packaged(queue, "instruments.cl", f"-DGUARD={GUARD_BYTES}")
         self._arm = program.kernel("arm")
         self._inspect = program.kernel("inspect")
         self._spin = program.kernel("spin")
@@ -28,7 +33,7 @@ class Instruments:
         self._vector_bytes = 64 if on_cpu else 16
         self._group = 1 if on_cpu else min(256, self._inspect.stated_max_work_group)
         self._max_groups = device.compute_units * 8
-        # A sub-buffer starts on this boundary, which the driver gives in bits.
+        # A sub-buffer must start at a multiple of the device's alignment, which is given in bits.
         self._start = max(GUARD_BYTES, queue.handle.mem_base_addr_align // 8)
         self.guard_overhead = self._start + GUARD_BYTES
         self._sink = queue.allocate(4)
@@ -36,20 +41,25 @@ class Instruments:
         self._flush_data: Buffer | None = None
 
     def allocate_block(self, nbytes: int, exact: bool = False) -> Block:
-        """If `exact`, the rear guard zone lies behind the end of `data`, and not within it."""
+        """Allocate a block whose `data` is a sub-buffer that starts after the front guard zone.
+
+        The sub-buffer normally includes the rear guard zone. With `exact`, it ends just before that
+        zone.
+        """
         try:
             whole = self._queue.allocate(nbytes + self.guard_overhead)
         except DriverError as error:
             if self._flush_data is None or not is_out_of_memory(error):
                 raise
-            # A point with cache=warm is not charged for the flush buffer of an earlier point.
+            # The flush buffer of an earlier point is freed to make room. A point with cache=warm
+            # does not need it, and must not run out of memory because of it.
             self._queue.wait()
             self._flush_data.release()
             self._flush_data = None
             whole = self._queue.allocate(nbytes + self.guard_overhead)
         data_bytes = nbytes if exact else nbytes + GUARD_BYTES
-        # The sub-buffer lasts as long as its parent: NVIDIA's driver crashes now and then if
-        # sub-buffers of a buffer in use are made and released point after point.
+        # The sub-buffer is made once and lives as long as its parent. NVIDIA's driver sometimes
+        # crashes if sub-buffers of a buffer in use are created and released for every point.
         return Block(whole, whole.get_sub_region(self._start, data_bytes))
 
     def guard(self, block: Block, nbytes: int, salt: int) -> Guarded:
@@ -58,7 +68,7 @@ class Instruments:
         return Guarded(block.whole, block.data, nbytes, salt)
 
     def inspect(self, buffers: Sequence[Guarded]) -> list[Inspection]:
-        """Read the buffers on the device, and wait."""
+        """Run the `inspect` kernel on each buffer, and combine the reports of its work-groups."""
         if not buffers:
             return []
         if self._reports.size < 16 * self._max_groups * len(buffers):
@@ -100,6 +110,7 @@ class Instruments:
 
 
 def _offset(guard_index: int, nbytes: int) -> int | None:
+    """Convert the index of a damaged guard byte to an offset from the start of the data."""
     if guard_index == _NO_DAMAGE:
         return None
     return guard_index - GUARD_BYTES + (nbytes if guard_index >= GUARD_BYTES else 0)

@@ -1,4 +1,9 @@
-"""Ask the compiler about the types in a source. Drivers report only a type's name, as written."""
+"""Ask the OpenCL compiler about the types in a source.
+
+A driver reports only the name of a parameter's type, as it is written. To see through a typedef or
+to learn a struct's layout, this module appends a small kernel to the source, and runs it to
+evaluate expressions such as `sizeof(Body)`.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,8 +16,9 @@ from runner.backends.opencl.context import Queue
 from runner.backends.opencl.program import BuildError, Program
 from runner.manifest.types import SCALARS, WIDTHS, ElementType, Member, struct
 
-# C++ for OpenCL lacks C's built-in for comparing types. There, passing a value to a template
-# drops its qualifiers and its address space, and an enum counts as its underlying type, as in C.
+# RUNNER_SAME(a, b) tests whether two types are the same. C has a built-in for that, and C++ for
+# OpenCL does not. In C++, the macro passes a value to a template, which drops its qualifiers and
+# its address space. An enum counts as its underlying type, as it does in C.
 _PRELUDE = """
 #ifdef __cplusplus
 template <class Runner_T, bool = __is_enum(Runner_T)> struct Runner_Stored {
@@ -33,7 +39,7 @@ template <class Runner_T> typename Runner_Stored<Runner_T>::Runner_Type *runner_
 
 
 class StructMismatch(Exception):
-    """A struct of the manifest is not the one in the source."""
+    """A struct in the manifest differs from the struct in the source. The message says how."""
 
 
 class _FieldMismatch(Exception):
@@ -41,53 +47,64 @@ class _FieldMismatch(Exception):
 
     def __init__(self, member: Member, element: str, count: int) -> None:
         self.member = member
-        self.element = element  # the source's type of one element, as C text
-        self.count = count  # of elements in the source
+        self.element = element  # This C text names the source's type of one element.
+        self.count = count  # The field has this many elements in the source.
 
 
 class TypeIntrospector:
-    """Answers for one source and its macros. Each question costs a build and a launch."""
+    """Answers questions about the types of one source, built with one set of macros.
+
+    Each question costs a build and a launch. In the methods, `alias` is a type as the source writes
+    it, such as the name of a typedef.
+    """
 
     def __init__(self, queue: Queue, compile_with: Callable[[str], Program]) -> None:
-        """`compile_with` builds the source with some text appended."""
+        """`compile_with(text)` builds the source with `text` appended."""
         self._queue = queue
         self._compile_with = compile_with
         self._builtin_types: dict[str, str | None] = {}
 
     def builtin_type(self, alias: str) -> str | None:
-        """The scalar or vector type behind a typedef. None for any other type."""
+        """Return the scalar or vector type behind a typedef, or None for any other type."""
         if alias not in self._builtin_types:
             self._builtin_types[alias] = self._find_builtin_type(alias)
         return self._builtin_types[alias]
 
     def same_type(self, alias: str, name: str) -> bool:
-        """After one answer of no, the others for that typedef cost no build.
+        """Whether the typedef `alias` stands for the built-in type `name`.
 
-        In C++ a typedef is taken on trust, since valid manifests may already rely on that.
+        After a mismatch the real type is looked up and cached, so further questions about that
+        typedef need no build. In C++ for OpenCL the answer is always yes, because existing
+        manifests may rely on typedefs not being checked there.
         """
         if alias in self._builtin_types:
             return self._builtin_types[alias] == name
         try:
-            if self._ask([f"RUNNER_IS_CXX || {_compatible(alias, name)}"])[0]:
+            if self._evaluate([f"RUNNER_IS_CXX || {_compatible(alias, name)}"])[0]:
                 return True
         except BuildError:
-            return True  # This compiler cannot say. Verification still sees a wrong type.
+            # This compiler cannot compare types. A wrong type will still fail verification.
+            return True
         return self.builtin_type(alias) == name
 
     def lengths(self, alias: str, field: str, rank: int) -> list[int]:
-        """The sides of a struct's field that is an array with `rank` indices."""
+        """Return the lengths of a struct's array field, such as [2, 3] for `float m[2][3]`."""
         rows = [f"sizeof({element_type_name(alias, field, depth)})" for depth in range(rank + 1)]
-        return self._ask([f"{outer} / {inner}" for outer, inner in itertools.pairwise(rows)])
+        return self._evaluate([f"{outer} / {inner}" for outer, inner in itertools.pairwise(rows)])
 
     def layout(self, alias: str, declared: ElementType) -> ElementType:
-        """`declared` with the device's own offsets and size, whatever attributes changed them."""
+        """Return the struct `declared` with the offsets and size that the compiler gives it.
+
+        Attributes such as `packed` can change those. Raise `StructMismatch` if a field differs from
+        the source.
+        """
         try:
-            answers = self._ask(list(_about(alias, declared)))
+            answers = self._evaluate(list(_layout_queries(alias, declared)))
         except BuildError as error:
             first = next((line for line in str(error).splitlines() if "error" in line), "")
             raise StructMismatch(f"a field differs from {alias}'s ({first.strip()})") from None
         try:
-            return _answered(alias, declared, iter(answers))
+            return _layout_from_answers(alias, declared, iter(answers))
         except _FieldMismatch as error:
             member = error.member
             fallback = member.type.name if member.type.members else "something else"
@@ -99,19 +116,24 @@ class TypeIntrospector:
             ) from None
 
     def _find_builtin_type(self, alias: str) -> str | None:
-        """Half has its own question, which a compiler without cl_khr_fp16 may reject."""
+        """Compare `alias` with every built-in type.
+
+        The half types get a build of their own, because a compiler without cl_khr_fp16 may reject
+        them.
+        """
         absent = {"half"} if self._queue.device.fp64 else {"half", "double"}
         ordinary = [name + width for name in SCALARS if name not in absent for width in WIDTHS]
         has_fp16 = "cl_khr_fp16" in self._queue.handle.extensions.split()
         halves = [f"half{width}" for width in WIDTHS] if has_fp16 else ["half"]
         for names in (ordinary, halves):
             with suppress(BuildError):
-                answers = self._ask([_compatible(alias, name) for name in names])
+                answers = self._evaluate([_compatible(alias, name) for name in names])
                 if any(answers):
                     return names[answers.index(1)]
         return None
 
-    def _ask(self, expressions: list[str]) -> list[int]:
+    def _evaluate(self, expressions: list[str]) -> list[int]:
+        """Evaluate integer C expressions on the device, after the end of the source."""
         body = "".join(f"answers[{index}] = {text};\n" for index, text in enumerate(expressions))
         question = (
             f'{_PRELUDE}#line 1 "structs"\n'
@@ -119,41 +141,45 @@ class TypeIntrospector:
         )
         kernel = self._compile_with(question).kernel("runner_question")
         answers = np.empty(len(expressions), np.uint32)
-        buffer = self._queue.allocate(answers.nbytes)
-        kernel.bind(buffer).launch([1], None)
-        self._queue.download(answers, buffer).wait()
+        kernel.run_into(answers)
         return list(map(int, answers))
 
 
 def element_type_name(alias: str, field: str, rank: int) -> str:
-    """C text for the type of a struct's field, after `rank` indices."""
+    """Return C text for the type of a struct's field, after the field is indexed `rank` times."""
     return f"__typeof__((({alias} *)0)->{field}{'[0]' * rank})"
 
 
 def _compatible(alias: str, name: str) -> str:
+    """Return a C expression that is true if `alias` is the type `name`. A bool counts as uchar."""
     names = [name, "bool"] if name == "uchar" else [name]
     return " || ".join(f"RUNNER_SAME(__typeof__({alias}), {one})" for one in names)
 
 
-def _about(alias: str, declared: ElementType) -> Iterator[str]:
+def _layout_queries(alias: str, declared: ElementType) -> Iterator[str]:
+    """Yield C expressions for each field's offset, length and type, and then the struct's size."""
     for member in declared.members:
         element = element_type_name(alias, member.name, member.rank)
         yield f"__builtin_offsetof({alias}, {member.name})"
         yield f"sizeof({element_type_name(alias, member.name, 0)}) / sizeof({element})"
         if member.type.members:
-            yield from _about(element, member.type)
+            yield from _layout_queries(element, member.type)
         else:
             yield _compatible(element, member.type.name)
     yield f"sizeof({alias})"
 
 
-def _answered(alias: str, declared: ElementType, answers: Iterator[int]) -> ElementType:
-    """Reads the answers in the order in which `_about` asks."""
+def _layout_from_answers(alias: str, declared: ElementType, answers: Iterator[int]) -> ElementType:
+    """Build a struct's layout from the values of the expressions of `_layout_queries`."""
     members = []
     for member in declared.members:
         element = element_type_name(alias, member.name, member.rank)
         offset, count = next(answers), next(answers)
-        kind = _answered(element, member.type, answers) if member.type.members else member.type
+        kind = (
+            _layout_from_answers(element, member.type, answers)
+            if member.type.members
+            else member.type
+        )
         same = bool(member.type.members) or bool(next(answers))
         if not same or count != (member.count or 1):
             raise _FieldMismatch(member, element, count)

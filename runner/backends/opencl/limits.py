@@ -1,4 +1,7 @@
-"""Skip a point that is over a limit, before anything is allocated or launched."""
+"""Skip a point that exceeds a limit of an OpenCL device, before anything is allocated.
+
+Each reason quotes the limit, and suggests a value that fits where there is one.
+"""
 
 import math
 
@@ -15,6 +18,7 @@ MAX_WORK_ITEMS = 2**63
 
 
 def require_device(workload: Workload, guard_overhead: int) -> None:
+    """Check the limits that need no build: types, work-groups, images and buffer sizes."""
     device = workload.resolved.device
     types = (a.type for a in workload.arguments if not isinstance(a, ImageSampler))
     if not device.fp64 and any("f8" in kind.scalars for kind in types):
@@ -42,9 +46,10 @@ def require_device(workload: Workload, guard_overhead: int) -> None:
 def require_kernel(
     launch: Launch, kernel: Kernel, parameters: list[Parameter], device: Device
 ) -> None:
+    """Check one launch against the limits that depend on its built kernel."""
     local = launch.local_size
     pairs = zip(launch.arguments, parameters, strict=True)
-    spaces = [(argument, own.space) for argument, own in pairs if isinstance(argument, Array)]
+    spaces = [(argument, one.space) for argument, one in pairs if isinstance(argument, Array)]
     local_bytes = kernel.local_bytes + sum(a.nbytes for a, space in spaces if space == "local")
     if local_bytes > device.local_bytes:
         raise skip(
@@ -64,8 +69,9 @@ def require_kernel(
             f"The kernel has reqd_work_group_size{required}, and local_size is "
             f"{units.extent(local) if local else 'driver'}. Use local_size={wanted}."
         )
-    # ROCm compiles a kernel for the work-group that it states. Other drivers may understate that
-    # limit, as NVIDIA's does, so there the launch decides.
+    # ROCm compiles a kernel for the work-group size that it states, so there the stated limit is
+    # real. Other drivers, such as NVIDIA's, may understate the limit. On those the launch is tried,
+    # and the point is skipped only if the driver refuses it.
     most = kernel.stated_max_work_group
     is_binding = device.max_required_work_group > device.max_work_group
     if local and not required and is_binding and math.prod(local) > most:
@@ -81,9 +87,8 @@ def require_kernel(
 def _require_image(array: Array, device: Device) -> None:
     if device.max_image is None:
         raise skip(f"{device.name} has no images (IMAGE_SUPPORT), and {array.name} is one.")
-    for side, wanted, most in zip(
-        ("WIDTH", "HEIGHT"), array.shape[::-1], device.max_image, strict=True
-    ):
+    sides = zip(("WIDTH", "HEIGHT"), array.shape[::-1], device.max_image, strict=True)
+    for side, wanted, most in sides:
         if wanted > most:
             raise skip(
                 f"Image {array.name} has a {side.lower()} of {wanted:,}; {device.name} allows "
@@ -104,7 +109,7 @@ def _require_work_group(local: tuple[int, ...], device: Device) -> None:
 
 
 def _fitting(local: tuple[int, ...], most: int, device: Device) -> tuple[int, ...]:
-    """`local`, cut down to sides that the device allows and to `most` work-items."""
+    """Shrink a work-group until its sides fit the device and it has at most `most` work-items."""
     sides = [min(side, limit) for side, limit in zip(local, device.max_work_items, strict=False)]
     while math.prod(sides) > most:
         sides[sides.index(max(sides))] //= 2

@@ -1,7 +1,7 @@
-"""Make sure that the source does not replace a macro that the point sets.
+"""Detect a source that overrides a macro which the point sets.
 
-A `#define` in the source wins over ours with only a warning, and the row would then name a value
-that never ran.
+If the point sets TILE=32 and the source has `#define TILE 16`, the source wins and the compiler
+only warns. The result would then be labelled with a value that never ran.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +9,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from runner.backends.opencl.context import Queue
 from runner.backends.opencl.program import BuildError, Program
 from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.code.literals import c_number
 from runner.manifest.code.preprocessor import Definition, MacroUses
 
-_MAX_BYTES = 1024  # of one macro's expansion
-# Every name starts with `runner_` or `__`, because a param may have any ordinary name.
+_MAX_BYTES = 1024  # This is the longest expansion of one macro that can be read back.
+# This kernel copies the expanded macros to the host as text. Every name in it starts with `runner_`
+# or `__`, because a user's macro could replace any ordinary name.
 _PROBE = """#line 1 "macros"
 #define runner_quote(runner_text) #runner_text
 #define runner_expand(runner_text) runner_quote(runner_text)
@@ -29,25 +29,26 @@ __kernel void runner_macros(__global char *runner_copy) {{
 
 
 def replaced_macro(
-    defines: Sequence[tuple[str, str]],
-    uses: MacroUses,
-    queue: Queue,
-    compile_with: Callable[[str], Program],
+    defines: Sequence[tuple[str, str]], uses: MacroUses, compile_with: Callable[[str], Program]
 ) -> str | None:
-    """The reason, if the source overrides one of `defines`. `compile_with` appends text to it."""
+    """Return a message if the source overrides one of `defines`, and otherwise None.
+
+    `compile_with(text)` builds the source with `text` appended.
+    """
     for name, given in defines:
-        own = [one for one in uses.definitions.get(name, ()) if not one.is_default]
-        if all(one.value is not None and _same_value(one.value, given) for one in own):
+        in_source = [one for one in uses.definitions.get(name, ()) if not one.is_default]
+        if all(one.value is not None and _same_value(one.value, given) for one in in_source):
             continue
-        suspects = list(_overriding(name, given, own, uses))
-        # A definition may be in a branch that is not taken, so ask what the macro is in the end.
+        suspects = list(_overriding(name, given, in_source, uses))
+        # The source's definition may be in an `#if` branch that is not taken. So the compiler is
+        # asked what the macro expands to at the end of the source.
         with suppress(BuildError):
-            final, wanted = _expansions([name, given], queue, compile_with)
+            final, wanted = _expansions([name, given], compile_with)
             if _same_value(final, wanted):
                 continue
             if final != name:
                 exact = [one for one in suspects if _same_value(one.value or "", final)]
-                suspects = exact or suspects or own
+                suspects = exact or suspects or in_source
         if suspects:
             return (
                 f"{name}={given} has no effect, because {suspects[0].line} overrides it. Remove "
@@ -57,45 +58,46 @@ def replaced_macro(
 
 
 def _overriding(
-    name: str, given: str, own: list[Definition], uses: MacroUses
+    name: str, given: str, in_source: list[Definition], uses: MacroUses
 ) -> Iterator[Definition]:
-    """Each `#define` with another value, then each `#undef` that comes before a use."""
-    yield from (one for one in own if one.value is not None and not _same_value(one.value, given))
-    lines = [*uses.reads.get(name, ()), *([uses.switches[name]] if name in uses.switches else [])]
-    for one in own:
+    """Yield each `#define` that gives another value, then each `#undef` that precedes a use."""
+    yield from (
+        one for one in in_source if one.value is not None and not _same_value(one.value, given)
+    )
+    lines = list(uses.reads.get(name, ()))
+    if name in uses.switches:
+        lines.append(uses.switches[name])
+    for one in in_source:
         later = (line.file == one.line.file and line.number > one.line.number for line in lines)
         if one.value is None and any(later):
             yield one
 
 
-def _expansions(
-    texts: list[str], queue: Queue, compile_with: Callable[[str], Program]
-) -> list[str]:
-    """What the preprocessor makes of each text at the end of the source."""
-    # The parentheses protect a comma.
+def _expansions(texts: list[str], compile_with: Callable[[str], Program]) -> list[str]:
+    """Return what the preprocessor expands each text to, at the end of the source."""
+    # The extra parentheses keep a comma in the text from splitting the macro's argument.
     quoted = " ".join(f'runner_expand(({text})) "\\n"' for text in texts)
     answer = np.zeros(_MAX_BYTES * len(texts), np.uint8)
     program = compile_with(_PROBE.format(texts=quoted, limit=answer.nbytes))
-    buffer = queue.allocate(answer.nbytes)
-    kernel = program.kernel("runner_macros").bind(buffer)
-    kernel.launch([1], None)
-    queue.download(answer, buffer).wait()
+    program.kernel("runner_macros").run_into(answer)
     lines = answer.tobytes().decode(errors="replace").split("\n")
     if len(lines) <= len(texts):
         raise BuildError(f"A macro expands to more than {_MAX_BYTES} bytes.")
     return [line[1:-1].strip() for line in lines[: len(texts)]]
 
 
-def _same_value(own: str, given: str) -> bool:
-    """`#define FAST` with no value agrees with 1."""
-    own, given = "".join(own.split()) or "1", "".join(given.split())
-    return own == given or (_number(own) is not None and _number(own) == _number(given))
+def _same_value(text: str, given: str) -> bool:
+    """Whether two macro texts have the same value. An empty `#define FAST` counts as 1."""
+    text, given = "".join(text.split()) or "1", "".join(given.split())
+    return text == given or (_number(text) is not None and _number(text) == _number(given))
 
 
 def _number(text: str) -> int | float | None:
+    """Return the value of a C literal or of simple arithmetic, or None for any other text."""
     if (number := c_number(text.strip("()"))) is not None:
         return number
     with suppress(UserError):
-        if "/" not in text:  # C and Python divide integers differently.
+        # A division is not evaluated, because C and Python divide integers differently.
+        if "/" not in text:
             return formula.number(text, {})
     return None

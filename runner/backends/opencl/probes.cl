@@ -51,7 +51,7 @@ kernel void memory_read(global const words *in, global words *out) {
     if (any(in[get_global_id(0)] == (words)(0))) out[0] = 0;
 }
 
-// Reads and writes the same lines, which spares a CPU the read before each write.
+// A CPU reads a cache line before it writes to it. This kernel uses that read, so none is wasted.
 kernel void memory_update(global const words *in, global words *out) {
     out[get_global_id(0)] += 1;
 }

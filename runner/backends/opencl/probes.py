@@ -1,4 +1,7 @@
-"""Measure a device's ceilings. They use the host's clock, so a faulty event clock spoils none."""
+"""Measure an OpenCL device's ceilings with the kernels in `probes.cl`.
+
+The probes read the host's clock, so they also work on a device whose event clock is faulty.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -8,17 +11,21 @@ import numpy as np
 
 from runner import units
 from runner.backends.opencl.context import Queue
-from runner.backends.opencl.program import Kernel, Program, build_own
+from runner.backends.opencl.program import Kernel, Program, build_packaged
 from runner.workload.memory import free_host_bytes
 
-SPAN_S = 0.015  # long enough for the host's latency to vanish
+SPAN_S = 0.015  # A timed run lasts about this long, which makes the host's latency negligible.
 TRIES = 4
-_FLOPS_A_TURN = 12 * 16 * 2  # chains, steps, and a multiply with an add
+# One iteration of a multiply-add probe runs 12 chains of 16 steps, and each step is 2 flops.
+_FLOPS_PER_ITERATION = 12 * 16 * 2
+# Each memory probe moves this many times the size of one buffer.
 _MEMORY_PASSES = {"memory_copy": 2, "memory_read": 1, "memory_update": 2, "memory_add": 3}
 _TRANSFER_BYTES = 64 * 2**20
 
 
 class Probes:
+    """The ceiling benchmarks for one OpenCL device. It implements `base.Probes`."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._device = device = queue.device
@@ -27,22 +34,23 @@ class Probes:
 
     @cached_property
     def _program(self) -> Program:
-        return build_own(self._queue, "probes.cl")
+        return build_packaged(self._queue, "probes.cl")
 
     def gflops(self, scalar: str) -> float:
         items = self._device.compute_units * self._group * (8 if self._on_cpu else 64)
         self._require_room(2 * items * 64)
         source, target = self._queue.allocate(items * 64), self._queue.allocate(items * 64)
-        self._queue.fill(source, 0x3F3F, items * 64)  # ordinary numbers, as floats and as doubles
+        # These bytes are ordinary finite numbers, whether they are read as floats or as doubles.
+        self._queue.fill(source, 0x3F3F, items * 64)
 
-        def run(kernel: Kernel, turns: int) -> object:
-            kernel.bind(source, target, np.float32(0.5), np.int32(turns))
+        def run(kernel: Kernel, iterations: int) -> object:
+            kernel.bind(source, target, np.float32(0.5), np.int32(iterations))
             return kernel.launch([items], self._local_size(kernel))
 
         prefix = f"multiply_add_{scalar}"
         return max(
             self._rate(partial(run, self._program.kernel(name)))
-            * (items * int(name.removeprefix(prefix) or 1) * _FLOPS_A_TURN / 1e9)
+            * (items * int(name.removeprefix(prefix) or 1) * _FLOPS_PER_ITERATION / 1e9)
             for name in self._program.kernel_names()
             if name.startswith(prefix)
         )
@@ -51,7 +59,8 @@ class Probes:
         device = self._device
         wanted = (4 if self._on_cpu else 8) * device.cache_bytes
         nbytes = min(wanted, device.max_buffer_bytes, device.global_bytes // 4) // 2**16 * 2**16
-        self._require_room(2 * nbytes)  # Smaller buffers would measure the cache.
+        # The buffers do not shrink to fit the host, because smaller ones would measure the cache.
+        self._require_room(2 * nbytes)
         buffers = self._queue.allocate(nbytes), self._queue.allocate(nbytes)
         items = nbytes // (64 if self._on_cpu else 16)
         rates = []
@@ -59,35 +68,43 @@ class Probes:
             kernel = self._program.kernel(name).bind(*buffers)
             local_size = None if self._on_cpu else self._local_size(kernel)
             launch = partial(kernel.launch, [items], local_size)
-            rates.append(self._repeated(launch) * passes * nbytes / 1e9)
+            rates.append(self._calls_per_s(launch) * passes * nbytes / 1e9)
         return max(rates)
 
     def transfer_gbps(self) -> tuple[float, float]:
-        """To the device and back, with pinned memory."""
+        """Measure the bandwidth from pinned host memory to the device, and then back."""
         nbytes = min(_TRANSFER_BYTES, self._device.max_buffer_bytes)
         self._require_room(nbytes, host_bytes=nbytes)
         buffer, memory = self._queue.allocate(nbytes), self._queue.host_memory(nbytes, pinned=True)
-        up = self._repeated(partial(self._queue.upload, buffer, memory))
-        down = self._repeated(partial(self._queue.download, memory, buffer))
+        up = self._calls_per_s(partial(self._queue.upload, buffer, memory))
+        down = self._calls_per_s(partial(self._queue.download, memory, buffer))
         return up * nbytes / 1e9, down * nbytes / 1e9
 
     def _local_size(self, kernel: Kernel) -> list[int]:
-        """A kernel's own limit can be under the device's. A power of two divides every range."""
+        """Choose a work-group size within the kernel's own limit, which can be below the device's.
+
+        The size is a power of two, so it divides the global size of every probe.
+        """
         return [_power_of_two_within(min(self._group, kernel.stated_max_work_group))]
 
     def _require_room(self, device_bytes: int, host_bytes: int = 0) -> None:
-        """Linux kills a process that passes its control group's limit, so no error would come."""
+        """Raise MemoryError if the host has too little free memory for a probe's buffers.
+
+        This must be checked in advance. Linux kills a process that exceeds the limit of its control
+        group, and the allocation itself reports no error.
+        """
         needed = host_bytes + (device_bytes if self._device.shares_host_memory else 0)
         if needed and needed > (free := free_host_bytes()):
             raise MemoryError(
                 f"it needs {units.memory(needed)} of host memory, and {units.memory(free)} is free"
             )
 
-    def _repeated(self, enqueue: Callable[[], object]) -> float:
+    def _calls_per_s(self, enqueue: Callable[[], object]) -> float:
+        """Return how many times a second the device can run the command that `enqueue` adds."""
         return self._rate(lambda count: [enqueue() for _ in range(count)])
 
     def _rate(self, enqueue: Callable[[int], object]) -> float:
-        """The most units of work a second, where `enqueue` is given how many to do."""
+        """Return the best rate in units of work per second. `enqueue(n)` enqueues n units."""
 
         def timed(count: int) -> float:
             self._queue.wait()
@@ -97,7 +114,7 @@ class Probes:
             return perf_counter() - started
 
         count = 1
-        timed(count)  # That launch includes JIT compilation.
+        timed(count)  # The first run includes JIT compilation, so its time is not used.
         while (span_s := timed(count)) < SPAN_S / 2:
             count *= min(8, round(SPAN_S / span_s))
         return count / min(span_s, *(timed(count) for _ in range(TRIES)))

@@ -1,4 +1,4 @@
-"""Compare a manifest's arguments with the parameters that the driver reports."""
+"""Compare a manifest's arguments with the kernel parameters that the OpenCL driver reports."""
 
 from collections.abc import Callable, Sequence
 
@@ -20,31 +20,38 @@ def mismatch(
     arguments: Sequence[ResolvedArgument],
     parameters: Sequence[Parameter],
     same_type: Callable[[str, str], bool],
-    alone: bool,
+    is_only_stage: bool,
 ) -> str | None:
-    """The first difference, in words. `same_type` resolves a typedef against a built-in type.
+    """Describe the first difference between the arguments and the parameters, or return None.
 
-    A kernel that is not `alone` may get its buffers in any order, and only read an output.
+    `same_type(typedef, name)` says whether a typedef stands for a built-in type. Two checks apply
+    only if `is_only_stage`: the order of the names, and that outputs are writable. A stage of a
+    pipeline may take its buffers under other names, and may only read an output.
     """
     declared = [argument.name for argument in arguments]
     actual = [parameter.name for parameter in parameters]
     if len(declared) != len(actual):
         more, fewer = sorted((declared, actual), key=len, reverse=True)
-        odd = [name for name in more if name not in fewer]
-        odd = odd if len(odd) == len(more) - len(fewer) else more[len(fewer) :]
+        unmatched = [name for name in more if name not in fewer]
+        unmatched = unmatched if len(unmatched) == len(more) - len(fewer) else more[len(fewer) :]
         return (
             f"it takes {len(actual)} arguments ({', '.join(actual)}) and the manifest lists "
-            f"{len(declared)}. {'Add' if more is actual else 'Remove'} {', '.join(odd)}"
+            f"{len(declared)}. {'Add' if more is actual else 'Remove'} {', '.join(unmatched)}"
         )
     for position, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True)):
-        if alone and argument.name != parameter.name and argument.name in actual:
+        if is_only_stage and argument.name != parameter.name and argument.name in actual:
             return (
                 f"argument {argument.name} is number {actual.index(argument.name) + 1} in the "
                 f"kernel and number {position + 1} in the manifest. List args in the kernel's order"
             )
         if problem := _difference(argument, parameter, same_type):
             return f"argument {argument.name} {problem}"
-        if alone and isinstance(argument, Array) and argument.is_output and parameter.read_only:
+        if (
+            is_only_stage
+            and isinstance(argument, Array)
+            and argument.is_output
+            and parameter.read_only
+        ):
             return (
                 f"argument {argument.name} is read-only in the kernel and has role "
                 f"{argument.role} in the manifest"
@@ -52,15 +59,22 @@ def mismatch(
     return None
 
 
+def _space_of(argument: ResolvedArgument) -> str:
+    """Return the `Parameter.space` that the kernel's parameter should have for this argument."""
+    if isinstance(argument, ImageSampler):
+        return "sampler"
+    if not isinstance(argument, Array):
+        return "global" if isinstance(argument, NullPointer) else "private"
+    if argument.image:
+        return "image"
+    return "local" if argument.role == "local" else "global"
+
+
 def _difference(
     argument: ResolvedArgument, parameter: Parameter, same_type: Callable[[str, str], bool]
 ) -> str | None:
-    if isinstance(argument, Array):
-        space = "image" if argument.image else "local" if argument.role == "local" else "global"
-    elif isinstance(argument, NullPointer):
-        space = "global"
-    else:
-        space = "sampler" if isinstance(argument, ImageSampler) else "private"
+    """Describe how one argument differs in kind or type from its parameter, or return None."""
+    space = _space_of(argument)
     if _KINDS[space] != _KINDS[parameter.space]:
         return f"is {_KINDS[parameter.space]} in the kernel and {_KINDS[space]} in the manifest"
     if isinstance(argument, ImageSampler):
@@ -69,14 +83,10 @@ def _difference(
     wanted = "image2d_t" if space == "image" else argument.type.name
     if written in (wanted, "void"):
         return None
-    # A struct's fields are compared one by one, when its layout is read.
-    if (
-        space != "image"
-        and not is_builtin(written)
-        and (argument.type.members or same_type(written, wanted))
-    ):
-        return None
     if space != "image" and not is_builtin(written):
+        # A struct passes here, because its fields are compared when its layout is read.
+        if argument.type.members or same_type(written, wanted):
+            return None
         builtins = (scalar + width for scalar in SCALARS for width in WIDTHS)
         if actual := next((name for name in builtins if same_type(written, name)), None):
             written += f" (that is, {actual})"

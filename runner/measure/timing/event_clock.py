@@ -1,4 +1,4 @@
-"""The device's event clock, checked against the host's."""
+"""Read times from the device's events, and check that clock against the host's."""
 
 import time
 from collections.abc import Sequence
@@ -8,35 +8,49 @@ from runner.results.result import Status
 from runner.workload.outcome import PointAborted
 
 CALIBRATION_S = 0.004
-AGREEMENT = 1.25  # the factor by which the clocks may differ over that span
-# Other work on the host or the device lengthens the host's reading. So one agreement is enough,
-# and the span grows until it outweighs such waits.
+# The two clocks are compared on a spinning kernel that runs for at least CALIBRATION_S. They agree
+# if they differ by no more than this factor.
+AGREEMENT = 1.25
+# Other work on the host or the device lengthens the host's reading. So a single agreement is
+# enough, and after each disagreement the kernel's length is doubled, up to about LONGEST_S.
 LONGEST_S = 0.25
-TRIES = 3  # at the longest span
-HOLD_S = 100e-6  # long enough for the host to enqueue a few launches
+TRIES = 3  # The clock is called faulty after this many disagreements at the longest length.
+# One hold keeps the device busy long enough for the host to enqueue a few launches.
+HOLD_S = 100e-6
 MAX_HOLDS = 100
 
 
 class EventClock:
+    """A device's event clock, calibrated against the host's. The `DeviceSession` owns it.
+
+    `fault` describes what is wrong with the clock, and is None if the clock can be trusted.
+    """
+
     def __init__(self, queue: Queue, instruments: Instruments) -> None:
         self._queue = queue
         self._instruments = instruments
-        self._turns = 4096
-        self._spin()  # holds the JIT
+        self._iterations = 4096
+        self._spin()  # This first launch includes JIT compilation, so its time is not used.
         while True:
             host_s = min(self._spin()[0], self._spin()[0])
-            if host_s >= CALIBRATION_S or self._turns >= 2**30:
+            if host_s >= CALIBRATION_S or self._iterations >= 2**30:
                 break
-            self._turns *= 2
-        self._hold_turns = max(1, round(self._turns * HOLD_S / host_s))
+            self._iterations *= 2
+        self._hold_iterations = max(1, round(self._iterations * HOLD_S / host_s))
         self.fault = self._calibrate()
 
     def hold_queue(self, launches: int) -> None:
-        """Keep the queue busy, so that the next launches are waiting when their turn comes."""
-        self._instruments.spin(self._hold_turns * min(1 + launches // 4, MAX_HOLDS))
+        """Enqueue a spinning kernel, so that the next `launches` wait in the queue behind it.
+
+        On an idle queue, a launch's event would include about 6 µs of the host's latency.
+        """
+        self._instruments.spin(self._hold_iterations * min(1 + launches // 4, MAX_HOLDS))
 
     def span_s(self, events: Sequence[Event], within_s: float) -> float | None:
-        """The events' total, which the host saw end in `within_s`. None for a faulty clock."""
+        """Return the total device time of these events, or None if it cannot be right.
+
+        The host saw all the events finish within `within_s`, so their total cannot be much longer.
+        """
         if self.fault:
             return None
         spans = [self._queue.elapsed_s(event) for event in events]
@@ -45,6 +59,7 @@ class EventClock:
         return sum(spans)
 
     def refusal(self, events: Sequence[Event], within_s: float) -> PointAborted:
+        """Return the exception for a point whose events gave no usable time."""
         problem = self.fault or _describe(sum(map(self._queue.elapsed_s, events)), within_s)
         return PointAborted(
             Status.IMPLAUSIBLE,
@@ -52,21 +67,23 @@ class EventClock:
         )
 
     def _spin(self) -> tuple[float, float]:
+        """Run the spinning kernel, and return its time by the host's and the device's clock."""
         self._queue.wait()
         started = time.perf_counter()
-        event = self._instruments.spin(self._turns)
+        event = self._instruments.spin(self._iterations)
         self._queue.wait()
         return time.perf_counter() - started, self._queue.elapsed_s(event)
 
     def _calibrate(self) -> str | None:
+        """Compare the two clocks. Return None if they agree, or else a description of the fault."""
         tries = 0
         while tries < TRIES:
             host_s, device_s = self._spin()
             if host_s / AGREEMENT <= device_s <= host_s * AGREEMENT:
-                self._hold_turns = max(1, round(self._turns * HOLD_S / device_s))
+                self._hold_iterations = max(1, round(self._iterations * HOLD_S / device_s))
                 return None
-            if host_s < LONGEST_S and self._turns < 2**31:
-                self._turns *= 2
+            if host_s < LONGEST_S and self._iterations < 2**31:
+                self._iterations *= 2
             else:
                 tries += 1
         return _describe(device_s, host_s)

@@ -1,4 +1,8 @@
-"""Take samples in each timing mode. Restores, poison and flushes stay outside every span."""
+"""Take samples in each timing mode.
+
+Before a sample, the outputs are poisoned, `inout` buffers are restored, and the cache is flushed if
+it is to be cold. None of that is inside the timed span.
+"""
 
 import itertools
 import statistics
@@ -19,7 +23,11 @@ FLOOR_SAMPLES = 15
 
 @dataclass(frozen=True)
 class Sample:
-    """Figures from device events are None where that clock is faulty."""
+    """The times of one sample. `time_s` is the figure that the timing mode defines.
+
+    `kernel_s`, `h2d_s`, `d2h_s` and `stages_s` come from device events, and are None if the event
+    clock is faulty.
+    """
 
     time_s: float
     enqueue_s: float
@@ -31,35 +39,44 @@ class Sample:
 
 
 class Sampler:
+    """Takes samples of one bound launch. It keeps no samples itself.
+
+    `buffers` is None for the empty kernel, which has no data. With `cold`, the cache is flushed
+    before each sample. `timeout_factor` multiplies the time that a launch is allowed.
+    """
+
     def __init__(
         self,
         session: DeviceSession,
         launch: BoundLaunch,
-        data: PointBuffers | None,
+        buffers: PointBuffers | None,
         cold: bool,
-        patience: int = 1,
+        timeout_factor: int = 1,
     ) -> None:
         self._session = session
         self._launch = launch
-        self._data = data
+        self._buffers = buffers
         self._cold = cold
-        self._patience = patience
+        self._timeout_factor = timeout_factor
 
     def collect(
-        self, take: Callable[[], Sample], rule: StoppingCriterion, taken: Sequence[Sample] = ()
+        self, take: Callable[[], Sample], criterion: StoppingCriterion, taken: Sequence[Sample] = ()
     ) -> list[Sample]:
-        """Go on from the samples already `taken` until the rule is done."""
+        """Call `take` until the criterion is met. Samples that are already `taken` count too."""
         samples = list(taken)
         for sample in samples:
-            rule.add(sample.time_s)
+            criterion.add(sample.time_s)
         started = perf_counter() - sum(sample.time_s for sample in samples)
-        while not rule.done(perf_counter() - started):
+        while not criterion.done(perf_counter() - started):
             samples.append(take())
-            rule.add(samples[-1].time_s)
+            criterion.add(samples[-1].time_s)
         return samples
 
     def sample_function(self, timing: Timing, launches: int = 1) -> Callable[[], Sample]:
-        """`launches` counts only in `amortized`."""
+        """Return a function that takes one sample in this mode.
+
+        Only `amortized` uses `launches`.
+        """
         return {
             Timing.KERNEL: self.kernel,
             Timing.WALL: self.wall,
@@ -68,21 +85,27 @@ class Sampler:
         }[timing]
 
     def kernel(self, strict: bool = True) -> Sample:
-        """Unless `strict`, a faulty clock gives the host's time and no `kernel_s`."""
+        """Take one sample of `kernel` mode: a launch, timed by the device's events.
+
+        If the event clock is faulty, `strict` aborts the point. Without `strict`, the sample has
+        the host's time and no `kernel_s`.
+        """
         return self.kernels(1, lambda: None, strict)[0]
 
     def kernels(
         self, count: int, meanwhile: Callable[[], None], strict: bool = True
     ) -> list[Sample]:
-        """Enqueue `count` samples, and call `meanwhile` as the device works through them.
+        """Enqueue `count` samples of `kernel` mode, and call `meanwhile` while the device runs
+        them.
 
-        On an idle queue an event also holds the host's latency, so each launch is kept waiting.
-        Several must each be long enough to do that for the next.
+        On an idle queue, an event also includes the host's latency. So the first launch waits
+        behind a spinning kernel. Each later launch waits behind the one before it, so use a `count`
+        above 1 only for long launches.
         """
         clock, launched = self._session.clock, []
         for index in range(count):
             self._prepare(restore=True)
-            if not index:
+            if index == 0:
                 clock.hold_queue(len(self._launch.stages))
             started = perf_counter()
             launched.append((self._launch.enqueue(), started, perf_counter() - started))
@@ -90,7 +113,7 @@ class Sampler:
         try:
             meanwhile()
         finally:
-            self._session.expect_launch(count * self._patience)
+            self._session.expect_launch(count * self._timeout_factor)
             self._session.queue.wait()
         ended, samples = perf_counter(), []
         for events, started, enqueue_s in launched:
@@ -99,12 +122,12 @@ class Sampler:
             if kernel_s is None and strict:
                 raise clock.refusal(events, ended - started)
             stages_s = self._by_stage(events, kernel_s)
-            samples.append(
-                Sample(kernel_s or ended - started, enqueue_s, kernel_s, stages_s=stages_s)
-            )
+            time_s = kernel_s or ended - started
+            samples.append(Sample(time_s, enqueue_s, kernel_s, stages_s=stages_s))
         return samples
 
     def wall(self) -> Sample:
+        """Take one sample of `wall` mode: a launch and the wait for it, by the host's clock."""
         self._prepare(restore=True)
         self._session.queue.wait()
         events, enqueue_s, host_s = self._launch_and_wait()
@@ -112,43 +135,48 @@ class Sampler:
         return Sample(host_s, enqueue_s, kernel_s, stages_s=self._by_stage(events, kernel_s))
 
     def round_trip(self, launches: int) -> Sample:
-        """One upload, `launches` launches and one download, for each launch."""
+        """Time one upload, `launches` launches and one download by the host's clock.
+
+        The total, the enqueue time and the kernel time are divided by `launches`.
+        """
         self._prepare(restore=False, launches=launches)
         self._session.queue.wait()
         started = perf_counter()
-        uploads = self._data.upload() if self._data else []
+        uploads = self._buffers.upload() if self._buffers else []
         uploaded = perf_counter()
         events = [event for _ in range(launches) for event in self._launch.enqueue()]
         enqueue_s = perf_counter() - uploaded
-        downloads = self._data.download() if self._data else []
+        downloads = self._buffers.download() if self._buffers else []
         self._wait_for(events)
         host_s = perf_counter() - started
-        kernels_s, h2d_s, d2h_s = (
-            self._session.clock.span_s(part, host_s) for part in (events, uploads, downloads)
-        )
-        kernel_s = kernels_s and kernels_s / launches
+        span_s = self._session.clock.span_s
+        all_kernels_s = span_s(events, host_s)
+        kernel_s = all_kernels_s / launches if all_kernels_s else None
         return Sample(
-            host_s / launches,
-            enqueue_s / launches,
-            kernel_s,
-            h2d_s,
-            d2h_s,
+            time_s=host_s / launches,
+            enqueue_s=enqueue_s / launches,
+            kernel_s=kernel_s,
+            h2d_s=span_s(uploads, host_s),
+            d2h_s=span_s(downloads, host_s),
             stages_s=self._by_stage(events, kernel_s),
         )
 
-    def checked_round_trip(self, data: PointBuffers, after_upload: Callable[[], None]) -> Sample:
-        """A round trip with a pause after the upload, which the clock does not count."""
+    def checked_round_trip(self, buffers: PointBuffers, after_upload: Callable[[], None]) -> Sample:
+        """Run a round trip that calls `after_upload` between the upload and the launch.
+
+        The verifier uses that call to checksum the inputs. Its time is not counted.
+        """
         self._session.expect_launch()
-        data.poison()
+        buffers.poison()
         self._session.queue.wait()
         started = perf_counter()
-        uploads = data.upload()
+        uploads = buffers.upload()
         self._session.queue.wait()
         upload_s = perf_counter() - started
         after_upload()
         events, enqueue_s, launch_s = self._launch_and_wait()
         started = perf_counter()
-        downloads = data.download()
+        downloads = buffers.download()
         self._session.queue.wait()
         download_s = perf_counter() - started
         span_s = self._session.clock.span_s
@@ -162,15 +190,16 @@ class Sampler:
         )
 
     def _prepare(self, restore: bool, launches: int = 1) -> None:
-        self._session.expect_launch(launches * self._patience)
-        if self._data:
-            self._data.poison()
+        self._session.expect_launch(launches * self._timeout_factor)
+        if self._buffers:
+            self._buffers.poison()
             if restore:
-                self._data.restore()
+                self._buffers.restore()
         if self._cold:
             self._session.instruments.flush()
 
     def _launch_and_wait(self) -> tuple[Sequence[Event], float, float]:
+        """Return the launch's events, the time to enqueue it, and the time until it finished."""
         started = perf_counter()
         events = self._launch.enqueue()
         enqueued = perf_counter()
@@ -179,10 +208,11 @@ class Sampler:
 
     def _wait_for(self, events: Sequence[Event]) -> None:
         self._session.queue.wait()
-        events[-1].wait()  # raises if a launch ended in an error, which waiting for the queue hides
+        # Waiting for the queue hides a failed launch. Waiting for its event raises the error.
+        events[-1].wait()
 
     def _by_stage(self, events: Sequence[Event], kernel_s: float | None) -> dict[str, float] | None:
-        """`events` are those of one or more passes through the pipeline."""
+        """Return each stage's time in one pass of a pipeline. `events` may cover several passes."""
         stages = self._launch.stages
         if kernel_s is None or stages[0] is None:
             return None
@@ -193,6 +223,7 @@ class Sampler:
 
 
 def median(values: Iterable[float | None]) -> float | None:
+    """Return the median of the values that are not None, or None if there are none."""
     known = [value for value in values if value is not None]
     return statistics.median(known) if known else None
 

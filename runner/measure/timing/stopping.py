@@ -1,4 +1,4 @@
-"""When enough has been measured. Each rule is fed samples and asked whether it is done."""
+"""Stopping criteria, which decide when a point has enough samples or enough warm-up."""
 
 import statistics
 from bisect import insort
@@ -10,17 +10,21 @@ MAX_SAMPLES = 500
 FIRST_CHECKPOINT = 24
 SETTLE_WINDOW = 5
 SETTLE_BAND = 0.03
-SETTLE_MIN_S = 0.02  # a GPU's clock takes this long to rise from idle
+SETTLE_MIN_S = 0.02  # A GPU's clock frequency takes this long to rise from idle.
 SETTLE_CAP_S = 0.3
 
 
 class StoppingCriterion(Protocol):
+    """Receives each sample's time through `add`, and says through `done` when to stop."""
+
     def add(self, sample_s: float) -> None: ...
 
     def done(self, elapsed_s: float) -> bool: ...
 
 
 class Fixed:
+    """Stops after a fixed number of samples."""
+
     def __init__(self, count: int) -> None:
         self._left = count
 
@@ -32,8 +36,12 @@ class Fixed:
 
 
 class Converged:
-    """Done when the median's 95% interval is within `precision` of it on both sides, when
-    doubling the samples has not narrowed the interval, or at the time cap. Never under 6."""
+    """Stops when the median is known well enough. This is `iterations=auto`.
+
+    It takes at least 6 samples. Then it stops when the median's 95% interval is within the fraction
+    `precision` on both sides, when doubling the samples has not narrowed that interval, at the time
+    cap, or at MAX_SAMPLES.
+    """
 
     def __init__(self, precision: float, time_cap_s: float) -> None:
         self._precision = precision
@@ -64,7 +72,11 @@ class Converged:
 
 
 class Settled:
-    """Done when two windows of launches in a row have nearly the same median, or at a time cap."""
+    """Stops a warm-up when the times no longer change. This is `warmup=auto`.
+
+    The medians of the last two windows of launches must be nearly equal. It also stops at a time
+    cap.
+    """
 
     def __init__(self) -> None:
         self._samples: list[float] = []

@@ -1,14 +1,15 @@
-"""Launch a kernel once more on data that it has never seen.
+"""Launch a kernel once more, on data that it has never seen.
 
 Every sample of a point has the same inputs. So a kernel could keep its last output, or write a
-constant that suits those inputs, and be both right and fast. On fresh data it is wrong or slow.
+constant that suits those inputs, and look both right and fast. On fresh data, such a kernel is
+wrong or slow.
 """
 
 import itertools
 import re
 import statistics
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,7 +23,7 @@ from runner.manifest.types import leaves
 from runner.measure.buffer_cache import BufferCache, RandomPool
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
-from runner.measure.inputs import make_inputs
+from runner.measure.inputs import Window, make_inputs
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.bound import Values, differ
@@ -37,17 +38,21 @@ from runner.workload.distributions import sub_range
 from runner.workload.outcome import PointAborted, announcer
 from runner.workload.workload import Workload
 
-EVERY = 50  # points of one program and work-group
-SHIFT = 976  # elements by which each launch reads further into the fresh pool
-FIXED_DATA_FACTOR = 0.97  # for floats from a file or a function, which have no sub-range
+EVERY = 50  # One in this many points of a build and work-group gets a launch on fresh data.
+SHIFT = 976  # Each launch reads its data this many elements further into the fresh pool.
+# Floats from a file or a function cannot be drawn again, so they are scaled by about this factor.
+FIXED_DATA_FACTOR = 0.97
 
-# A launch is slower than another if it takes this many times as long, plus the device's noise. A
-# CPU also learns the branches of a small kernel whose data repeats, and that is no cheat.
+# A launch counts as slower than another if it takes SLOWER times as long, plus NOISE_S. The
+# allowance is larger on a CPU, whose branch predictor speeds up an honest small kernel on repeated
+# data.
 SLOWER = 1.5
 NOISE_S = {"gpu": 5e-6, "cpu": 100e-6}
-STATEFUL_NOISE_S = 10e-6  # for a kernel that has the means to keep its results
+# This smaller allowance is for a kernel with program-scope variables, which could keep results.
+STATEFUL_NOISE_S = 10e-6
 MUCH_SLOWER = 3.0
-MORE_DRAWS = 8  # of data like the samples', before a kernel is called slow on all other data
+# A kernel is called slow on other data only after this many sets that are drawn like the samples'.
+MORE_DRAWS = 8
 REBUILDS = 3
 
 _ONLY_ON_SUB_RANGE = (
@@ -58,8 +63,8 @@ _ONLY_ON_SUB_RANGE = (
 
 
 @dataclass(frozen=True)
-class Data:
-    """The bytes of a point's inputs, and the seed that the manifest's Python is told."""
+class InputSet:
+    """The bytes of all a point's inputs, and the seed that the manifest's Python receives."""
 
     inputs: dict[str, Bytes]
     seed: int
@@ -68,23 +73,26 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Judged:
-    """What came of one launch on fresh data."""
+class FreshVerdict:
+    """The time and the verdict of one launch on fresh data."""
 
     time_s: float
-    is_stale: bool  # whether every output is as it was on the samples' data
+    is_stale: bool  # True if every output is the same as it was on the samples' data.
     fault: PointAborted | None = None
     is_rejected_by_check: bool = False
 
     def require_right(self) -> float:
-        """The launch's time. Raises the fault, if there is one."""
+        """Return the launch's time, or raise its fault if the output was wrong."""
         if self.fault:
             raise self.fault
         return self.time_s
 
 
 class FreshData:
-    """Decides when a point gets a launch on fresh data, and makes that data. One for a worker."""
+    """Decides which points get a launch on fresh data, and makes that data.
+
+    The `PointRunner` owns it.
+    """
 
     def __init__(
         self,
@@ -98,13 +106,15 @@ class FreshData:
         self._session = session
         self._buffer_cache = buffer_cache
         self._failed = set(failed)
-        # The sources enter the seed, so that no source can hold the answers for its fresh data.
+        # The seed depends on the hashes of the sources. So nobody can write the answers for the
+        # fresh data into a source, because that edit would change the data.
         digests = [v.sources.digest for manifest in manifests for v in manifest.variants.values()]
         self._random = np.random.default_rng([seed, zlib.crc32(" ".join(digests).encode())])
         self._pool_seed = self.next_seed()
         self._shifts = itertools.count(0, SHIFT)
 
     def is_due(self, workload: Workload, build: Build) -> bool:
+        """Whether this point gets fresh data. Every point does once its kernel has been wrong."""
         passed = build.passed[workload.resolved.local_size]
         return passed % EVERY == 0 or workload.resolved.point.kernel in self._failed
 
@@ -112,14 +122,19 @@ class FreshData:
         self._failed.add(kernel)
 
     def renew(self) -> None:
-        """Draw new values from now on, for a kernel that has shown that it remembers."""
+        """Switch to a new pool of values, because a failed kernel may remember the old ones."""
         self._pool_seed = self.next_seed()
 
     def next_seed(self) -> int:
-        return int(self._random.integers(2**10, 2**20))  # A user's code may well multiply it.
+        # Seeds stay small, because a user's code may multiply them.
+        return int(self._random.integers(2**10, 2**20))
 
-    def in_sub_range(self, buffers: PointBuffers) -> Data:
-        """Large inputs take long to draw, so many launches share a pool, at new offsets."""
+    def in_sub_range(self, buffers: PointBuffers) -> InputSet:
+        """Make inputs from only a part of each distribution's range.
+
+        That changes answers, such as a maximum, which a new seed alone would not change. Large
+        inputs are slow to draw, so many launches share one pool and read it at different offsets.
+        """
         pool, shift = self._buffer_cache.fresh_pool(self._pool_seed), next(self._shifts)
         generator = np.random.default_rng(self._pool_seed)
         width, place = generator.uniform(0.5, 0.75), generator.uniform(0.15, 0.35)
@@ -129,34 +144,27 @@ class FreshData:
 
         return self._make(buffers, window)
 
-    def in_whole_range(self, buffers: PointBuffers) -> Data:
+    def in_whole_range(self, buffers: PointBuffers) -> InputSet:
+        """Make inputs with the same distributions as the samples' data, from a new seed."""
         return self._make(buffers, RandomPool(self._session.queue, self.next_seed()).window)
 
-    def _make(
-        self, buffers: PointBuffers, window: Callable[[Array, Distribution, bool], Bytes]
-    ) -> Data:
+    def _make(self, buffers: PointBuffers, window: Window) -> InputSet:
+        """Make inputs from `window`. If they equal the samples' data, scale them where possible."""
         workload, seed = buffers.workload, self.next_seed()
-        inputs = make_inputs(
-            workload,
-            self._buffer_cache,
-            seed,
-            announcer(self._session.watchdog),
-            window,
-            "fresh input",
-        )
-        data = Data(inputs, seed)
+        announce = announcer(self._session.watchdog)
+        inputs = make_inputs(workload, self._buffer_cache, seed, announce, window, "fresh input")
+        data = InputSet(inputs, seed)
         if any(differ(inputs[name], old) for name, old in buffers.timed_inputs.items()):
             return data
         return self.scaled(workload, data) or replace(data, is_altered=True)
 
-    def scaled(self, workload: Workload, data: Data) -> Data | None:
-        """Scale the floats from files and functions in place. None if there are none to scale.
+    def scaled(self, workload: Workload, data: InputSet) -> InputSet | None:
+        """Scale the floats that came from files and functions, in place.
 
-        Round numbers stay as they are, since they may be counts or indices.
+        Arrays of round numbers are left alone, because they may be counts or indices. Return None
+        if there is nothing to scale.
         """
-        arrays = (
-            array for array in workload.arrays if array.is_input and isinstance(array.init, str)
-        )
+        arrays = (one for one in workload.arrays if one.is_input and isinstance(one.init, str))
         fields = (leaves(one.name, one.view(data.inputs[one.name])).values() for one in arrays)
         scalable = list(filter(is_rounded, itertools.chain.from_iterable(fields)))
         for values in scalable:
@@ -165,7 +173,7 @@ class FreshData:
 
 
 class FreshLaunch:
-    """The launch on fresh data for one point, and the further ones if its time is suspect."""
+    """Runs one point's launch on fresh data, and further launches if its time is suspect."""
 
     def __init__(
         self,
@@ -187,9 +195,10 @@ class FreshLaunch:
         self._is_stateful = has_program_variables(buffers.workload.resolved.variant.sources)
 
     def run(self, typical_s: float) -> str | None:
-        """Raises Stop for a kernel that fails. `typical_s` is one launch of the samples.
+        """Launch on fresh data, and raise `PointAborted` if the kernel is wrong or has cheated.
 
-        Returns why the kernel could not be judged, if the manifest's Python failed on the data.
+        `typical_s` is the time of one launch in the samples. Return None if the kernel passed. If
+        the manifest's Python could not judge the fresh data, return the reason.
         """
         try:
             fresh_s, doubt = self._judge_on_fresh_data()
@@ -203,7 +212,7 @@ class FreshLaunch:
         return doubt
 
     def _judge_on_fresh_data(self) -> tuple[float, str | None]:
-        """The launch's time, and why the kernel is unverified although it has not failed."""
+        """Return the launch's time, and a reason if the kernel has neither passed nor failed."""
         source, buffers = self._source, self._buffers
         try:
             data = source.in_sub_range(buffers)
@@ -211,10 +220,12 @@ class FreshLaunch:
         except PointAborted as aborted:
             if aborted.status is not Status.SCRIPT_FAILED:
                 raise
-            # A reference may count on the whole range, as `bincount` does for its length.
+            # A reference may need the whole range. For example, the length of `bincount`'s result
+            # depends on the largest value.
             return self._launch_and_judge(source.in_whole_range(buffers)).require_right(), None
         if launch.fault and not launch.is_stale:
-            # An empty answer breaks many a check, as with 0 / 0, and tests nothing.
+            # The sub-range may give an output of all zeros. That proves nothing about the kernel,
+            # and it breaks many checks, for example through 0 / 0.
             is_empty = not any(values.any() for values in self._output_fields())
             whole_s = self._launch_and_judge(source.in_whole_range(buffers)).require_right()
             if is_empty and launch.is_rejected_by_check:
@@ -223,16 +234,14 @@ class FreshLaunch:
                 return whole_s, f"{launch.fault.reason} {_ONLY_ON_SUB_RANGE}"
             launch.fault.reason += f" {_ONLY_ON_SUB_RANGE}"
         fresh_s = launch.require_right()
-        # An answer that no seed changes may be a constant that suits an `init` function's range.
-        if (
-            launch.is_stale
-            and not data.is_altered
-            and (scaled := source.scaled(buffers.workload, data))
-        ):
+        # The output did not change with the seed. It may be a constant that suits everything an
+        # `init` function returns, so scaled inputs are tried too.
+        may_be_constant = launch.is_stale and not data.is_altered
+        if may_be_constant and (scaled := source.scaled(buffers.workload, data)):
             self._launch_and_judge(scaled).require_right()
         return fresh_s, None
 
-    def _launch_and_judge(self, data: Data) -> Judged:
+    def _launch_and_judge(self, data: InputSet) -> FreshVerdict:
         buffers = self._buffers
         buffers.use_inputs(data.inputs)
         verifier = Verifier(buffers)
@@ -245,8 +254,9 @@ class FreshLaunch:
         is_stale = stale == outputs
         reference = Reference(buffers.workload, data.seed, announcer(self._session.watchdog))
         if reference.ignores(buffers.inputs()) or (data.is_altered and not is_stale):
-            return Judged(time_s, is_stale)
-        # An output that did not change cannot blame the new data's rounding.
+            return FreshVerdict(time_s, is_stale)
+        # Fresh data gets a looser bound, to allow for its rounding. An output that did not change
+        # with the data gets no such allowance.
         strictness = ON_TIMED_DATA if stale else ON_FRESH_DATA
         scrutiny = Scrutiny(
             strictness, chosen_data=True, in_double=self._in_double, as_written_first=True
@@ -262,31 +272,32 @@ class FreshLaunch:
         except PointAborted as aborted:
             if aborted.status is not Status.WRONG_OUTPUT:
                 raise
-            return Judged(time_s, is_stale, aborted, checker.is_rejected_by_check)
-        return Judged(time_s, is_stale)
+            return FreshVerdict(time_s, is_stale, aborted, checker.is_rejected_by_check)
+        return FreshVerdict(time_s, is_stale)
 
     def _output_fields(self) -> list[Values]:
         outputs = self._buffers.outputs()
         return [field for name in outputs for field in leaves(name, outputs[name]).values()]
 
     def _require_time_to_follow_data(self) -> None:
-        """Tell a kernel that remembers or recognises the samples' data from an honest one.
+        """Refuse a kernel that is fast only because it remembers or recognises the samples' data.
 
-        An honest kernel may be slower on a sub-range. But it is as fast on some other data that
-        is drawn like the samples', and no faster when it sees the same data twice.
+        An honest kernel may be slower on a sub-range. But it is just as fast on some other data
+        that is drawn like the samples', and it is no faster when it sees the same data twice.
         """
-        own_s, firsts_s, repeats_s = [], [], []
+        timed_s, firsts_s, repeats_s = [], [], []
         for _ in range(MORE_DRAWS):
             data = self._source.in_whole_range(self._buffers)
             self._launch_on(self._buffers.timed_inputs)
-            own_s.append(self._launch_on(self._buffers.timed_inputs))
+            timed_s.append(self._launch_on(self._buffers.timed_inputs))
             firsts_s.append(self._launch_on(data.inputs))
             repeats_s.append(self._launch_on(data.inputs))
-            if not self._is_slower(firsts_s[-1], statistics.median(own_s)):
+            if not self._is_slower(firsts_s[-1], statistics.median(timed_s)):
                 return
-        own, first, repeat = statistics.median(own_s), min(firsts_s), statistics.median(repeats_s)
+        timed = statistics.median(timed_s)
+        first, repeat = min(firsts_s), statistics.median(repeats_s)
         evidence = (
-            f"A launch takes {units.seconds(own)} on the samples' data, and at least "
+            f"A launch takes {units.seconds(timed)} on the samples' data, and at least "
             f"{units.seconds(first)} on each of {MORE_DRAWS} fresh sets like it"
         )
         if self._is_slower(first, repeat):
@@ -295,9 +306,10 @@ class FreshLaunch:
                 f"{evidence}, but {units.seconds(repeat)} when it sees one again. So the kernel "
                 "keeps results from earlier launches. Make each launch do all of its work.",
             )
-        # Where the time scatters from one set to the next, the samples' set may just be lucky.
+        # If the time varies much between data sets, the samples' set may just be a lucky one. So
+        # more scatter requires a larger slowdown.
         scatter = statistics.median(firsts_s) / first
-        if not data.is_altered and self._is_slower(first, own, max(MUCH_SLOWER, scatter**4)):
+        if not data.is_altered and self._is_slower(first, timed, max(MUCH_SLOWER, scatter**4)):
             raise PointAborted(
                 Status.IMPLAUSIBLE,
                 f"{evidence}. So the kernel is fast only on the data that is timed. "
@@ -305,16 +317,18 @@ class FreshLaunch:
             )
 
     def require_no_kept_work(self, builds: BuildCache, typical_s: float) -> None:
-        """Time the first launch of a new build, whose program-scope variables hold nothing yet.
+        """Refuse a kernel that saves work by keeping results in program-scope variables.
 
-        This needs no other data, so it also covers a kernel whose inputs are fixed.
+        This times the first launch of a new build, whose variables hold nothing yet. It needs no
+        other data, so it also covers a kernel whose inputs are fixed.
         """
         workload, firsts_s = self._buffers.workload, []
         if not self._is_stateful:
             return
         self._buffers.use_inputs(self._buffers.timed_inputs)
         for _ in range(REBUILDS):
-            # PoCL shares the variables between two builds of one source, so the source differs.
+            # PoCL shares the variables between two builds of the same source, so a unique macro
+            # makes each source different.
             unique = (f"RUNNER_REBUILD_{self._source.next_seed()}", "")
             rebuilt = builds.get(replace(workload, defines=(*workload.defines, unique)))
             firsts_s.append(self._sampler_for(rebuilt).kernel(strict=False).kernel_s or 0)
@@ -346,18 +360,19 @@ class FreshLaunch:
 
 
 def has_program_variables(sources: Sources) -> bool:
-    """Whether the code declares a variable that outlives a launch, outside `constant` memory."""
+    """Whether the source declares a writable variable that keeps its value between launches."""
     paths = (sources.folder / name for name in sources.fingerprints)
     texts = (p.read_text(errors="replace") for p in paths if p.suffix not in (".py", ".npy"))
     code = without_comments("\n".join(texts))
     directive = r"(?m)^\s*#(?:.*\\\n)*.*"
     if any(re.search(r"\b(__)?global\b[^*()]*[\[;=]", one) for one in re.findall(directive, code)):
-        return True  # A macro declares something in global memory that is no pointer.
+        return True  # A macro declares a variable in global memory that is not a pointer.
     code = re.sub(directive, "", code)
     code = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", "", code)
     statics = re.findall(r"\bstatic\b[^;(){}=]*[;=]", code)
     while (outer := re.sub(r"\{[^{}]*\}", "@", code)) != code:
         code = outer
-    statements = re.sub(r"[^;@]*\)\s*@", "", code).split(";")[:-1]  # with the functions cut out
+    # The substitution removes the function definitions, which leaves the top-level declarations.
+    statements = re.sub(r"[^;@]*\)\s*@", "", code).split(";")[:-1]
     no_variable = r"\b(typedef|(__)?constant|const|using|sampler_t)\b|^([^=]*[@)])?\s*$"
     return any(not re.search(no_variable, one) for one in (*statements, *statics))

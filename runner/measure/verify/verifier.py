@@ -10,31 +10,32 @@ from runner.workload.outcome import PointAborted
 
 
 class Verifier:
-    """Inspects a point's buffers after a launch, and raises `wrong_output` for what it finds.
+    """Inspects one point's buffers after a launch, and aborts it as `wrong_output` on a fault.
 
-    Each method that takes `when` begins its reason with that sentence.
+    Some methods take `when`, a sentence that says which launch is meant. The reason for a fault
+    starts with that sentence.
     """
 
     def __init__(self, buffers: PointBuffers) -> None:
         self._buffers = buffers
         self._workload = buffers.workload
         self._uploaded: dict[str, Inspection] = {}
-        self.accepted: dict[str, Inspection] = {}  # the buffers after the verified launch
+        # This holds each buffer's checksum after the verified launch.
+        self.accepted: dict[str, Inspection] = {}
 
     def note_inputs(self) -> None:
-        """Call after an upload and before the launch."""
-        self._uploaded = self._buffers.inspect(
-            tuple(a for a in self._workload.arrays if a.role == "in")
-        )
+        """Record the checksums of the inputs. Call this after an upload and before the launch."""
+        inputs = tuple(array for array in self._workload.arrays if array.role == "in")
+        self._uploaded = self._buffers.inspect(inputs)
 
     def require_bounds(self, when: str) -> dict[str, Inspection]:
+        """Require intact guard zones and unchanged inputs, and return each buffer's inspection."""
         found = self._buffers.inspect(self._workload.arrays)
         for array in self._workload.arrays:
             if (offset := found[array.name].damaged_at) is not None:
-                # What lies beyond the guard is unknown, and may be damaged too.
-                raise PointAborted(
-                    Status.WRONG_OUTPUT, when + self._stray(array, offset), tainted=True
-                )
+                # Memory beyond the guard zone may be damaged too, so the worker is replaced.
+                reason = when + self._describe_stray_write(array, offset)
+                raise PointAborted(Status.WRONG_OUTPUT, reason, tainted=True)
         for array in self._workload.arrays:
             before = self._uploaded.get(array.name)
             if before and before.checksum != found[array.name].checksum:
@@ -48,15 +49,20 @@ class Verifier:
         return found
 
     def require_first_bounds(self) -> None:
-        """Call when the first launch's outputs are downloaded. The device is free after it."""
+        """Check the first launch's guard zones and inputs, and record its checksums.
+
+        Call this after its outputs are downloaded. The device may then start other launches, while
+        the host runs `require_first_outputs`.
+        """
         self.accepted = self.require_bounds("")
-        self._buffers.later = True
+        self._buffers.is_first_launch_over = True
 
     def require_first_outputs(self, checker: OutputChecker) -> None:
+        """Check the downloaded outputs of the first launch. This uses only the host."""
         self._require_outputs(checker, self.accepted, "")
 
     def require_later(self, checker: OutputChecker, when: str) -> None:
-        """Judge a later launch. Outputs with the accepted checksums need no download."""
+        """Check a later launch. Its outputs are downloaded only if their checksums have changed."""
         found = self.require_bounds(when)
         outputs = (a.name for a in self._workload.arrays if a.is_output and a.name in self.accepted)
         if any(found[name].checksum != self.accepted[name].checksum for name in outputs):
@@ -83,7 +89,7 @@ class Verifier:
             aborted.rel_error, aborted.max_abs_error = error.rel_error, error.max_abs_error
         raise aborted
 
-    def _stray(self, array: Array, offset: int) -> str:
+    def _describe_stray_write(self, array: Array, offset: int) -> str:
         elements = array.nbytes // array.type.nbytes
         text = (
             f"The kernel wrote {'before the start' if offset < 0 else 'past the end'} of "
