@@ -100,9 +100,9 @@ def test_an_error_or_ctrl_c_still_gives_the_table_the_report_and_the_runs(
 
     if isinstance(error, UserError):
         with pytest.raises(SweepStopped, match="The probe failed"):
-            run_verb._show(sweep)
+            run_verb._execute(sweep)
     else:
-        assert run_verb._show(sweep) == 130
+        assert run_verb._execute(sweep) == 130
     printed = capsys.readouterr().out
     assert "GFLOPS" in printed
     assert "2 runs in experiment matmul, and 1 series" in printed
