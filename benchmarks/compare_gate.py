@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import command, report, scratch
 
-from runner.analysis.compare.matching import across
+from runner.analysis.compare.matching import match_sweeps
 from runner.analysis.compare.verdicts import Comparison, judge
 from runner.results.folder import SweepFolder
 
@@ -102,7 +102,7 @@ def main(device: str, root: Path) -> None:
 
 
 def _compare(old: SweepFolder, new: SweepFolder) -> Comparison:
-    return judge(across(old.describe(), old.reader(), new.describe(), new.reader()))
+    return judge(match_sweeps(old.describe(), old.reader(), new.describe(), new.reader()))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import pandas as pd
 from harness import report
 
 import runner
-from runner.tuning.search import Guided, Settings
+from runner.tuning.search import Settings, TpeSearch
 
 SHARES = list(itertools.product((4, 8, 16), (4, 8, 16, 20)))  # of the space: ROWS and COLUMNS
 SIDES = [2**bit for bit in range(9)]
@@ -56,7 +56,7 @@ def measured(folder: Path) -> tuple[list[Settings], list[float]]:
 
 
 def guided(space: list[Settings], times_s: list[float], trials: int, seed: int) -> float:
-    search, best_s = Guided(space, seed), math.inf
+    search, best_s = TpeSearch(space, seed), math.inf
     for _ in range(trials):
         index = search.ask()
         search.tell(index, times_s[index] if math.isfinite(times_s[index]) else None)

@@ -9,9 +9,9 @@ import numpy as np
 import pyopencl as cl
 from harness import Unavailable
 
-from runner.backends.opencl.context import Event, Queue, elapsed_s
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.instruments import Instruments
+from runner.backends.opencl.queue import Event, Queue, elapsed_s
 
 SAMPLES = 5
 HOLD_TURNS = 100_000  # outlasts the host's work in one call

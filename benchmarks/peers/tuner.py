@@ -42,7 +42,8 @@ def _value(argument: ResolvedArgument) -> Any:
 
 def _run_s(kernel: str, size: int, device: Device) -> float:
     import kernel_tuner
-    import runner.opencl  # noqa: F401 (the same drivers, in the same order)
+
+    import runner.backends.opencl  # noqa: F401 (same drivers, in the same order)
 
     workload = _case(kernel, size, device)
     launch, sources = workload.launches[0], workload.resolved.variant.sources

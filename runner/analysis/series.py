@@ -119,7 +119,7 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, lis
     return dict(groups)
 
 
-def pool(results: Iterable[Result]) -> list[PointRounds]:
+def group_rounds(results: Iterable[Result]) -> list[PointRounds]:
     """Group results by point, in the order in which the points were first measured."""
     # Each series gets a number, because storing its full key for every point takes much memory.
     numbers: dict[Series, int] = {}

@@ -107,7 +107,7 @@ class Auditor:
         if widens and device.kind != "cpu" and (held_back := self._try_on_cpu(point, device)):
             return held_back
         outcome = self._launch(point, device)
-        return Audited(point, outcome.result, outcome.refusal and point.input == USUAL)
+        return Audited(point, outcome.result, outcome.manifest_at_fault and point.input == USUAL)
 
     def _try_on_cpu(self, point: AuditPoint, device: Device) -> Audited | None:
         """Run the point on a CPU, where a bad index is harmless. Returns None if it passes."""

@@ -34,7 +34,7 @@ def create_simulator(watchdog: Watchdog) -> "Simulator":
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
     """One point's result in Oclgrind, and the hazards that Oclgrind reported for it."""
 
     result: Result
@@ -91,7 +91,7 @@ class Checker:
         except ChildFailed as error:
             raise UserError(f"Oclgrind did not start: {error}") from None
 
-    def run(self, plan: Plan, choose_sizes: bool) -> Iterator[Checked]:
+    def run(self, plan: Plan, choose_sizes: bool) -> Iterator[CheckResult]:
         """Simulate each distinct point. With `choose_sizes`, small sizes replace the plan's."""
         device, seen = self.device(), set()
         for planned in (point for selector in plan.devices for point in plan.points(selector)):
@@ -110,7 +110,7 @@ class Checker:
         self._strict.close()
         self._lenient.close()
 
-    def _launch(self, plan: Plan, manifest: Manifest, point: Point, device: Device) -> Checked:
+    def _launch(self, plan: Plan, manifest: Manifest, point: Point, device: Device) -> CheckResult:
         checked, _ = _simulate(self._strict, plan, manifest, point, device)
         if any(hazard.race is Race.TWO_WRITES for hazard in checked.hazards):
             again, log = _simulate(self._lenient, plan, manifest, point, device)
@@ -121,7 +121,7 @@ class Checker:
 
 def _simulate(
     oclgrind: _Oclgrind, plan: Plan, manifest: Manifest, point: Point, device: Device
-) -> tuple[Checked, str]:
+) -> tuple[CheckResult, str]:
     """Launch the point once. Return what happened, and Oclgrind's log of that launch."""
     seed, timeout_s = plan.settings.seed, plan.settings.timeout_s
     try:
@@ -140,7 +140,7 @@ def _simulate(
     if cause := fatal_error(log) or fatal_error(printed):
         reason = f"Oclgrind cannot run this kernel: {cause}. It may still run on a real device."
         result = replace(result, status=Status.LAUNCH_FAILED, reason=reason)
-    return Checked(result, list(hazards(log)), refused), log
+    return CheckResult(result, list(hazards(log)), refused), log
 
 
 def _with_each_row(manifest: Manifest, point: Point, device: Device) -> Iterator[Manifest]:

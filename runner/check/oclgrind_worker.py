@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cached_property
 
-from runner.backends.opencl.context import DriverError, Memory, Queue
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler
+from runner.backends.opencl.queue import DriverError, Memory, Queue
 from runner.errors import UserError
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
@@ -69,7 +69,9 @@ class Simulator:
             build.executable.bind(workload, memory).enqueue()
             queue.wait()
         except PointAborted as aborted:
-            return replace(blank, status=aborted.status, reason=aborted.reason), aborted.refusal
+            return replace(
+                blank, status=aborted.status, reason=aborted.reason
+            ), aborted.manifest_at_fault
         except Undefined as error:
             return replace(blank, status=Status.SKIPPED, reason=str(error)), False
         except DriverError as error:

@@ -83,7 +83,7 @@ class _ShapeSearch:
         # `_conditions[k]` has the conditions that can be tested once the first k dims have values.
         self._conditions: list[list[str]] = [[] for _ in range(len(spec.dims) + 1)]
         for text in _conditions(resolved):
-            names = spec.names_behind(text)
+            names = spec.dependencies(text)
             used = (count for count, dim in enumerate(spec.dims, 1) if dim in names)
             self._conditions[max(used, default=0)].append(text)
         self._tries_left = 0
@@ -147,7 +147,7 @@ class _ShapeSearch:
         Only the `let` names that the formula needs are evaluated, because the others may use dims
         that have no value yet.
         """
-        names, needed = {**self._resolved.given, **sides}, self._spec.names_behind(text)
+        names, needed = {**self._resolved.given, **sides}, self._spec.dependencies(text)
         for name, definition in self._spec.let.items():
             if name in needed:
                 names[name] = formula.evaluate(definition, names)
@@ -163,7 +163,7 @@ class _ShapeSearch:
         for text in (text for texts in self._conditions for text in texts):
             parts = (node for node in ast.walk(formula.parse(text)) if isinstance(node, ast.expr))
             for part in map(ast.unparse, parts):
-                if self._spec.names_behind(part).isdisjoint(self._spec.dims):
+                if self._spec.dependencies(part).isdisjoint(self._spec.dims):
                     # A function's name or a string has no integer value, and is ignored.
                     with suppress(UserError, ValueError):
                         numbers.add(int(self._value(part, {})))

@@ -121,7 +121,7 @@ def open_shard(
     folder: SweepFolder, task: str, plan: Plan, sweep: SweepInfo, devices: dict[str, Device]
 ) -> ShardWriter:
     """Open a new shard of the journal. It replaces this node's device ids with sweep-wide ones."""
-    devices = {selector: device.allotted() for selector, device in devices.items()}
+    devices = {selector: device.with_usable_cores() for selector, device in devices.items()}
     ids: dict[str, str] = {}
     for selector, device in devices.items():
         ids.setdefault(device.id, _id_in_sweep(plan, sweep, selector, device))

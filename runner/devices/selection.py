@@ -156,7 +156,7 @@ class DeviceFinder:
         if re.fullmatch(r"\d+:\d+|\d", selector):
             matches = [device for device in devices if device.id == selector]
         else:
-            matches = [device for device in devices if device.suits(selector)]
+            matches = [device for device in devices if device.matches(selector)]
         if not matches:
             names = (text for device in devices for text in (device.id, device.name))
             choices = dict.fromkeys(["auto", "gpu", "cpu", "all", *names])

@@ -16,7 +16,7 @@ from runner.results.device import Device
 from runner.results.naming import size_text
 from runner.results.point import Point
 from runner.results.result import Status
-from runner.workload.outcome import WRONG_RESULTS, Failures, Outcome, WorkerOptions
+from runner.workload.outcome import WRONG_RESULTS, FatalSteps, Outcome, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 
 # A job scheduler such as Slurm ends a job by signalling each of its processes. If the worker gets
@@ -55,7 +55,7 @@ class Supervisor:
     # each round, and gives the same set to all of them, so that each warning appears once.
     shown_warnings: set[str] = field(default_factory=set)
     # The builds and probes that killed a worker. Later workers do not try them again.
-    _fatal: Failures = field(default_factory=dict)
+    _fatal: FatalSteps = field(default_factory=dict)
     _worker: WorkerProcess | None = None
 
     def start(self) -> WorkerProcess:
@@ -205,7 +205,7 @@ class Supervisor:
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
 
 
-def record_fatal_probe(died: ProcessDied, fatal: Failures) -> bool:
+def record_fatal_probe(died: ProcessDied, fatal: FatalSteps) -> bool:
     """If the worker died in a ceiling's probe that is not in `fatal`, add it and return True.
 
     A new worker that is given `fatal` skips the probes in it.

@@ -243,7 +243,7 @@ class KernelSpec(Section):
     def outputs(self) -> list[str]:
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
 
-    def names_behind(self, text: str) -> frozenset[str]:
+    def dependencies(self, text: str) -> frozenset[str]:
         """Return the names on which the formula `text` depends, directly or through `let`."""
         names = formula.names_in(text)
         for name, definition in reversed(self.let.items()):

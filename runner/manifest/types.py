@@ -125,25 +125,25 @@ def struct(name: str, members: list[Member], nbytes: int) -> ElementType:
     return ElementType(name, np.dtype(layout), members=tuple(members))
 
 
-def leaves(label: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def split_fields(label: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
     """Split an array of structs into one plain array for each field, named like `bodies.mass`.
 
     An array of numbers is returned as it is, under `label`.
     """
     if values.dtype.names is None:
         return {label: values}
-    parts = (leaves(f"{label}.{name}", values[name]) for name in values.dtype.names)
+    parts = (split_fields(f"{label}.{name}", values[name]) for name in values.dtype.names)
     return {name: leaf for part in parts for name, leaf in part.items()}
 
 
-def labelled(label: str, value: Any) -> dict[str, NDArray[Any]]:
+def split_user_fields(label: str, value: Any) -> dict[str, NDArray[Any]]:
     """Split a value from the user's Python into one plain array for each struct field.
 
-    Unlike `leaves`, this also accepts a struct that is given as a dict of its fields.
+    Unlike `split_fields`, this also accepts a struct that is given as a dict of its fields.
     """
     if not isinstance(value, dict):
-        return leaves(label, np.asarray(value))
-    parts = (labelled(f"{label}.{name}", field) for name, field in value.items())
+        return split_fields(label, np.asarray(value))
+    parts = (split_user_fields(f"{label}.{name}", field) for name, field in value.items())
     return {name: leaf for part in parts for name, leaf in part.items()}
 
 

@@ -26,7 +26,7 @@ COUNT = "count"  # In `flops`, `bytes` and `items`, this name is the counting bu
 WORK_FIELDS = ("flops", "bytes", "items")
 
 
-def names_type(define: str) -> bool:
+def is_type_name(define: str) -> bool:
     """Return whether a define's value is a type name, such as `float4`, and not a formula."""
     return define == "REAL" or is_builtin(define)
 
@@ -51,7 +51,7 @@ def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
     }
     fields |= {field: [getattr(spec, field)] for field in WORK_FIELDS}
     for name, text in spec.defines.items():
-        if not names_type(text or ""):
+        if not is_type_name(text or ""):
             fields[f"defines.{name}"] = [text]
     fields |= {f"args.{name}.value": value_formulas(arg.value) for name, arg in spec.args.items()}
     fields |= {f"args.{name}.shape": arg.shape for name, arg in spec.args.items()}
@@ -127,7 +127,7 @@ def problem_names(spec: KernelSpec) -> set[str]:
     These are the param that `repeats` names, and the names in `flops`, `bytes` and `items`.
     """
     texts = (getattr(spec, field) for field in WORK_FIELDS)
-    names = {name for text in texts if text for name in spec.names_behind(text)}
+    names = {name for text in texts if text for name in spec.dependencies(text)}
     return names | ({spec.repeats} if spec.repeats else set())
 
 
@@ -155,7 +155,7 @@ def _formula_mistakes(spec: KernelSpec) -> Iterator[str]:
         for name in sorted(used - set(known)):
             yield f"{field}: {unknown('name', name, known)}"
         is_extent = field.endswith(("shape", "_size", "global_offset"))
-        if is_extent and spec.repeats in spec.names_behind(text):
+        if is_extent and spec.repeats in spec.dependencies(text):
             yield f"{field}: it cannot depend on {spec.repeats}, which only repeats the work"
         if not used:
             try:

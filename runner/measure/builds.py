@@ -9,7 +9,7 @@ from runner.errors import UserError
 from runner.manifest.code import scripts
 from runner.manifest.spelling import Shape
 from runner.process.watchdog import Watchdog
-from runner.workload.outcome import Failures, PointAborted
+from runner.workload.outcome import FatalSteps, PointAborted
 from runner.workload.resolved_point import ResolvedPoint
 from runner.workload.workload import Workload, build_workload
 
@@ -37,7 +37,7 @@ class BuildCache:
     """The most recently used builds of one worker. It also remembers the builds that failed."""
 
     def __init__(
-        self, compiler: Compiler, watchdog: Watchdog, timeout_s: float, fatal: Failures
+        self, compiler: Compiler, watchdog: Watchdog, timeout_s: float, fatal: FatalSteps
     ) -> None:
         """`fatal` holds the builds that crashed or hung an earlier worker. None is tried again."""
         self._compiler = compiler

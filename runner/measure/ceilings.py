@@ -14,13 +14,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from runner import units
 from runner.backends.base import DeviceError
-from runner.measure.session import OWN_WORK_S, DeviceSession
+from runner.measure.session import INTERNAL_TIMEOUT_S, DeviceSession
 from runner.measure.timing.sampler import launch_floor_s
 from runner.results.device import Ceilings
 from runner.results.outputs import write_atomically
 from runner.results.point import Timing
 from runner.results.result import Status
-from runner.workload.outcome import Failures, PointAborted
+from runner.workload.outcome import FatalSteps, PointAborted
 from runner.workload.workload import Work, Workload
 
 PROBE_AGAIN_AFTER_S = 60.0
@@ -51,14 +51,14 @@ class CeilingCache:
     A `PointRunner` owns one. If a probe fails, only its own ceiling stays unknown.
     """
 
-    def __init__(self, session: DeviceSession, fatal: Failures | None = None) -> None:
+    def __init__(self, session: DeviceSession, fatal: FatalSteps | None = None) -> None:
         """`fatal` holds, by name, the probes that crashed or hung an earlier worker."""
         self._fatal = {
             probe: f"{_ENDED_THE_WORKER} ({reason})"
             for probe, (_, reason) in (fatal or {}).items()
             if probe in _PROBES
         }
-        name = f"ceilings-{_VERSION}-{session.device.allotted().model}.json"
+        name = f"ceilings-{_VERSION}-{session.device.with_usable_cores().model}.json"
         self._path = platformdirs.user_cache_path("opencl-runner") / name
         self._session = session
         self._probes = session.probes
@@ -105,7 +105,7 @@ class CeilingCache:
         for name in names:
             reason = self._fatal.get(name)
             if reason is None:
-                self._session.watchdog.expect("probe", OWN_WORK_S, name)
+                self._session.watchdog.expect("probe", INTERNAL_TIMEOUT_S, name)
                 try:
                     with self._session.translate_errors():
                         found = self._with_probe(found, name)

@@ -9,7 +9,13 @@ from runner.backends.base import Bytes
 from runner.errors import UserError
 from runner.manifest.arguments import Distribution
 from runner.manifest.code import scripts
-from runner.manifest.types import ElementType, as_pairs, element_type, labelled, leaves
+from runner.manifest.types import (
+    ElementType,
+    as_pairs,
+    element_type,
+    split_fields,
+    split_user_fields,
+)
 from runner.measure.buffer_cache import BufferCache
 from runner.workload.arguments import Array, Scalar
 from runner.workload.distributions import default_distribution
@@ -85,7 +91,7 @@ def _distribution_of(array: Array) -> Distribution:
 
 def _fill_fields(array: Array, window: Window, memory: Bytes) -> None:
     """Fill each field of an array of structs with different random data."""
-    for index, (label, field) in enumerate(leaves(array.name, array.view(memory)).items()):
+    for index, (label, field) in enumerate(split_fields(array.name, array.view(memory)).items()):
         position = array.position + _FIELD_POSITIONS * (index + 1)
         kind = ElementType(label, field.dtype)
         part = Array(label, position, kind, field.shape, "in", array.init)
@@ -114,8 +120,8 @@ def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[
 def _store(array: Array, produced: Any, memory: Bytes) -> None:
     """Copy what an `init` produced into `memory`, and refuse a wrong shape or type."""
     what = f"args.{array.name}.init ({array.init})"
-    given = labelled(array.name, produced)
-    for label, target in leaves(array.name, array.view(memory)).items():
+    given = split_user_fields(array.name, produced)
+    for label, target in split_fields(array.name, array.view(memory)).items():
         if label not in given:
             raise UserError(f"{what} gives {', '.join(given)}, and nothing for {label}.")
         values = as_pairs(what, given[label], target)

@@ -38,7 +38,7 @@ from runner.results.result import Result, Status
 from runner.workload.audit_inputs import AuditPoint
 from runner.workload.outcome import (
     WRONG_RESULTS,
-    Failures,
+    FatalSteps,
     Outcome,
     PointAborted,
     WorkerOptions,
@@ -67,7 +67,7 @@ class PointRunner:
         session: DeviceSession,
         manifests: Mapping[str, Manifest],
         options: WorkerOptions,
-        fatal: Failures,
+        fatal: FatalSteps,
     ) -> None:
         self._session = session
         self._manifests = manifests
@@ -116,7 +116,7 @@ class PointRunner:
             max_abs_error=aborted.max_abs_error,
             finished_at=time.time(),
         )
-        return Outcome(result, aborted.tainted, aborted.refusal)
+        return Outcome(result, aborted.tainted, aborted.manifest_at_fault)
 
     def _run_steps(self, resolved: ResolvedPoint, blank: Result) -> Result:
         """Measure one point. The numbered steps are those of "One point" in docs/measuring.md.

@@ -12,7 +12,7 @@ from runner.measure.timing.event_clock import EventClock
 from runner.process.watchdog import Watchdog
 
 # The runner's own builds and probes get this long, whatever the user's `timeout` is.
-OWN_WORK_S = 120.0
+INTERNAL_TIMEOUT_S = 120.0
 
 
 class DeviceSession:
@@ -24,11 +24,11 @@ class DeviceSession:
 
     def __init__(self, backend: Backend, device_id: str, watchdog: Watchdog) -> None:
         """Open the device and run a test kernel. A listed device works only once that succeeds."""
-        watchdog.expect("start", OWN_WORK_S)
+        watchdog.expect("start", INTERNAL_TIMEOUT_S)
         context = backend.open_device(device_id)
         self.translate_errors = backend.translate_errors
         self.watchdog = watchdog
-        self.timeout_s = OWN_WORK_S  # This is the time limit for one launch.
+        self.timeout_s = INTERNAL_TIMEOUT_S  # This is the time limit for one launch.
         self.queue = context.queue
         self.device = self.queue.device
         self.instruments = context.instruments

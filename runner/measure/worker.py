@@ -13,7 +13,7 @@ from runner.measure.session import DeviceSession
 from runner.process.watchdog import Watchdog
 from runner.results.device import Ceilings, Device
 from runner.results.point import Point
-from runner.workload.outcome import Failures, Outcome, WorkerOptions
+from runner.workload.outcome import FatalSteps, Outcome, WorkerOptions
 
 
 class Worker:
@@ -40,12 +40,12 @@ class Worker:
         except DeviceError as error:
             raise UserError(str(error)) from None
 
-    def ceilings(self, fatal: Failures | None = None) -> Ceilings:
+    def ceilings(self, fatal: FatalSteps | None = None) -> Ceilings:
         """Return the open device's ceilings. The probes named in `fatal` are not run."""
         return CeilingCache(self._session, fatal).ceilings
 
     def prepare(
-        self, manifests: dict[str, Manifest], options: WorkerOptions, fatal: Failures
+        self, manifests: dict[str, Manifest], options: WorkerOptions, fatal: FatalSteps
     ) -> Ceilings:
         """Get ready to measure a sweep's points, and return the device's ceilings.
 

@@ -77,7 +77,7 @@ def work_group_changes_problem(spec: KernelSpec) -> bool:
 def _names_in_shapes(spec: KernelSpec, *roles: str) -> set[str]:
     """Return the names on which the shapes of the arguments with these roles depend."""
     sides = (side for arg in spec.args.values() if arg.role in roles for side in arg.shape or ())
-    return {name for side in sides for name in spec.names_behind(side)}
+    return {name for side in sides for name in spec.dependencies(side)}
 
 
 def _read_by_expressions(spec: KernelSpec) -> set[str]:
@@ -92,7 +92,7 @@ def _with_dependencies(spec: KernelSpec, names: set[str]) -> set[str]:
     texts = [spec.let[name] for name in names & spec.let.keys()]
     for name in names & spec.args.keys():
         texts += value_formulas(spec.args[name].value)
-    return names.union(*map(spec.names_behind, texts))
+    return names.union(*map(spec.dependencies, texts))
 
 
 def candidates(variant: Variant) -> dict[str, tuple[Value, ...]]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from runner.analysis.findings.diagnosis import diagnose
-from runner.analysis.series import Curve, PointRounds, curves, group_by, pool, spaced
+from runner.analysis.series import Curve, PointRounds, curves, group_by, group_rounds, spaced
 from runner.results.folder import SweepFolder
-from runner.results.naming import point_title, varying
+from runner.results.naming import point_title, varying_axes
 from runner.results.result import Result
 
 
@@ -20,9 +20,9 @@ class ReportData:
         self.sweep = folder.describe()
         self.diagnosed = diagnose(folder.reader(self.sweep), self.sweep)
         self.results = [result for result, _ in self.diagnosed]
-        self.points = pool(self.results)
+        self.points = group_rounds(self.results)
         self.curves = curves(self.points)
-        self.swept_axes = varying(curve.first for curve in self.curves)
+        self.swept_axes = varying_axes(curve.first for curve in self.curves)
 
     def device_name(self, result: Result) -> str:
         """Return the device's name, preceded by its id if the sweep used several devices."""

@@ -56,7 +56,7 @@ class Device:
         """Whether the device's buffers are allocated from the host's memory."""
         return self.kind == "cpu" or self.integrated
 
-    def allotted(self) -> "Device":
+    def with_usable_cores(self) -> "Device":
         """Return this device with its compute units limited to the cores that this process may use.
 
         PoCL reports all cores of a node, even if the process is restricted to a few of them.
@@ -65,7 +65,7 @@ class Device:
             return self
         return replace(self, compute_units=min(self.compute_units, len(os.sched_getaffinity(0))))
 
-    def suits(self, word: str) -> bool:
+    def matches(self, word: str) -> bool:
         """Whether `word` is this device's kind ("gpu" or "cpu"), or else occurs in its label."""
         word = word.lower()
         return word == self.kind if word in ("gpu", "cpu") else word in self.label.lower()

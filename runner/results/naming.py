@@ -64,7 +64,7 @@ def series(result: Result) -> Series:
     return tuple(axes(result).items())
 
 
-def varying(results: Iterable[Result]) -> list[str]:
+def varying_axes(results: Iterable[Result]) -> list[str]:
     """Return the names of the axes on which these results differ.
 
     A param or `local_size` counts only if it varies within one variant. Two variants that merely

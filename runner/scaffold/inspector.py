@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from runner import locations
-from runner.backends.opencl.context import DriverError, Queue
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.introspection import TypeIntrospector, element_type_name
 from runner.backends.opencl.program import BuildError, Program, build_user
+from runner.backends.opencl.queue import DriverError, Queue
 from runner.errors import UserError
 from runner.manifest.code.sources import Sources, read_with_headers
 from runner.manifest.formula import Value
 from runner.manifest.signature import Interface, Parameter, Signature
 from runner.manifest.types import canonical, is_builtin, stored_as
-from runner.measure.session import OWN_WORK_S
+from runner.measure.session import INTERNAL_TIMEOUT_S
 from runner.process.watchdog import Watchdog
 from runner.scaffold import struct_text
 
@@ -85,7 +85,7 @@ class Inspector:
         macros: dict[str, Value],
         appendix: str = "",
     ) -> Program:
-        self._watchdog.expect("build", OWN_WORK_S)
+        self._watchdog.expect("build", INTERNAL_TIMEOUT_S)
         real = {"REAL": "float"} if sources.takes_real else {}
         defines = {**real, **dict(sources.macros), **macros}
         options = [f"-cl-std={standard}", *sources.options] if standard else sources.options

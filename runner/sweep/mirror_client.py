@@ -7,7 +7,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from runner.errors import UserError
 from runner.invocation import command
@@ -59,15 +59,15 @@ class MirrorClient:
         self._unsent += 1
         if not quiet_host:
             if not self._reply or self._reply.child.has_reply():
-                self._ask("catch_up")
+                self._start_logging()
         elif (
             self._unsent >= PAUSE_EVERY_RESULTS
             or time.monotonic() - self._idle_since > PAUSE_EVERY_S
         ):
-            self._ask("catch_up")
-            self.settle()
+            self._start_logging()
+            self.wait_until_idle()
 
-    def settle(self, until: float = math.inf) -> None:
+    def wait_until_idle(self, until: float = math.inf) -> None:
         """Wait until the mirror is idle. Raises DeadlineReached at the time `until`."""
         if not self._reply:
             return
@@ -85,9 +85,9 @@ class MirrorClient:
     def finish(self, until: float = math.inf) -> None:
         """Log the remaining results, the series and the sweep's run, and wait for that."""
         if not (self._reply and self._is_finishing):
-            self.settle(until)
-            self._ask("finish")
-        self.settle(until)
+            self.wait_until_idle(until)
+            self._start_logging(finish=True)
+        self.wait_until_idle(until)
 
     def finish_quickly(self) -> None:
         """After Ctrl-C, log as much as a few seconds allow. A second Ctrl-C ends the wait."""
@@ -114,9 +114,9 @@ class MirrorClient:
         if child:
             child.close()
 
-    def _ask(self, request: Literal["catch_up", "finish"]) -> None:
-        """Wait for the previous request to end, and then start this one."""
-        self.settle()
+    def _start_logging(self, finish: bool = False) -> None:
+        """Wait for the mirror, then let it log the new results. `finish` adds the series runs."""
+        self.wait_until_idle()
         if self.failure:
             return
         try:
@@ -124,7 +124,7 @@ class MirrorClient:
         except OSError as error:  # For example, the disk is full.
             self._fail(f"Its process cannot start: {error}")
             return
-        self._is_finishing, self._unsent = request == "finish", 0
+        self._is_finishing, self._unsent = finish, 0
         method = child.remote.finish if self._is_finishing else child.remote.catch_up
         self._reply = child.send(method, self.folder, self.target)
 
@@ -133,10 +133,10 @@ class MirrorClient:
             runs = counted(logged.runs, "run")
             self._fail(f"The process that logs to it was stopped by a signal, after {runs}.")
             return
-        if logged.unattached:
+        if logged.upload_error:
             advice = f"Try again with `{self.sync_command()}`."
-            text = f"The files are not attached to MLflow's run: {logged.unattached}\n{advice}"
-            logged = replace(logged, unattached=text)
+            text = f"The files are not attached to MLflow's run: {logged.upload_error}\n{advice}"
+            logged = replace(logged, upload_error=text)
         self.logged, self.is_complete = logged, self._is_finishing
 
     def _shortened(self, cause: str) -> str:

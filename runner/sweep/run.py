@@ -91,8 +91,8 @@ def run_sweep(
             if mirror and data.results:
                 mirror.finish_quickly()
     logged = mirror.logged if mirror and mirror.is_complete else None
-    if logged and logged.unattached:
-        listener.notice(logged.unattached)
+    if logged and logged.upload_error:
+        listener.notice(logged.upload_error)
     outcome = SweepOutcome(
         plan, folder, data.diagnosed, logged, interrupted, refused, report, lost_tasks
     )

@@ -125,7 +125,7 @@ class Scheduler:
             failed_kernels=frozenset(self.pending.failed_kernels),
         )
         if self.mirror and options.quiet_host:
-            self.mirror.settle()
+            self.mirror.wait_until_idle()
         log, notify = self.journal.log, self.listener.notice
         supervisor = Supervisor(
             self.finder.worker, device, plan.manifests, options, log, notify, self._shown_warnings
@@ -199,7 +199,7 @@ class Scheduler:
         self.journal.append(outcome.result)
         self.pending.mark_done(outcome.result)
         self._has_result.add(point.device)
-        self.refused |= outcome.refusal
+        self.refused |= outcome.manifest_at_fault
         return outcome.result
 
     def _report(

@@ -4,7 +4,7 @@ import itertools
 import signal
 from dataclasses import replace
 
-from runner.analysis.findings.diagnosis import own_findings
+from runner.analysis.findings.diagnosis import point_findings
 from runner.export.table import Table
 from runner.plan.grid import swept_params
 from runner.plan.stored import read_stored
@@ -61,7 +61,7 @@ class Mirror:
                     # This result may come from a shard that was created after we last read the
                     # folder, so the shards' devices are read again.
                     self._sweep = folder.describe()
-                findings = own_findings(result, self._sweep.device(result.device_id))
+                findings = point_findings(result, self._sweep.device(result.device_id))
                 runs.log(run_content(result, findings, self._sweep, self._swept_axes))
         page = ui.table_page(self._sweep_runs.experiment_id, self._sweep_runs.sweep)
         uri = redact(target.uri)
@@ -114,7 +114,9 @@ class Mirror:
         try:
             summary_runs.attach(run_id, table)
         except Exception as error:  # Each kind of artifact store raises its own types of exception.
-            return replace(logged, unattached=" ".join(scrub(str(error), target.uri).split())[:300])
+            return replace(
+                logged, upload_error=" ".join(scrub(str(error), target.uri).split())[:300]
+            )
         return logged
 
     def _connect(self, folder: SweepFolder, target: Target) -> PointRuns:

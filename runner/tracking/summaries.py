@@ -9,11 +9,11 @@ from datetime import datetime
 from runner import markdown, units
 from runner.analysis import summary
 from runner.analysis.findings.diagnosis import Diagnosed
-from runner.analysis.series import Curve, PointRounds, curves, pool, thinned
+from runner.analysis.series import Curve, PointRounds, curves, group_rounds, thinned
 from runner.palette import colour
 from runner.results import columns
 from runner.results.folder import SweepInfo
-from runner.results.naming import TUNED, series, tuned_axes, varying
+from runner.results.naming import TUNED, series, tuned_axes, varying_axes
 from runner.results.result import Status
 from runner.tracking import content
 from runner.tracking.content import MAX_TAG, NOTE, RunContent, clipped
@@ -30,8 +30,10 @@ CURVES = (*_RATES, *_TIMES, *columns.ERROR)
 def sweep_content(diagnosed: Diagnosed, sweep: SweepInfo, answer: str) -> RunContent:
     """Build the report run, whose description summarises the whole sweep."""
     results = [result for result, _ in diagnosed]
-    swept_axes = varying(results)
-    headline = (f"- {markdown.text(line)}" for line in summary.headline(pool(results), swept_axes))
+    swept_axes = varying_axes(results)
+    headline = (
+        f"- {markdown.text(line)}" for line in summary.headline(group_rounds(results), swept_axes)
+    )
     note = [
         markdown.block(answer) if answer else "\n".join(headline),
         f"Results: {summary.tally(results) or 'none'}. The report is among the artifacts.",
@@ -55,8 +57,8 @@ def sweep_content(diagnosed: Diagnosed, sweep: SweepInfo, answer: str) -> RunCon
 def series_contents(diagnosed: Diagnosed, sweep: SweepInfo, page: str) -> Iterator[RunContent]:
     """Yield one run for each curve. `page` is the address of the report in MLflow's UI."""
     found = {result.key: findings for result, findings in diagnosed}
-    all_curves = curves(pool(result for result, _ in diagnosed))
-    swept_axes = varying(curve.first for curve in all_curves)
+    all_curves = curves(group_rounds(result for result, _ in diagnosed))
+    swept_axes = varying_axes(curve.first for curve in all_curves)
     for number, curve in enumerate(all_curves):
         on_curve = [(r, found[r.key]) for point in curve.points for r in point.results]
         run = _series_content(curve, on_curve, sweep, swept_axes, page)

@@ -37,7 +37,9 @@ class Logged:
     added: int  # How many of those runs this process logged.
     page: str  # The address of the sweep's page, relative to the root of MLflow's UI.
     series: int = 0
-    unattached: str = ""  # If the sweep's files could not be uploaded as artifacts, this says why.
+    upload_error: str = (
+        ""  # If the sweep's files could not be uploaded as artifacts, this says why.
+    )
     stopped_early: bool = False  # True if SIGTERM stopped the mirror, so that runs may be missing.
 
 

@@ -37,7 +37,7 @@ class InOrder:
         pass
 
 
-class Guided:
+class TpeSearch:
     """A search that uses Optuna's TPE sampler, after trying point 0 and a few random points.
 
     TPE proposes a value for each axis. It may propose a point that breaks a constraint or was

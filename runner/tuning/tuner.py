@@ -22,7 +22,7 @@ from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.sweep.progress import Progress
 from runner.sweep.scheduler import Scheduler
-from runner.tuning.search import Guided, InOrder, Search, Settings
+from runner.tuning.search import InOrder, Search, Settings, TpeSearch
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import build_workload
@@ -136,7 +136,7 @@ class Tuner:
         fits = len(points) <= limit and not self._scheduler.plan.settings.budget_s
         search: Search = InOrder()
         if not fits and len(points) > 1:
-            search = Guided(list(space.values()), self._scheduler.plan.settings.seed)
+            search = TpeSearch(list(space.values()), self._scheduler.plan.settings.seed)
         candidates = []
         self._scheduler.deadline = began + budget_s
         try:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.manifest.arguments import Distribution
-from runner.manifest.types import leaves
+from runner.manifest.types import split_fields
 from runner.results.point import Point
 from runner.workload.arguments import Array
 from runner.workload.distributions import default_distribution
@@ -98,7 +98,7 @@ class AuditInput:
 
 def _ranges(array: Array) -> list[Range]:
     init = array.init if isinstance(array.init, Distribution) else None
-    fields = leaves(array.name, np.empty(0, array.type.dtype)).values()
+    fields = split_fields(array.name, np.empty(0, array.type.dtype)).values()
     return [range_of(field.dtype, init) for field in fields]
 
 

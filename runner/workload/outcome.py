@@ -26,14 +26,16 @@ class PointAborted(Exception):
     """Ends the measurement of one point. Its result has `status` and `reason`, and no times."""
 
     def __init__(
-        self, status: Status, reason: str, *, tainted: bool = False, refusal: bool = False
+        self, status: Status, reason: str, *, tainted: bool = False, manifest_at_fault: bool = False
     ) -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
         # True if the worker's memory may be damaged, so that the worker must be replaced.
         self.tainted = tainted
-        self.refusal = refusal  # True if the manifest is at fault, and not the kernel.
+        self.manifest_at_fault = (
+            manifest_at_fault  # True if the manifest is at fault, and not the kernel.
+        )
         # For a wrong output, these two figures say how far it is from the expected one.
         self.rel_error: float | None = None
         self.max_abs_error: float | None = None
@@ -66,7 +68,7 @@ def user_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         explained = error if isinstance(error, UserError) else scripts.explain(what, error)
-        raise PointAborted(Status.SCRIPT_FAILED, str(explained), refusal=True) from None
+        raise PointAborted(Status.SCRIPT_FAILED, str(explained), manifest_at_fault=True) from None
 
 
 class TimeIsUp(BaseException):
@@ -100,7 +102,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 # The builds and probes that crashed or hung a worker. The key is a build's hash or a probe's name.
-Failures = dict[str, tuple[Status, str]]
+FatalSteps = dict[str, tuple[Status, str]]
 # A result with one of these statuses adds its kernel to `WorkerOptions.failed_kernels`.
 WRONG_RESULTS = (Status.WRONG_OUTPUT, Status.IMPLAUSIBLE)
 
@@ -125,4 +127,4 @@ class Outcome:
 
     result: Result
     tainted: bool = False  # If True, the worker must be replaced before the next point.
-    refusal: bool = False  # If True, the manifest is at fault, and not the kernel.
+    manifest_at_fault: bool = False  # If True, the manifest is at fault, and not the kernel.

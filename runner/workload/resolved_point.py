@@ -140,7 +140,7 @@ def _fits_device(resolved: ResolvedPoint) -> bool:
         if re.fullmatch(r"double\d*", arg.type) and not device.fp64:
             return False
     about_device = {*DEVICE_NAMES, DEVICE_KIND} - {"itemsize"}
-    constraints = (text for text in spec.constraints if spec.names_behind(text) & about_device)
+    constraints = (text for text in spec.constraints if spec.dependencies(text) & about_device)
     try:
         met = all(formula.evaluate(text, resolved.names) for text in constraints)
         return met and _local_bytes(resolved) <= device.local_bytes
@@ -176,7 +176,7 @@ def _with_variant(
         "compute_capability": device.compute_capability,
         "itemsize": element_type("real", point.dtype).nbytes,
     }
-    rows = [row for row in spec.tuned if not row.devices or any(map(device.suits, row.devices))]
+    rows = [row for row in spec.tuned if not row.devices or any(map(device.matches, row.devices))]
     row = next((r for r in rows if _holds(r.when, names)), _NO_ROW)
     defaults = {name: values[0] for name, values in spec.params.items()}
     params = defaults | row.params | dict(point.params)

@@ -14,7 +14,7 @@ from runner.manifest.formula import Names
 from runner.manifest.schema import Stage
 from runner.manifest.spelling import MAX_COUNT, Shape
 from runner.manifest.types import ElementType, element_type
-from runner.manifest.validation import LOCAL_NAMES, names_type
+from runner.manifest.validation import LOCAL_NAMES, is_type_name
 from runner.workload.arguments import Array, ResolvedArgument, element_type_name, resolve, sides
 from runner.workload.outcome import skip
 from runner.workload.resolved_point import ResolvedPoint
@@ -202,7 +202,7 @@ def _defines(resolved: ResolvedPoint) -> tuple[tuple[str, str], ...]:
     spec, sources = resolved.variant.spec, resolved.variant.sources
     values = dict(resolved.params)
     for name, text in spec.defines.items():
-        if text and names_type(text):
+        if text and is_type_name(text):
             values[name] = text
         elif text in resolved.params:  # The param's text is kept, so that 2.0f stays a float.
             values[name] = resolved.params[text]

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 from sweeps import MARKUP, measured, rounds, unmeasured, write_sweep
 
-from runner.analysis.compare.matching import across, along
+from runner.analysis.compare.matching import match_by_axis, match_sweeps
 from runner.analysis.compare.statistics import GPU_NOISE, Noise, change
 from runner.analysis.compare.verdicts import judge
 from runner.cli.verbs.compare import parse_threshold
@@ -33,7 +33,7 @@ def times(values, factor):
 def compared(tmp_path):
     def compare(old, new, device=GPU, threshold=None):
         before, after = write_sweep(tmp_path / "a", old), write_sweep(tmp_path / "b", new, device)
-        pairing = across(before.describe(), before.reader(), after.describe(), after.reader())
+        pairing = match_sweeps(before.describe(), before.reader(), after.describe(), after.reader())
         return judge(pairing, threshold)
 
     return compare
@@ -43,7 +43,7 @@ def compared(tmp_path):
 def by(tmp_path):
     def compare(results, axis):
         folder = write_sweep(tmp_path / "a", results)
-        return judge(along(folder.describe(), folder.reader(), axis))
+        return judge(match_by_axis(folder.describe(), folder.reader(), axis))
 
     return compare
 
@@ -263,7 +263,7 @@ def test_bad_commands_get_one_message(cli, words, message):
 def test_tuned_points_match_each_other_or_points_with_the_same_values(tmp_path):
     def pairing(name, old, new):
         before, after = (write_sweep(tmp_path / f"{name}{i}", s) for i, s in enumerate((old, new)))
-        return across(before.describe(), before.reader(), after.describe(), after.reader())
+        return match_sweeps(before.describe(), before.reader(), after.describe(), after.reader())
 
     tuned = [measured(size, params={"U": size}, tuned=("U",)) for size in (1, 4)]
     explicit = pairing("a", tuned, [measured(size, params={"U": 4}) for size in (1, 4)])
@@ -281,5 +281,7 @@ def test_devices_of_the_same_model_match_even_if_their_ids_differ(tmp_path):
     before = write_sweep(tmp_path / "a", both, devices={"0:0": GPU, "0:1": other})
     node = replace(other, id="gpu-1234")
     after = write_sweep(tmp_path / "b", [measured(device=node.name, device_id=node.id)], node)
-    (pair,) = across(before.describe(), before.reader(), after.describe(), after.reader()).pairs
+    (pair,) = match_sweeps(
+        before.describe(), before.reader(), after.describe(), after.reader()
+    ).pairs
     assert pair.old.first.device_id == "0:1"

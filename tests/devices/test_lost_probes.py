@@ -26,7 +26,7 @@ def create_worker(watchdog):
     from runner.measure import ceilings
     from runner.measure.worker import Worker
 
-    ceilings.OWN_WORK_S = {allowed_s}
+    ceilings.INTERNAL_TIMEOUT_S = {allowed_s}
     Probes.gflops = lambda *_: 1e6
     Probes.transfer_gbps = lambda _: (1.0, 1.0)
     Probes.memory_gbps = end_the_worker

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import GPU, RIGHT, built_in, load_manifest, point, write_kernel
 
-from runner.analysis.findings.diagnosis import own_findings
+from runner.analysis.findings.diagnosis import point_findings
 from runner.locations import CONF
 from runner.manifest.code.literals import c_number, python_value
 from runner.manifest.code.preprocessor import MacroUses, logical_lines
@@ -73,7 +73,7 @@ def test_a_define_of_the_manifest_is_checked_too(lab):
 def test_a_misspelt_param_is_a_finding(lab):
     code = source("#ifndef GAINS\n#define GAINS 2\n#endif", "y[i] = GAINS * x[i]; // GAIN")
     result = lab.measure(code=code, params={"GAIN": [1, 2]}, flops="GAIN * n")
-    findings = {one.code: one.evidence for one in own_findings(result, lab.session.device)}
+    findings = {one.code: one.evidence for one in point_findings(result, lab.session.device)}
     assert "nearest macro to GAIN is GAINS" in findings["unused_param"]
 
 

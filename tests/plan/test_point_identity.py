@@ -10,17 +10,17 @@ from kit import GPU, ROOT, built_in, load_manifest, point, result, write_kernel
 from sweeps import measured, write_sweep
 
 import runner
-from runner.analysis.compare.matching import across, along
+from runner.analysis.compare.matching import match_by_axis, match_sweeps
 from runner.analysis.findings.diagnosis import diagnose
 from runner.analysis.findings.series_rules import repeats_optimised_away
-from runner.analysis.series import pool
+from runner.analysis.series import group_rounds
 from runner.cli.display.tables import show_results
 from runner.cli.display.terminal import Terminal
 from runner.export.t4 import write_t4
 from runner.export.table import Table
 from runner.plan import stored
 from runner.plan.request import Request
-from runner.results.naming import title, varying
+from runner.results.naming import title, varying_axes
 from runner.tracking.content import run_content
 from runner.tracking.summaries import series_contents
 from runner.workload.resolved_point import resolve_point
@@ -33,10 +33,14 @@ def test_a_param_may_have_any_name(tmp_path, capsys, name):
     results = [measured(params={name: 1111}), measured(time_s=0.5, params={name: 2222})]
     folder = write_sweep(tmp_path / "a", results)
     sweep = folder.describe()
-    assert len(pool(results)) == len({title(one, varying(results)) for one in results}) == 2
-    assert len(across(sweep, results, sweep, results).pairs) == 2
+    assert (
+        len(group_rounds(results))
+        == len({title(one, varying_axes(results)) for one in results})
+        == 2
+    )
+    assert len(match_sweeps(sweep, results, sweep, results).pairs) == 2
     for by in (name, f"params.{name}=1111"):
-        (pair,) = along(sweep, results, by).pairs
+        (pair,) = match_by_axis(sweep, results, by).pairs
         assert (pair.old.time_s, pair.new.time_s) == (0.01, 0.5)
 
     show_results(Terminal(), results)
@@ -79,7 +83,7 @@ def test_options_and_the_seed_are_recorded_and_compared(tmp_path, monkeypatch):
     assert (after.options, after.seed) == ("-cl-opt-disable -w", 7)
     params = run_content(next(iter(new.reader())), [], new.describe(), []).params
     assert (params["options"], params["seed"]) == ("-cl-opt-disable -w", "7")
-    pairing = across(old.describe(), old.reader(), new.describe(), new.reader())
+    pairing = match_sweeps(old.describe(), old.reader(), new.describe(), new.reader())
     assert len(pairing.pairs) == 1
     assert "options differ at 1 point: none before, -cl-opt-disable -w now" in pairing.notes[0]
     assert "seeds differ at 1 point: 0 before, 7 now" in pairing.notes[1]

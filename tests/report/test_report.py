@@ -9,7 +9,7 @@ from browsing import chromium
 from kit import GPU, write_kernel
 from sweeps import MARKUP, measured, rounds, unmeasured, write_sweep
 
-from runner.analysis.series import curves, pool, thinned
+from runner.analysis.series import curves, group_rounds, thinned
 from runner.report.page import write_report
 from runner.results.result import Status
 
@@ -119,18 +119,18 @@ def test_the_breakdown_splits_a_pipeline_by_stage(tmp_path):
 
 def test_shapes_that_share_a_first_dimension_never_share_a_curve():
     shapes = [(8, 8), (16, 16), (8, 4), (16, 4), (4, 4), (16, 2)]
-    found = curves(pool(measured(shape=shape) for shape in shapes))
+    found = curves(group_rounds(measured(shape=shape) for shape in shapes))
     assert {curve.shapes: [point.first.shape[0] for point in curve.points] for curve in found} == {
         "nxn": [8, 16],
         "nx4": [4, 8, 16],
         "nx2": [16],
     }
-    assert len(curves(pool(measured(shape=shape) for shape in [(8, 4), (16, 8)]))) == 1
+    assert len(curves(group_rounds(measured(shape=shape) for shape in [(8, 4), (16, 8)]))) == 1
 
 
 def test_thinning_keeps_the_ends_and_the_extremes():
     times_s = {333: 0.1, 777: 9}
-    points = pool(measured(n, times_s.get(n, 1), flops=1.0) for n in range(1, 1001))
+    points = group_rounds(measured(n, times_s.get(n, 1), flops=1.0) for n in range(1, 1001))
     sizes = [point.first.shape[0] for point in thinned(points, 50)]
     assert len(sizes) <= 50
     assert {1, 333, 777, 1000} <= set(sizes)

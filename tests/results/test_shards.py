@@ -8,7 +8,7 @@ from kit import GPU, ROOT
 from sweeps import measured, write_sweep
 
 import runner
-from runner.analysis.compare.matching import across
+from runner.analysis.compare.matching import match_sweeps
 from runner.cluster import task
 from runner.errors import UserError
 from runner.export.table import Table
@@ -83,7 +83,7 @@ def test_compare_pairs_only_the_same_model_if_the_nodes_differed(sharded):
     slow = replace(GPU, compute_units=50)
     old = sharded("old", (GPU, steady(1000, 2000)), (slow, steady(3000, slowdown=2)))
     new = sharded("new", (SAME_MODEL, steady(1000)), (slow, steady(2000, 3000, slowdown=2)))
-    pairing = across(old.describe(), old.reader(), new.describe(), new.reader())
+    pairing = match_sweeps(old.describe(), old.reader(), new.describe(), new.reader())
     assert [pair.new.first.shape[0] for pair in pairing.pairs] == [1000, 3000]
     assert "different device models" in " ".join(pairing.notes)
 

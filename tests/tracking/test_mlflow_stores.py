@@ -48,7 +48,7 @@ def mirror(monkeypatch):
     from runner.tracking.mirror import Mirror
 
     def finish(folder, uri, experiment="matmul"):
-        assert not Mirror(Watchdog()).finish(folder, Target(uri, experiment)).unattached
+        assert not Mirror(Watchdog()).finish(folder, Target(uri, experiment)).upload_error
         return MlflowClient(uri)
 
     return finish
@@ -63,8 +63,8 @@ def test_a_mirror_that_is_told_to_stop_is_reported_with_the_sync_command(folder,
     notices, listener = [], ProgressListener()
     listener.notice = notices.append
     with closing(MirrorClient(folder, Target(store, "other"), listener)) as link:
-        link._ask("catch_up")
-        link.settle()
+        link._start_logging()
+        link.wait_until_idle()
         link._child.interrupt()
         link.finish()
     (notice,) = notices

@@ -8,7 +8,7 @@ import pytest
 from kit import GPU, write_kernel
 
 from runner.plan.request import Request
-from runner.tuning.search import Guided
+from runner.tuning.search import TpeSearch
 
 # The param WASTE changes the time by orders of magnitude. With WASTE=0, the output is wrong.
 BODY = """float v = x[i];
@@ -82,7 +82,7 @@ def test_the_guided_search_finds_the_best_point_and_never_repeats_one():
     def time_s(at):
         return 1 + (at["kind"] == "x") + abs(at["a"].bit_length() - 9) + abs(at["b"] - 5)
 
-    search, seen = Guided(space, seed=0), []
+    search, seen = TpeSearch(space, seed=0), []
     for _ in range(60):
         seen.append(search.ask())
         search.tell(seen[-1], None if space[seen[-1]]["b"] > 17 else time_s(space[seen[-1]]))

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from runner.analysis.recorded import planned_field, with_seed_and_options
-from runner.analysis.series import PointRounds, group_by, pool
+from runner.analysis.series import PointRounds, group_by, group_rounds
 from runner.errors import UserError, unknown
 from runner.results.folder import SweepInfo
-from runner.results.naming import axes, param_axis, point_title, size_text, varying
+from runner.results.naming import axes, param_axis, point_title, size_text, varying_axes
 from runner.results.result import Result
 from runner.units import counted
 
@@ -39,14 +39,14 @@ class Pairing:
     notes: list[str]
 
 
-def across(
+def match_sweeps(
     old: SweepInfo, old_results: Iterable[Result], new: SweepInfo, new_results: Iterable[Result]
 ) -> Pairing:
     """Pair the points of two sweeps. Raises UserError if they have no point in common."""
     before, after = _points(old_results, old), _points(new_results, new)
     if not (before and after):
         raise UserError(f"The {'new' if before else 'old'} sweep has no results. `resume` it.")
-    swept_axes = varying(point.first for point in after)
+    swept_axes = varying_axes(point.first for point in after)
     mixed = old.is_mixed or new.is_mixed
     matched: dict[int, int] = {}  # Maps an index in `after` to an index in `before`.
     for key, same_model in _matching_passes(mixed):
@@ -86,7 +86,7 @@ def _matching_passes(mixed: bool) -> list[tuple[MatchKey, bool]]:
     return [(key, same_model) for keys, same_model in passes for key in keys]
 
 
-def along(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
+def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
     """Pair the points of one sweep that differ on one axis.
 
     `by` is AXIS or AXIS=VALUE. The points with VALUE are the baseline, which the other points are
@@ -98,7 +98,7 @@ def along(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
     groups = group_by(points, lambda point: _values(point.first).get(axis, ""))
     groups.pop("", None)  # These points do not have the axis.
     if len(groups) < 2:
-        swept = varying(point.first for point in points)
+        swept = varying_axes(point.first for point in points)
         if len({point.first.shape for point in points}) > 1:
             swept.append("size")
         raise UserError(f"--by needs an axis that the sweep varies. {unknown('axis', axis, swept)}")
@@ -107,7 +107,7 @@ def along(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
     if not names:
         raise UserError(unknown(axis, base, groups))
     base = names[0]
-    baseline, swept_axes = groups.pop(base), varying(point.first for point in points)
+    baseline, swept_axes = groups.pop(base), varying_axes(point.first for point in points)
     pairs = [
         _pair(point_title(new.first, swept_axes), sweep, old, sweep, new)
         for others in groups.values()
@@ -124,7 +124,9 @@ def along(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
 
 
 def _points(results: Iterable[Result], sweep: SweepInfo) -> list[PointRounds]:
-    return pool(with_seed_and_options(replace(result, samples_s=()), sweep) for result in results)
+    return group_rounds(
+        with_seed_and_options(replace(result, samples_s=()), sweep) for result in results
+    )
 
 
 def _named_axis(name: str, points: list[PointRounds]) -> str:
@@ -254,7 +256,7 @@ def _counterparts(
     the remaining axes, as two variants differ in their default work-group. If several baseline
     points qualify, the one with the fewest differences is chosen, and of those the fastest.
     """
-    ours, theirs = (set(varying(point.first for point in side)) for side in (baseline, others))
+    ours, theirs = (set(varying_axes(point.first for point in side)) for side in (baseline, others))
     must_agree = {*_SETTINGS, *(ours & theirs)}
     if any(point.first.launches_per_sample > 1 for point in (*baseline, *others)):
         must_agree.add("iterations")  # With timing=amortized, it changes what a sample measures.

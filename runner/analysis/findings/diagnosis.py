@@ -47,7 +47,7 @@ class Finding:
 Diagnosed = list[tuple[Result, list[Finding]]]
 
 
-def own_findings(result: Result, device: Device) -> list[Finding]:
+def point_findings(result: Result, device: Device) -> list[Finding]:
     """Return the findings that need only this one result, and not the rest of the sweep."""
     if result.status is not Status.OK:
         return []
@@ -65,7 +65,7 @@ def diagnose(results: Iterable[Result], sweep: SweepInfo, keep_samples: bool = F
     diagnosed = {
         result.key: (
             result if keep_samples else replace(result, samples_s=()),
-            own_findings(result, sweep.device(result.device_id)),
+            point_findings(result, sweep.device(result.device_id)),
         )
         for result in (with_seed_and_options(each, sweep) for each in results)
     }

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runner.backends.base import Context, DeviceError
-from runner.backends.opencl.context import DriverError, Queue, is_out_of_memory
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler
 from runner.backends.opencl.instruments import Instruments
 from runner.backends.opencl.probes import Probes
 from runner.backends.opencl.program import BuildError
+from runner.backends.opencl.queue import DriverError, Queue, is_out_of_memory
 from runner.errors import UserError
 from runner.results.device import Device
 

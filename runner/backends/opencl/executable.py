@@ -12,11 +12,11 @@ from typing import Any
 from runner import units
 from runner.backends.base import BoundLaunch
 from runner.backends.opencl import limits, signature
-from runner.backends.opencl.context import DriverError, Event, Memory, Queue
 from runner.backends.opencl.counter_copies import redirect_counter
 from runner.backends.opencl.introspection import StructMismatch, TypeIntrospector
 from runner.backends.opencl.macro_check import replaced_macro
 from runner.backends.opencl.program import BuildError, Kernel, LocalMemory, Program, build_user
+from runner.backends.opencl.queue import DriverError, Event, Memory, Queue
 from runner.errors import unknown
 from runner.manifest.code.sources import without_comments
 from runner.manifest.signature import Parameter
@@ -243,4 +243,4 @@ def _entry(wanted: str | None, names: list[str]) -> str:
 
 def _refusal(reason: str) -> PointAborted:
     """Return a build failure that blames the manifest, and so makes the sweep exit with 2."""
-    return PointAborted(Status.BUILD_FAILED, reason, refusal=True)
+    return PointAborted(Status.BUILD_FAILED, reason, manifest_at_fault=True)

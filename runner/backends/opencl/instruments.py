@@ -6,8 +6,8 @@ import numpy as np
 
 from runner.backends import base
 from runner.backends.base import Block, Guarded, Inspection
-from runner.backends.opencl.context import Buffer, DriverError, Event, Queue, is_out_of_memory
 from runner.backends.opencl.program import build_packaged
+from runner.backends.opencl.queue import Buffer, DriverError, Event, Queue, is_out_of_memory
 from runner.workload.memory import flush_bytes
 
 GUARD_BYTES = 4096

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.backends.opencl.context import Queue
 from runner.backends.opencl.program import BuildError, Program
+from runner.backends.opencl.queue import Queue
 from runner.manifest.types import SCALARS, WIDTHS, ElementType, Member, struct
 
 # RUNNER_SAME(a, b) tests whether two types are the same. C has a built-in for that, and C++ for

@@ -10,8 +10,8 @@ from time import perf_counter
 import numpy as np
 
 from runner import units
-from runner.backends.opencl.context import Queue
 from runner.backends.opencl.program import Kernel, Program, build_packaged
+from runner.backends.opencl.queue import Queue
 from runner.workload.memory import free_host_bytes
 
 SPAN_S = 0.015  # A timed run lasts about this long, which makes the host's latency negligible.

@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from runner.backends.opencl.context import Event, Queue
+from runner.backends.opencl.queue import Event, Queue
 from runner.manifest.signature import Parameter
 
 _BYTES = np.dtype(np.void)

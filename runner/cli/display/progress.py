@@ -28,7 +28,7 @@ LONG_SWEEP_S = 30 * 60
 ESTIMATE_TRUSTED_AFTER_S = 20.0
 
 
-class Display(ProgressListener):
+class ProgressDisplay(ProgressListener):
     """Prints the progress of one sweep. Use it in a `with` block, which removes the bar at exit."""
 
     def __init__(self, terminal: Terminal) -> None:

@@ -17,7 +17,7 @@ from runner.units import counted
 MAX_REASONS = 10
 
 
-def show_ending(terminal: Terminal, outcome: SweepOutcome) -> None:
+def show_outcome(terminal: Terminal, outcome: SweepOutcome) -> None:
     """Print the results table, the failures, the findings, the answer and the output locations."""
     folder, plan, results = outcome.folder, outcome.plan, outcome.results
     if any(result.status is Status.OK for result in results):
@@ -32,12 +32,12 @@ def show_ending(terminal: Terminal, outcome: SweepOutcome) -> None:
         terminal.say()
         terminal.say(f"\n{answer}", "bold", "Answer")
 
-    show_places(terminal, outcome)
+    show_locations(terminal, outcome)
 
 
 def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
     """Print the summary and how to continue an unfinished sweep. Return the exit status."""
-    show_ending(terminal, outcome)
+    show_outcome(terminal, outcome)
     folder, plan, results = outcome.folder, outcome.plan, outcome.results
     statuses = Counter(result.status for result in results)
     rounds = plan.settings.rounds
@@ -59,7 +59,7 @@ def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
 
 
-def show_places(terminal: Terminal, outcome: SweepOutcome) -> None:
+def show_locations(terminal: Terminal, outcome: SweepOutcome) -> None:
     """Print the count of results, and where the folder, the report and the MLflow runs are."""
     terminal.say()
     terminal.say(summary.tally(outcome.results) or "none", "bold", "Results ")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runner.analysis.series import group_by, spaced
 from runner.cli.display.terminal import Terminal
-from runner.results.naming import axes, axis_label, series, size_text, varying
+from runner.results.naming import axes, axis_label, series, size_text, varying_axes
 from runner.results.point import Timing
 from runner.results.rates import rates
 from runner.results.result import Result, Status
@@ -52,7 +52,7 @@ _OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")
 
 
 def show_results(terminal: Terminal, results: list[Result]) -> None:
-    names = varying(results)
+    names = varying_axes(results)
     curves = group_by(results, series)
     for curve in curves.values():
         curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from runner import markdown
-from runner.analysis.compare.matching import Pairing, across, along
+from runner.analysis.compare.matching import Pairing, match_by_axis, match_sweeps
 from runner.analysis.compare.verdicts import Comparison, Row, judge
 from runner.analysis.series import PointRounds
 from runner.cli.arguments import chosen_format, folders, output_path
@@ -53,11 +53,11 @@ def parse_threshold(text: str) -> float:
 def _pairing(sweeps: list[SweepFolder], by: str | None) -> Pairing:
     if by is not None and len(sweeps) == 1:
         only = sweeps[0].describe()
-        return along(only, sweeps[0].reader(only), by)
+        return match_by_axis(only, sweeps[0].reader(only), by)
     if by is not None or len(sweeps) != 2:
         raise UserError("Write `compare OLD NEW` for two sweeps, or `compare DIR --by AXIS`.")
     old, new = (sweep.describe() for sweep in sweeps)
-    return across(old, sweeps[0].reader(old), new, sweeps[1].reader(new))
+    return match_sweeps(old, sweeps[0].reader(old), new, sweeps[1].reader(new))
 
 
 def _listed(comparison: Comparison) -> tuple[list[list[str]], list[str]]:

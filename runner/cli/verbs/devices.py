@@ -10,7 +10,7 @@ from runner.errors import UserError
 from runner.process.child import ChildFailed, ProcessDied
 from runner.results.device import Ceilings, Device
 from runner.units import extent, figure, memory, seconds
-from runner.workload.outcome import Failures
+from runner.workload.outcome import FatalSteps
 
 
 def devices(options: Namespace) -> int:
@@ -36,7 +36,7 @@ def devices(options: Namespace) -> int:
 
 def _probe(finder: DeviceFinder, device: Device) -> Ceilings:
     """Measure the device's ceilings. If a probe kills the worker, a new one runs the others."""
-    fatal: Failures = {}
+    fatal: FatalSteps = {}
     while True:
         with closing(finder.worker(device)) as worker:
             try:

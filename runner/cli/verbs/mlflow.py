@@ -24,8 +24,8 @@ DEFAULT_PORT = 5000
 def sync(options: Namespace) -> int:
     terminal = Terminal()
     logged = dispatch.sync(*folder_and_overrides("sync", options.words), terminal.notice)
-    if logged.unattached:
-        terminal.notice(logged.unattached)
+    if logged.upload_error:
+        terminal.notice(logged.upload_error)
     terminal.say(f"Logged {counted(logged.added, 'new run')}.")
     show_link(terminal, logged)
     return 0

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from runner import dispatch
 from runner.cli.arguments import folder_and_overrides
-from runner.cli.display.progress import Display
-from runner.cli.display.summary import conclude, show_ending
+from runner.cli.display.progress import ProgressDisplay
+from runner.cli.display.summary import conclude, show_outcome
 from runner.cli.display.terminal import Terminal
 from runner.invocation import command
 from runner.plan.request import Request
@@ -30,13 +30,13 @@ def resume(options: Namespace) -> int:
     return _execute(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
 
 
-def _execute(sweep: Callable[[Display], SweepOutcome]) -> int:
+def _execute(sweep: Callable[[ProgressDisplay], SweepOutcome]) -> int:
     """Run `sweep` with a progress display, print its summary, and return the exit status."""
     terminal = Terminal()
     try:
-        with Display(terminal) as display:
+        with ProgressDisplay(terminal) as display:
             outcome = sweep(display)
     except SweepStopped as stopped:
-        show_ending(terminal, stopped.ending)
+        show_outcome(terminal, stopped.ending)
         raise
     return conclude(terminal, outcome)

@@ -7,8 +7,8 @@ from argparse import Namespace
 import yaml
 
 from runner import dispatch
-from runner.cli.display.progress import Display
-from runner.cli.display.summary import show_places, show_reasons
+from runner.cli.display.progress import ProgressDisplay
+from runner.cli.display.summary import show_locations, show_reasons
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.verbs.run import command_line
@@ -38,10 +38,10 @@ def tune(options: Namespace) -> int:
     if request.config["rounds"] != 1:
         raise UserError("tune chooses its own rounds, for the leaders. Leave `rounds` out.")
     try:
-        with Display(terminal) as display:
+        with ProgressDisplay(terminal) as display:
             outcome = dispatch.start(request, command_line(), display, tuner.run)
     except SweepStopped as stopped:
-        show_places(terminal, stopped.ending)
+        show_locations(terminal, stopped.ending)
         raise
     show_reasons(terminal, outcome.results, outcome.plan.swept_params)
     warnings = dict.fromkeys(r.unused_param for r in outcome.results if r.unused_param)
@@ -49,7 +49,7 @@ def tune(options: Namespace) -> int:
         terminal.say(evidence, "bold yellow", "unused_param  ")
     for tuned in tuner.results:
         _show(terminal, tuned, outcome.plan.manifests[tuned.problem.kernel], outcome.interrupted)
-    show_places(terminal, outcome)
+    show_locations(terminal, outcome)
     if outcome.interrupted:
         return INTERRUPTED
     if outcome.refused:

@@ -95,7 +95,7 @@ def _used_by_manifest(spec: KernelSpec, sources: Sources) -> set[str]:
         if kind == "defines" and not uses.depends_on(macro):
             continue
         if kind != "let" and field not in _DESCRIPTIVE:
-            names |= spec.names_behind(text)
+            names |= spec.dependencies(text)
     texts = (value for values in spec.params.values() for value in values if isinstance(value, str))
     return names | set(re.findall(r"\w+", " ".join(texts)))
 

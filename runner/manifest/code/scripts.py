@@ -46,12 +46,12 @@ def bind(target: str, folder: Path, offered: Mapping[str, Any]) -> Callable[[], 
         required = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
         if required and parameter.name not in offered:
             raise UserError(f"{target}: {unknown('parameter', parameter.name, offered)}")
-    arguments = {name: offered[name] for name in taken(target, folder, offered)}
+    arguments = {name: offered[name] for name in accepted_names(target, folder, offered)}
     # The function runs inside its scope, because it may import modules when it is called.
     return functools.partial(scope.run, functools.partial(function, **arguments))
 
 
-def taken(target: str, folder: Path, names: Collection[str]) -> list[str]:
+def accepted_names(target: str, folder: Path, names: Collection[str]) -> list[str]:
     """Return those of `names` that the function `target` accepts as parameters."""
     parameters = _load(target, folder)[1]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):

@@ -110,7 +110,7 @@ def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Source
     all_text = [*texts.values(), *filter(None, defined_values), *map(str, spec.params.values())]
     return Sources(
         folder=folder,
-        text="".join(map(numbered, code)),
+        text="".join(map(with_line_directive, code)),
         include_dirs=include_dirs,
         fingerprints={name: file_sha256(path) for name, path in paths.items()},
         options=tuple(word for word in words if not word.startswith(("-I", "-D"))),
@@ -139,7 +139,7 @@ def takes_real(code: str) -> bool:
     return bool(re.search(r"\bREAL\b", code)) and not (defined or declared)
 
 
-def numbered(path: Path) -> str:
+def with_line_directive(path: Path) -> str:
     """Return the file's text after a `#line`, so that compiler errors give its name and lines."""
     return f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{_read(path)}\n"
 

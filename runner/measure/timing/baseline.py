@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.manifest.types import leaves
+from runner.manifest.types import split_fields
 from runner.measure.timing.stopping import StoppingCriterion
 from runner.measure.verify.reference import Arrays, Reference
 
@@ -38,7 +38,7 @@ class Baseline:
         self._output_shapes = {
             label: values.shape
             for name, output in outputs.items()
-            for label, values in {name: output, **leaves(name, output)}.items()
+            for label, values in {name: output, **split_fields(name, output)}.items()
         }
 
     def samples_s(self, criterion: StoppingCriterion) -> list[float]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.manifest.types import leaves
+from runner.manifest.types import split_fields
 from runner.measure.verify.bound import SAMPLE, Comparison, InputFacts, Values, magnitude_at
 from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance
@@ -63,7 +63,7 @@ class Expectation:
         self._arrays = [
             leaf
             for name in self._read.keys() & inputs.keys()
-            for leaf in leaves(name, inputs[name]).values()
+            for leaf in split_fields(name, inputs[name]).values()
         ]
         size = max((values.size for values in self._arrays), default=0)
         self._facts = InputFacts(size, cache(self._input_magnitude), strictness)
@@ -236,7 +236,7 @@ class Expectation:
 
     def _leaves(self, names: Iterable[str] | None = None) -> Iterator[Values]:
         for name in filter(self._is_data, self._read if names is None else names):
-            yield from leaves(name, np.asarray(self._read[name])).values()
+            yield from split_fields(name, np.asarray(self._read[name])).values()
 
     def _epsilon(self, comparison: Comparison) -> float:
         """The size of one rounding. For an integer output, it is that of the float inputs."""

@@ -19,7 +19,7 @@ from runner.backends.base import Bytes, Inspection
 from runner.manifest.arguments import Distribution
 from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.manifest import Manifest
-from runner.manifest.types import leaves
+from runner.manifest.types import split_fields
 from runner.measure.buffer_cache import BufferCache, RandomPool
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
@@ -165,7 +165,9 @@ class FreshData:
         if there is nothing to scale.
         """
         arrays = (one for one in workload.arrays if one.is_input and isinstance(one.init, str))
-        fields = (leaves(one.name, one.view(data.inputs[one.name])).values() for one in arrays)
+        fields = (
+            split_fields(one.name, one.view(data.inputs[one.name])).values() for one in arrays
+        )
         scalable = list(filter(is_rounded, itertools.chain.from_iterable(fields)))
         for values in scalable:
             values *= FIXED_DATA_FACTOR * self._random.uniform(0.99, 1)
@@ -277,7 +279,7 @@ class FreshLaunch:
 
     def _output_fields(self) -> list[Values]:
         outputs = self._buffers.outputs()
-        return [field for name in outputs for field in leaves(name, outputs[name]).values()]
+        return [field for name in outputs for field in split_fields(name, outputs[name]).values()]
 
     def _require_time_to_follow_data(self) -> None:
         """Refuse a kernel that is fast only because it remembers or recognises the samples' data.

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from runner.manifest import arguments
-from runner.manifest.types import element_name, leaves
+from runner.manifest.types import element_name, split_fields
 from runner.measure.buffers import PointBuffers
 from runner.measure.verify import poison, weakness
 from runner.measure.verify.bound import Comparison, ErrorFigures, Values, arithmetic_epsilon
@@ -58,7 +58,7 @@ class OutputChecker:
         self._values: dict[str, Values] = {}
         self._arrays: dict[str, Array] = {}
         for array in (array for array in buffers.workload.arrays if array.is_output):
-            own = leaves(array.name, self._outputs[array.name])
+            own = split_fields(array.name, self._outputs[array.name])
             self._values |= own
             self._arrays |= dict.fromkeys(own, array)
         checked = reference.read_by_check(self._outputs)
@@ -150,7 +150,7 @@ class OutputChecker:
             name = self._arrays[label].name
             if name != label:  # The other fields of the struct stay as they are.
                 whole = self._outputs[name].copy()
-                leaves(name, whole)[label][...] = spoiled
+                split_fields(name, whole)[label][...] = spoiled
                 spoiled = whole
             outputs = self._outputs | {name: spoiled}
             return not self._reference.complaint(self._inputs, outputs, self._check_tolerance())
@@ -323,7 +323,7 @@ class OutputChecker:
     def _tolerance(self, label: str) -> Tolerance:
         sharing = self._values
         if self._own_tolerance(label) is not None:
-            sharing = leaves(label, self._outputs[self._arrays[label].name])
+            sharing = split_fields(label, self._outputs[self._arrays[label].name])
         beside_floats = any(values.dtype.kind == "f" for values in sharing.values())
         declared = self._declared_tolerance(label)
         return resolve_tolerance(declared, self._values[label].dtype, beside_floats)
@@ -337,7 +337,7 @@ class OutputChecker:
     def _before(self, label: str) -> Values | None:
         """An `inout` as it was before the launch."""
         name = self._arrays[label].name
-        return leaves(name, self._inputs[name])[label] if name in self._inputs else None
+        return split_fields(name, self._inputs[name])[label] if name in self._inputs else None
 
     def _poison(self, label: str) -> int:
         return poison.poison_of(self._arrays[label], self._later)

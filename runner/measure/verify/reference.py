@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from runner.errors import UserError, unknown
 from runner.manifest.code import scripts
-from runner.manifest.types import as_pairs, labelled
+from runner.manifest.types import as_pairs, split_user_fields
 from runner.measure.inputs import offered_names
 from runner.measure.verify.tolerance import Tolerance
 from runner.workload.outcome import Announce, PointAborted, unannounced, user_code
@@ -54,7 +54,7 @@ class Reference:
                     f"not {type(values).__name__}."
                 )
             given, wanted = (
-                {k: v for name in side for k, v in labelled(name, side[name]).items()}
+                {k: v for name in side for k, v in split_user_fields(name, side[name]).items()}
                 for side in (values, outputs)
             )
             for label in given.keys() - wanted.keys():
@@ -78,7 +78,7 @@ class Reference:
         reference = self._spec.reference or {}
         if isinstance(reference, str):
             with self.running("reference"):
-                return scripts.taken(reference, self._folder, list(names))
+                return scripts.accepted_names(reference, self._folder, list(names))
         used = set().union(*map(_names_in, reference.values()))
         return [name for name in names if name in used]
 
@@ -87,7 +87,7 @@ class Reference:
         if not self._spec.check:
             return []
         with self.running("check"):
-            return scripts.taken(self._spec.check, self._folder, list(names))
+            return scripts.accepted_names(self._spec.check, self._folder, list(names))
 
     def ignores(self, inputs: Arrays) -> bool:
         """Whether the expected answer is the same for any data, as one from a file is."""

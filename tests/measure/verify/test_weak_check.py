@@ -5,7 +5,7 @@ import re
 import pytest
 from kit import RIGHT, load_manifest, point, write_kernel
 
-from runner.analysis.findings.diagnosis import own_findings
+from runner.analysis.findings.diagnosis import point_findings
 from runner.measure.verify import weakness
 
 INTEGERS = {"x": {"type": "int"}, "y": {"type": "int"}}
@@ -13,7 +13,7 @@ INTEGERS = {"x": {"type": "int"}, "y": {"type": "int"}}
 
 def weak(lab, result, pattern):
     assert (result.status, result.verified) == ("ok", False), result.reason
-    findings = {one.code: one.evidence for one in own_findings(result, lab.session.device)}
+    findings = {one.code: one.evidence for one in point_findings(result, lab.session.device)}
     assert re.search(pattern, findings["weak_check"]), findings
 
 
