@@ -29,9 +29,8 @@ def timer() -> None:
         f"at most {used[tightest]:.0%} of the allowance, at {true_s[tightest] * 1e6:g} µs; "
         f"the floor is {results.launch_floor_s[largest] * 1e6:.1f} µs"
     )
-    met = len(results) == len(SPINS_NS) and bool(
-        (used <= 1).all()
-    )  # A point with no time misses the target.
+    # A point with no time misses the target.
+    met = len(results) == len(SPINS_NS) and bool((used <= 1).all())
     report("Timer, against spins of 2 µs to 1 ms", text, "0.3 µs or 0.5%", met)
 
 

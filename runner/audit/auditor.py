@@ -18,7 +18,8 @@ from runner.workload.outcome import Outcome, PointAborted, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import Workload, build_workload
 
-# These inputs are also tried at sizes off the work-group, to find a kernel that drops its tail.
+# These inputs are also tried at sizes that are no multiple of the work-group's size. They find a
+# kernel that leaves out its last elements.
 AT_OTHER_SIZES = (USUAL, "large_last")
 SIZES_TO_TRY = 256  # How far to search for a size that the manifest's constraints allow.
 
@@ -140,7 +141,7 @@ class Auditor:
     def _other_sizes(
         self, point: AuditPoint, workload: Workload, device: Device
     ) -> list[tuple[int, ...]]:
-        """Two sizes off the work-group: just over the point's size, and just over one group."""
+        """Find two odd sizes: one just over the point's size, and one just over a work-group."""
         group = math.lcm(*(workload.resolved.local_size or (16,)))
         starts = [point.shape, tuple(min(side, max(group, 16)) for side in point.shape)]
         found: list[tuple[int, ...]] = []

@@ -21,8 +21,9 @@ _SELECT_COPY = (
 def redirect_counter(text: str, kernel: str, parameter: Parameter) -> str | None:
     """Return the source `text` with `_SELECT_COPY` inserted at the start of `kernel`.
 
-    `parameter` is the kernel's counter. Return None if `text` does not define the kernel. Also
-    return None if another function calls the kernel, because the pointer would then be moved twice.
+    The inserted code moves `parameter`, the pointer to the counter, to one of the counter's copies.
+    Return None if `text` does not define the kernel. Also return None if another function calls
+    the kernel, because the pointer would then be moved twice.
     """
     counter = parameter.name
     step = 4 if parameter.type == "void" else 1  # Arithmetic on a void pointer counts bytes.

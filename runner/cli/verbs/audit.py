@@ -50,7 +50,7 @@ def _show(terminal: Terminal, audited: Audited, plan: Plan, repeat: str) -> None
     result, name = audited.result, audited.point.input
     what = "the manifest's own data" if name == USUAL else INPUTS[name].description
     if audited.is_other_size:
-        what += ", at a size off the work-group"
+        what += ", at another size"
     heading = f"{title(result, plan.swept_params)}, input {name}: {what}"
     if audited.broke:
         terminal.say(heading, "bold red", f"{result.status}  ")

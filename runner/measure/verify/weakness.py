@@ -232,7 +232,8 @@ def _far_values(actual: Values) -> list[float]:
             high = low = np.abs(actual[np.isfinite(actual)]).max(initial=0).item()
         far = min(4 * max(abs(low), abs(high)) + 1, float(np.finfo(actual.dtype).max))
         return [far, -far]
-    if low >= 0 and high == 1:  # In an array of flags, any other value may mean true as well.
+    # An output of only 0s and 1s may be booleans. A check may rightly take 5 for true, so skip it.
+    if low >= 0 and high == 1:
         return []
     limits, far = np.iinfo(actual.dtype), 4 * max(abs(low), abs(high)) + 1
     return [min(far, limits.max), *([max(-far, limits.min)] if limits.min else [])]
