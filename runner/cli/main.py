@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
-from runner.cli.display import terminal
+from runner.cli import streams
 from runner.cli.usage import RUN_SWEEP, SHOW_CONFIG, VERBS, usage
 from runner.errors import UserError, unknown
 from runner.invocation import command
@@ -77,7 +77,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def main() -> int:
     """Run the command in `sys.argv`, and return its exit status."""
-    terminal.open_missing()
+    streams.open_missing()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
@@ -86,13 +86,13 @@ def main() -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        terminal.complain("Interrupted.")
+        streams.complain("Interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # The reader of our output has exited, as `head` does.
-        terminal.discard(sys.stdout)
+        streams.discard(sys.stdout)
         return INTERRUPTED
     except (UserError, OSError) as error:
-        terminal.complain(scrub(f"Error: {error}"))
+        streams.complain(scrub(f"Error: {error}"))
         return REFUSED
     finally:
-        terminal.FailSafeStream(sys.stderr).flush()  # A warning may still be in the buffer.
+        streams.FailSafeStream(sys.stderr).flush()  # A warning may still be in the buffer.

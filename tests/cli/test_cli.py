@@ -128,6 +128,12 @@ def test_quotes_and_a_tilde_work_even_if_the_shell_did_not_expand_them(cli, tmp_
     assert cli("plan", "--config-dir=~/mine", "kernel=twice").status == 0
 
 
+def test_help_imports_no_slow_library(cli):
+    imported = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).text
+    assert re.search(r"\| +runner.cli.usage$", imported, re.MULTILINE)
+    assert re.findall(r"\| +(rich|numpy|hydra|pydantic)$", imported, re.MULTILINE) == []
+
+
 def test_help_names_every_key_and_the_default_kernel_first(cli):
     text = cli("--help").text
     assert [key for key in KEYS if not re.search(rf" {re.escape(key)}(=|  )", text)] == []

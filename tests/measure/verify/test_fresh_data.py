@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import RIGHT, load_manifest, point, refused, write_kernel
+from kit import RIGHT, ROOT, load_manifest, point, refused, write_kernel
 
 from runner.manifest.arguments import Distribution
 from runner.measure.verify.fresh_data import FreshLaunch, has_program_variables
@@ -206,3 +206,12 @@ def test_program_scope_variables_are_found(tmp_path, code, expected):
     )
     manifest = load_manifest(write_kernel(tmp_path, code=source))
     assert has_program_variables(manifest.variants["default"].sources) is expected
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "conf/kernel").glob("*.yaml")), ids=lambda p: p.stem
+)
+def test_no_built_in_kernel_is_taken_for_one_with_program_variables(path):
+    """Such a kernel is built again for each launch on fresh data, which is slow."""
+    variants = load_manifest(path).variants.values()
+    assert [variant.name for variant in variants if has_program_variables(variant.sources)] == []
