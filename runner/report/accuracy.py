@@ -66,7 +66,7 @@ def _chart(kernel: str, shape: tuple[int, ...], markers: Markers) -> Chart:
         )
     x_axis = chart.log_axis("relative error", [error or exact_at for error in errors])
     y_axis = chart.axis(unit.name, rangemode="tozero")
-    layout = {"xaxis": x_axis | {"exponentformat": "e"}, "yaxis": y_axis}
+    layout = {"xaxis": x_axis | {"tickformat": ".0e"}, "yaxis": y_axis}
     caption = (
         f"At n={size_text(shape)}. The error is the norm of the difference from the reference, "
         "over the reference's norm. Up and to the left is better."
