@@ -106,6 +106,15 @@ class Curve:
     def measured(self) -> list[PointRounds]:
         return [point for point in self.points if point.measured]
 
+    @property
+    def axis(self) -> str:
+        """The name of the axis along which the curve runs."""
+        return "size"
+
+    def step(self, point: PointRounds) -> int:
+        """Return a point's position on `axis`: its x value in a chart, and its step in MLflow."""
+        return point.first.shape[0]
+
     def title(self, swept_axes: Iterable[str] = ()) -> str:
         mark = " (unverified)" if any(point.unverified for point in self.points) else ""
         return series_title(self.first, swept_axes, self.shapes) + mark

@@ -55,7 +55,7 @@ class Auditor:
             for planned in self._plan.points(selector):
                 # The variant is named, since a CPU may run the point first and has another default.
                 variant = resolve_point(
-                    planned, self._plan.manifests[planned.kernel], device
+                    planned, self._plan.manifests[planned.manifest_key], device
                 ).variant
                 point = AuditPoint(
                     planned.kernel,
@@ -125,7 +125,9 @@ class Auditor:
                 reason = f"It was tried on the CPU first, and not on {device.name}. {result.reason}"
                 return Audited(point, replace(result, reason=reason), refused=False)
             problem = f"there the kernel is {usual.status}: {usual.reason}"
-        blank = resolve_point(point, self._plan.manifests[point.kernel], device).blank_result(0)
+        blank = resolve_point(point, self._plan.manifests[point.manifest_key], device).blank_result(
+            0
+        )
         reason = f"Integers may be indices, so they are tried on a CPU first, and {problem}"
         return Audited(point, replace(blank, status=Status.SKIPPED, reason=reason), refused=False)
 
@@ -159,6 +161,8 @@ class Auditor:
     def _workload_of(self, point: Point, device: Device) -> Workload | None:
         """The point's workload, or None if the manifest's constraints exclude the point."""
         try:
-            return build_workload(resolve_point(point, self._plan.manifests[point.kernel], device))
+            return build_workload(
+                resolve_point(point, self._plan.manifests[point.manifest_key], device)
+            )
         except (PointAborted, Undefined):
             return None

@@ -96,7 +96,7 @@ class Checker:
         device, seen = self.device(), set()
         for planned in (point for selector in plan.devices for point in plan.points(selector)):
             build = planned.local_size, planned.params, planned.dtype
-            for manifest in _with_each_row(plan.manifests[planned.kernel], planned, device):
+            for manifest in _with_each_row(plan.manifests[planned.manifest_key], planned, device):
                 small = choose_sizes and small_shapes(planned, manifest, device)
                 for shape in small or [planned.shape]:
                     point = Point(planned.kernel, planned.variant, shape, *build)

@@ -33,8 +33,17 @@ VERBS = {
     "sync": Verb("runner.cli.verbs.mlflow:sync", "DIR", "log to MLflow what it is missing"),
     "ui": Verb("runner.cli.verbs.mlflow:ui", "[--port N]", "open the results in MLflow", ("port",)),
     "report": Verb(
-        "runner.cli.verbs.export:report", "DIR...", "write report.html in the first folder"
+        "runner.cli.verbs.report:report",
+        "DIR...",
+        "write report.html in the first folder",
+        ("output",),
     ),
+    "list": Verb("runner.cli.verbs.history:list_sweeps", "", "list the sweeps under results/"),
+    "rerun": Verb("runner.cli.verbs.run:rerun", "DIR", "run a sweep again from its saved sources"),
+    "history": Verb(
+        "runner.cli.verbs.history:history", "KEY=VALUE...", "follow points over all sweeps"
+    ),
+    "inspect": Verb("runner.cli.verbs.inspect:inspect", "KEY=VALUE...", "explain one point"),
     "compare": Verb(
         "runner.cli.verbs.compare:compare",
         "OLD NEW",

@@ -49,10 +49,12 @@ class Config:
     rounds: int = MISSING
     baseline: str = MISSING
     seed: int = MISSING
+    energy: bool = False
     timeout: str = MISSING
     budget: str | None = None
     tasks: str = "auto"
     out: str | None = None
+    label: str | None = None
     tracking: TrackingConfig = field(default_factory=TrackingConfig)
 
 

@@ -200,7 +200,7 @@ class Supervisor:
         return status, reason
 
     def _failed(self, status: Status, reason: str) -> Outcome:
-        resolved = resolve_point(self._point, self.manifests[self._point.kernel], self.device)
+        resolved = resolve_point(self._point, self.manifests[self._point.manifest_key], self.device)
         blank = resolved.blank_result(self._round, self.options.seed)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
 

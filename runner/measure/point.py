@@ -86,7 +86,7 @@ class PointRunner:
 
     def measure(self, point: Point, round_: int) -> Outcome:
         """Measure a point. A failure or a skip becomes the result's status, and is not raised."""
-        resolved = resolve_point(point, self._manifests[point.kernel], self._session.device)
+        resolved = resolve_point(point, self._manifests[point.manifest_key], self._session.device)
         blank = resolved.blank_result(round_, self._options.seed)
         try:
             with self._session.translate_errors():

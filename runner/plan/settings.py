@@ -30,6 +30,7 @@ class Settings:
     tracking_uri: str | None  # This is None with tracking=none.
     tracking_experiment: str
     launcher: Launcher | None = None
+    energy: bool = False
 
 
 def parse_duration(key: str, text: str) -> float:
@@ -65,6 +66,7 @@ def read_settings(config: dict[str, Any], name: str, launcher: Launcher | None) 
         tracking_uri=(tracking["uri"] or DEFAULT_URI) if tracking["enabled"] else None,
         tracking_experiment=tracking["experiment"] or default_experiment(name),
         launcher=launcher,
+        energy=config["energy"],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner import units
 from runner.results.point import SETTINGS
-from runner.results.rates import Rates, rates
+from runner.results.rates import Rates, gflops_per_w, rates
 from runner.results.result import Result
 
 POINT = ("point_id", "kernel", "variant", "size", "shape", "local_size")
@@ -22,10 +22,15 @@ _ROOFLINE = ("peak_gflops", "peak_gbps", "pct_roofline", "bound")
 _SPEEDUP = ("baseline_s", "speedup", "system_speedup")
 RATES = (*_WORK, *_THROUGHPUT, *_ROOFLINE, *_SPEEDUP, "counting_overhead")
 BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s")
+RESOURCES = ("registers", "spill_bytes", "private_bytes", "local_bytes", "occupancy")
+DEVICE_STATE = ("clock_mhz", "power_w", "temperature_c")
+ENERGY = ("energy_j", "gflops_per_w")
+# These figures explain a time. Each is null where the device or its driver does not give it.
+EXPLAINING = ("span_s", *RESOURCES, *DEVICE_STATE, *ENERGY)
 INTEGERS = ("size", "round", "n_samples")
 NUMBERS = tuple(
     name
-    for name in (*TIME, *BREAKDOWN, *RATES, *ERROR, *BASELINE_INTERVAL)
+    for name in (*TIME, *BREAKDOWN, *RATES, *ERROR, *BASELINE_INTERVAL, *EXPLAINING)
     if name not in ("samples_s", "bound")
 )
 
@@ -46,6 +51,7 @@ def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list
         *ERROR,
         *SEED_AND_OPTIONS,
         *BASELINE_INTERVAL,
+        *EXPLAINING,
     ]
 
 
@@ -67,6 +73,9 @@ def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
         **{f"params.{name}": value for name, value in result.params.items()},
         **{stage_column(name): time_s for name, time_s in (result.stages_s or {}).items()},
         **{name: getattr(derived, name) for name in Rates.__dataclass_fields__},
+        **{name: getattr(result.resources, name, None) for name in RESOURCES},
+        **{name: getattr(result.device_state, name, None) for name in DEVICE_STATE},
+        "gflops_per_w": gflops_per_w(result),
     }
     return {
         name: computed[name] if name in computed else getattr(result, name)

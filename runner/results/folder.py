@@ -45,6 +45,7 @@ class SweepInfo:
     provenance: dict[str, str]
     plan: dict[str, Any]  # Only `runner.plan` knows the structure of this field.
     format: int = FORMAT
+    label: str | None = None  # The user's own name for the sweep.
     # Maps each shard's file name to its header. This field is not stored in sweep.json.
     shards: dict[str, Origin] = field(default_factory=dict)
 

@@ -61,6 +61,12 @@ class Point:
     cache: str = "cold"
     host_memory: str = "pinned"
     device: str = "auto"
+    seed: int | None = None  # This is None unless `seed` is an axis. The sweep's seed then applies.
+
+    @property
+    def manifest_key(self) -> str:
+        """The key of this point's manifest in `Plan.manifests`."""
+        return self.kernel
 
     @property
     def launches_per_sample(self) -> int:

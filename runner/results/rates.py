@@ -77,3 +77,8 @@ def _has_roofline(result: Result) -> bool:
 def ratio(amount: float | None, per: float | None, scale: float = 1.0) -> float | None:
     """Return `scale * amount / per`, or None if a value is missing or `per` is 0."""
     return None if amount is None or not per else scale * amount / per
+
+
+def gflops_per_w(result: Result) -> float | None:
+    """Return the GFLOPS for one watt, which equal the GFLOP for one joule."""
+    return result.flops / result.energy_j / 1e9 if result.flops and result.energy_j else None

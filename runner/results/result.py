@@ -6,7 +6,9 @@ from enum import StrEnum
 
 from pydantic import ConfigDict
 
+from runner.results.device_state import DeviceState
 from runner.results.point import Count, Timing, launches_per_sample
+from runner.results.resources import Resources
 
 # pyopencl appends the value of this environment variable to the options of every build.
 OPTIONS_VARIABLE = "PYOPENCL_BUILD_OPTIONS"
@@ -117,6 +119,17 @@ class Result:
     options: str | None = None  # The build options, or "" if there are none.
     # Names the params that cannot have affected the kernel, and says why.
     unused_param: str | None = None
+
+    # The time from the start of a sample's first launch to the end of its last.
+    span_s: float | None = None
+    resources: Resources | None = None
+    device_state: DeviceState | None = None
+    energy_j: float | None = None  # The energy of one launch, with energy=true.
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether other programs used the device during this result's samples."""
+        return bool(self.device_state and self.device_state.other_load)
 
     @property
     def launches_per_sample(self) -> int:

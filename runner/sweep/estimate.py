@@ -107,7 +107,7 @@ class Estimator:
 def weigh(point: Point, plan: Plan, device: Device, ceilings: Ceilings) -> float:
     """Return the seconds that the point would take at these ceilings, or 0 if it cannot run."""
     try:
-        workload = build_workload(resolve_point(point, plan.manifests[point.kernel], device))
+        workload = build_workload(resolve_point(point, plan.manifests[point.manifest_key], device))
         counts = {COUNT: 0} if workload.resolved.variant.spec.counting else {}
         work = declared_work(workload, counts)
     except (PointAborted, UserError):  # The worker reports this error when it gets the point.

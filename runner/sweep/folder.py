@@ -45,6 +45,7 @@ def create_folder(
         devices=devices,
         provenance=_provenance(next(iter(plan.manifests.values())).path.parent),
         plan=stored.store(public, folder.path),
+        label=config["label"],
     )
     folder.create(info, to_yaml(config), _sources(plan))
     return folder

@@ -97,7 +97,7 @@ class Tuner:
         first_variants: dict[str, str] = {}  # The first variant that computes each thing.
         facts: dict[tuple[str, str], tuple[list[str], str]] = {}
         for point in plan.points(selector):
-            manifest = plan.manifests[point.kernel]
+            manifest = plan.manifests[point.manifest_key]
             resolved = resolve_point(point, manifest, device)
             variant, key = resolved.variant, (point.kernel, resolved.variant.name)
             if key not in facts:

@@ -95,10 +95,10 @@ def _conclude(terminal: Terminal, tried: list[Audited]) -> int:
 
 
 def _repeating_command(point: AuditPoint, plan: Plan, given: Overrides, options: Namespace) -> str:
-    path = plan.manifests[point.kernel].path
+    path = plan.manifests[point.manifest_key].path
     keys: dict[str, object] = {
         "kernel": path.stem if path.is_relative_to(locations.CONF) else os.path.relpath(path),
-        "variant": point.variant if len(plan.manifests[point.kernel].variants) > 1 else None,
+        "variant": point.variant if len(plan.manifests[point.manifest_key].variants) > 1 else None,
         "size": units.extent(point.shape),
         "local_size": point.local_size,
         **{f"params.{name}": value for name, value in point.params},

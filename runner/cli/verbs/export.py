@@ -1,4 +1,4 @@
-"""The `export` and `report` verbs, which write a sweep's results to other formats."""
+"""The `export` verb, which writes a sweep's results to other formats."""
 
 import sys
 from argparse import Namespace
@@ -9,7 +9,6 @@ from runner.errors import UserError
 from runner.export.t4 import write_t4
 from runner.export.table import Table, write_csv, write_json, write_parquet
 from runner.invocation import command
-from runner.report.page import write_report
 from runner.units import counted
 
 FORMATS = {"csv": ".csv", "parquet": ".parquet", "json": ".json", "t4": ".t4"}
@@ -36,11 +35,4 @@ def export(options: Namespace) -> int:
         _TEXT_WRITERS[form](table, sys.stdout)
     if output:
         terminal.say(f"Wrote {counted(len(table.diagnosed), 'row')} to {output}.")
-    return 0
-
-
-def report(options: Namespace) -> int:
-    if not options.words:
-        raise UserError(f"report takes one sweep's folder or more: {command()} report DIR...")
-    Terminal().say(str(write_report(folders(options.words))), "bold", "Report  ")
     return 0

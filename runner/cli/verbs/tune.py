@@ -48,7 +48,9 @@ def tune(options: Namespace) -> int:
     for evidence in list(warnings)[:MAX_WARNINGS]:
         terminal.say(evidence, "bold yellow", "unused_param  ")
     for tuned in tuner.results:
-        _show(terminal, tuned, outcome.plan.manifests[tuned.problem.kernel], outcome.interrupted)
+        _show(
+            terminal, tuned, outcome.plan.manifests[tuned.problem.manifest_key], outcome.interrupted
+        )
     show_locations(terminal, outcome)
     if outcome.interrupted:
         return INTERRUPTED
