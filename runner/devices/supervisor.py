@@ -201,7 +201,8 @@ class Supervisor:
 
     def _failed(self, status: Status, reason: str) -> Outcome:
         resolved = resolve_point(self._point, self.manifests[self._point.manifest_key], self.device)
-        blank = resolved.blank_result(self._round, self.options.seed)
+        seed = self.options.seed if self._point.seed is None else self._point.seed
+        blank = resolved.blank_result(self._round, seed)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
 
 

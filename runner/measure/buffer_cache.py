@@ -130,6 +130,11 @@ class BufferCache:
         """Whether the host has `nbytes` free. Optional checks ask this before they allocate."""
         return nbytes <= self._free_for(nbytes)
 
+    def use_seed(self, seed: int) -> None:
+        """Make `pool` hold this seed's data. Only one seed's data is kept, to limit the memory."""
+        if self.pool.seed != seed:
+            self.pool = RandomPool(self._queue, seed)
+
     def fresh_pool(self, seed: int) -> RandomPool:
         """Return the pool for launches on fresh data. It is replaced when the seed changes."""
         if self._fresh_pool.seed != seed:

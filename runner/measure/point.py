@@ -84,10 +84,16 @@ class PointRunner:
         session.timeout_s = options.timeout_s
         session.blas_threads(allowed=not options.quiet_host)
 
+    @property
+    def _seed(self) -> int:
+        """The seed of the point that is being measured."""
+        return self._buffer_cache.pool.seed
+
     def measure(self, point: Point, round_: int) -> Outcome:
         """Measure a point. A failure or a skip becomes the result's status, and is not raised."""
         resolved = resolve_point(point, self._manifests[point.manifest_key], self._session.device)
-        blank = resolved.blank_result(round_, self._options.seed)
+        self._buffer_cache.use_seed(self._options.seed if point.seed is None else point.seed)
+        blank = resolved.blank_result(round_, self._seed)
         try:
             with self._session.translate_errors():
                 if isinstance(point, AuditPoint):
@@ -130,7 +136,7 @@ class PointRunner:
 
         # 2. The verified launch.
         buffers = self._allocate_buffers(workload)
-        reference = Reference(workload, self._options.seed, self._announce)
+        reference = Reference(workload, self._seed, self._announce)
         is_fresh_data_due = self._fresh_data.is_due(workload, build)
         scrutiny = self._scrutiny(workload, is_fresh_data_due)
         checker = OutputChecker(buffers, reference, scrutiny)
@@ -194,7 +200,7 @@ class PointRunner:
         """Launch the kernel once on one of the inputs of `audit`. The result has no times."""
         workload, build = self._build_within_limits(resolved)
         self._session.watchdog.expect("set-up")
-        seed = self._options.seed
+        seed = self._seed
         checker = launch_on_input(self._session, self._buffer_cache, point, workload, build, seed)
         return replace(blank, verified=checker.is_verified, weak_check=checker.weakness)
 
@@ -224,7 +230,7 @@ class PointRunner:
         """Make the point's input data, and set up its guarded buffers on the device."""
         session = self._session
         session.watchdog.expect("set-up")
-        inputs = make_inputs(workload, self._buffer_cache, self._options.seed, self._announce)
+        inputs = make_inputs(workload, self._buffer_cache, self._seed, self._announce)
         session.watchdog.expect("set-up")
         return PointBuffers(workload, session, self._buffer_cache, inputs)
 

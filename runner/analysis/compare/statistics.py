@@ -11,13 +11,12 @@ sample unchanged, whereas slower code raises both.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from scipy.special import stdtrit
-
 from runner.analysis.series import PointRounds
+from runner.results.result import Result
 
 CONFIDENCE = 0.95  # The probability that all intervals of one comparison contain their true ratios.
 
@@ -82,6 +81,8 @@ def change(old_s: Sequence[float], new_s: Sequence[float], noise: Noise, points:
 
 
 def _welch_half_width(old: list[float], new: list[float], risk: float) -> float:
+    from scipy.special import stdtrit  # SciPy is slow to import, and one round does not need it.
+
     first, second = (statistics.variance(side) / len(side) for side in (old, new))
     if not first + second:
         return 0.0
@@ -110,3 +111,8 @@ def is_load(change: Change, old: PointRounds, new: PointRounds) -> bool:
     if change.verdict not in (Verdict.SLOWER, Verdict.FASTER) or not (old_s and new_s):
         return False
     return math.log(new_s / old_s) / math.log(change.ratio) < LOAD_BELOW
+
+
+def unloaded(results: Iterable[Result]) -> list[Result]:
+    """Return the results during whose samples no other program used the device."""
+    return [result for result in results if not result.is_loaded]

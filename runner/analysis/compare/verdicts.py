@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from runner.analysis.compare import statistics
 from runner.analysis.compare.matching import Pair, Pairing
 from runner.analysis.compare.statistics import GPU_NOISE, HOST_NOISE, Change, Noise, Verdict
+from runner.errors import UserError
 from runner.results.point import Timing
 from runner.units import counted
 
@@ -20,9 +21,11 @@ class Row:
 
     pair: Pair
     verdict: Verdict
-    change: Change | None  # This is None unless both points were measured.
+    change: Change | None  # This is None unless both points have times that can be compared.
     noise: Noise
     set_aside: int = 0  # The number of rounds that were left out because load disturbed them.
+    # True if other programs used the device in every round of the old or of the new point.
+    always_loaded: bool = False
 
     @property
     def rounds(self) -> int:
@@ -70,11 +73,13 @@ def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
     """Give each pair of points a verdict.
 
     `threshold` is the smallest change that counts, as a fraction. The default is 1% for a GPU's
-    event clock, and 5% otherwise.
+    event clock, and 5% otherwise. Raises UserError if other programs shared a GPU in every round
+    of every point.
     """
     tested = sum(bool(pair.old.rounds_s() and pair.new.rounds_s()) for pair in pairing.pairs)
     rows = [_row(pair, threshold, tested) for pair in pairing.pairs]
-    notes = [*pairing.notes, *_method_notes([row for row in rows if row.change])]
+    notes = [*pairing.notes, *_shared_device_notes(rows)]
+    notes += _method_notes([row for row in rows if row.change])
     loaded = [row.change.ratio for row in rows if row.change and row.looks_like_load]
     if loaded:
         least, most = min(1, *loaded), max(1, *loaded)
@@ -85,6 +90,45 @@ def judge(pairing: Pairing, threshold: float | None = None) -> Comparison:
             "verdict. Measure again on a quieter machine."
         )
     return Comparison(rows, notes)
+
+
+def _shared_device_notes(rows: list[Row]) -> Iterator[str]:
+    """Yield a note for the points that have no unloaded round, or refuse the whole comparison."""
+    on_gpu = [row for row in rows if row.always_loaded and row.pair.on_gpu]
+    on_host = [row for row in rows if row.always_loaded and not row.pair.on_gpu]
+    if on_gpu:
+        cause = (
+            f"Other programs used the GPU in every round of {counted(len(on_gpu), 'point')}, and "
+            f"a GPU's time then includes their work. {_load_evidence(on_gpu[0])}"
+        )
+        remedy = "Measure again when the GPU is free."
+        if len(on_gpu) == len(rows):
+            raise UserError(f"Nothing can be compared. {cause} {remedy}")
+        yield f"{cause} Those points get no verdict. {remedy}"
+    if on_host:
+        yield (
+            f"Warning: other programs used the processor in every round of "
+            f"{counted(len(on_host), 'point')}, so a change there may come from their load. "
+            f"{_load_evidence(on_host[0])}"
+        )
+
+
+def _load_evidence(row: Row) -> str:
+    """Say which side of a row was always loaded, and what was seen in its first round."""
+    is_new = not statistics.unloaded(row.pair.new.measured)
+    state = (row.pair.new if is_new else row.pair.old).measured[0].device_state
+    evidence = state.other_load if state else ""
+    return f"At {row.pair.name}, on the {'new' if is_new else 'old'} side: {evidence}"
+
+
+def _without_loaded_rounds(pair: Pair) -> Pair | None:
+    """Keep only each side's unloaded rounds. Return None if that leaves one side with none."""
+    old, new = (tuple(statistics.unloaded(side.measured)) for side in (pair.old, pair.new))
+    if not (old and new):
+        return None
+    if len(old + new) == len(pair.old.measured + pair.new.measured):
+        return pair
+    return replace(pair, old=replace(pair.old, measured=old), new=replace(pair.new, measured=new))
 
 
 def _allow_for_load(row: Row, least: float, most: float) -> Row:
@@ -107,19 +151,29 @@ def _row(pair: Pair, threshold: float | None, tested: int) -> Row:
     by_events = {pair.old.first.timing, pair.new.first.timing} == {Timing.KERNEL}
     noise = GPU_NOISE if pair.on_gpu and by_events else HOST_NOISE
     noise = noise if threshold is None else replace(noise, threshold=threshold)
-    old_s, new_s = pair.old.rounds_s(), pair.new.rounds_s()
-    if old_s and new_s:
-        old, new = (statistics.undisturbed(s) if noise.shared else s for s in (old_s, new_s))
-        found = statistics.change(old, new, noise, tested)
-        set_aside = len(old_s + new_s) - len(old + new)
-        # The code itself may have caused the slow rounds. So if any round was left out, the verdict
-        # cannot be "same".
-        unsure = set_aside and found.verdict is Verdict.SAME
-        return Row(pair, Verdict.INCONCLUSIVE if unsure else found.verdict, found, noise, set_aside)
+    if pair.old.measured and pair.new.measured:
+        return _measured_row(pair, noise, tested)
     if pair.old.measured and pair.new.failure:
         return Row(pair, Verdict.BROKEN, None, noise)
     fixed = pair.old.failure and pair.new.measured
     return Row(pair, Verdict.FIXED if fixed else Verdict.INCONCLUSIVE, None, noise)
+
+
+def _measured_row(pair: Pair, noise: Noise, tested: int) -> Row:
+    """Compare the times of two measured points, by their unloaded rounds if both have some."""
+    all_rounds = len(pair.old.rounds_s() + pair.new.rounds_s())
+    unloaded = _without_loaded_rounds(pair)
+    if not unloaded and pair.on_gpu:
+        return Row(pair, Verdict.INCONCLUSIVE, None, noise, always_loaded=True)
+    pair = unloaded or pair
+    old_s, new_s = pair.old.rounds_s(), pair.new.rounds_s()
+    old, new = (statistics.undisturbed(s) if noise.shared else s for s in (old_s, new_s))
+    found = statistics.change(old, new, noise, tested)
+    # The code itself may have caused a slow round that no other program explains. So if such a
+    # round was left out, the verdict cannot be "same".
+    unsure = len(old + new) < len(old_s + new_s) and found.verdict is Verdict.SAME
+    verdict = Verdict.INCONCLUSIVE if unsure else found.verdict
+    return Row(pair, verdict, found, noise, all_rounds - len(old + new), always_loaded=not unloaded)
 
 
 def _method_notes(rows: list[Row]) -> Iterator[str]:
@@ -132,7 +186,7 @@ def _method_notes(rows: list[Row]) -> Iterator[str]:
         )
     if set_aside := sum(row.set_aside for row in rows):
         yield (
-            f"Set aside as disturbed: {counted(set_aside, 'result')} over "
+            f"Set aside as disturbed: {counted(set_aside, 'result')} with `shared_device`, or over "
             f"{statistics.DISTURBED_ABOVE:g}× the same point's fastest round."
         )
     if single := [row for row in rows if row.rounds == 1]:
