@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.config.overrides import Overrides, parse_overrides
 from runner.errors import UserError, unknown
+from runner.history.catalog import resolve_folder
 from runner.invocation import command
 from runner.results.folder import SweepFolder
 
@@ -26,11 +27,17 @@ def folder_and_overrides(verb: str, words: list[str]) -> tuple[SweepFolder, Over
     if len(folders) != 1:
         raise UserError(f"{verb} takes one sweep's folder: {command(verb)} results/NAME")
     overrides = parse_overrides(word for word in words if word not in folders)
-    return SweepFolder(Path(folders[0]).expanduser()), overrides
+    return resolve_folder(folders[0], notice), overrides
 
 
 def folders(words: list[str]) -> list[SweepFolder]:
-    return [SweepFolder(Path(word).expanduser()) for word in words]
+    """Return the sweep folders that `words` name. `latest` stands for the newest sweep."""
+    return [resolve_folder(word, notice) for word in words]
+
+
+def notice(text: str) -> None:
+    """Print a note on standard error, because another program may be reading standard output."""
+    print(f"Note: {text}", file=sys.stderr)
 
 
 def chosen_format(options: Namespace, extensions: dict[str, str]) -> str:

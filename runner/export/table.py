@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,6 +16,9 @@ from runner.results.folder import SweepFolder
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# These columns tell apart the rows of different sweeps. All of them hold text.
+ORIGIN = ("sweep", "label", "git_commit", "source_hash", "finished_at")
 
 # A spreadsheet runs a cell as a formula if its text starts like this.
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -34,12 +38,18 @@ class Table:
         results = [result for result, _ in self.diagnosed]
         params = dict.fromkeys(name for result in results for name in result.params)
         stages = dict.fromkeys(name for result in results for name in result.stages_s or ())
-        return columns.columns(params, stages)
+        return [*columns.columns(params, stages), *ORIGIN]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for result, findings in self.diagnosed:
             row = columns.as_row(result, (finding.code for finding in findings))
             row["host"] = self.sweep.host_of(result)
+            row["sweep"] = self.sweep.id
+            row["label"] = self.sweep.label
+            row["git_commit"] = self.sweep.provenance.get("git_commit")
+            row["source_hash"] = result.source_hash
+            finished = datetime.fromtimestamp(result.finished_at, UTC)
+            row["finished_at"] = finished.isoformat(timespec="microseconds")
             yield row
 
     def frame(self) -> "pd.DataFrame":

@@ -4,9 +4,11 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,6 +22,8 @@ from runner.results.journal import FORMAT, JournalWriter, require_format
 from runner.results.result import Result
 from runner.results.shards import JOURNAL, Origin, SweepReader, read_origins, shard_paths
 
+RESULTS = Path("results")  # A new sweep's folder goes here, unless the user places it.
+MAX_NAME_LENGTH = 40  # `short_names` cuts a longer label.
 SOURCES = "sources"  # This folder has one subfolder for each kernel, named `file_name(kernel)`.
 
 
@@ -46,8 +50,23 @@ class SweepInfo:
     plan: dict[str, Any]  # Only `runner.plan` knows the structure of this field.
     format: int = FORMAT
     label: str | None = None  # The user's own name for the sweep.
+    # The start in seconds since the Unix epoch. It orders sweeps that have the same `created`.
+    started_at: float | None = None
     # Maps each shard's file name to its header. This field is not stored in sweep.json.
     shards: dict[str, Origin] = field(default_factory=dict)
+
+    @property
+    def started(self) -> datetime:
+        """The sweep's start, in the local time zone."""
+        return datetime.fromisoformat(self.created).astimezone()
+
+    @property
+    def short_commit(self) -> str:
+        """The commit as Git abbreviates it, with "-dirty" if files were edited; or else ""."""
+        commit = self.provenance.get("git_commit", "")[:7]
+        return (
+            f"{commit}-dirty" if commit and self.provenance.get("git_dirty") == "true" else commit
+        )
 
     @cached_property
     def all_devices(self) -> dict[str, Device]:
@@ -94,6 +113,34 @@ class SweepInfo:
 _SWEEP_INFO = TypeAdapter(SweepInfo)
 
 
+def short_names(sweeps: Sequence[SweepInfo]) -> list[str]:
+    """Give each sweep a short name that tells it from the others: its label, commit or time.
+
+    Sweeps with the same label get the commit or the time added, as in "tiled (3f2a1bc)".
+    """
+    years = {sweep.started.year for sweep in sweeps}
+    choices = [_possible_names(sweep, with_year=len(years) > 1) for sweep in sweeps]
+    uses = Counter(name for names in choices for name in set(names))
+    chosen = [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]
+    # Only a number can tell apart sweeps that began in the same second, or a sweep and its copy.
+    seen = Counter[str]()
+    for index, name in enumerate(chosen):
+        if uses[name] > 1:
+            seen[name] += 1
+            chosen[index] = f"{name} #{seen[name]}"
+    return chosen
+
+
+def _possible_names(sweep: SweepInfo, with_year: bool) -> list[str]:
+    """List the names that a sweep could have, the most preferred first."""
+    minute = f"{sweep.started:%Y-%m-%d %H:%M}" if with_year else f"{sweep.started:%b %d %H:%M}"
+    details = [*filter(None, [sweep.short_commit]), minute, f"{minute}:{sweep.started:%S}"]
+    label = " ".join((sweep.label or "").split())
+    if len(label) > MAX_NAME_LENGTH:
+        label = f"{label[: MAX_NAME_LENGTH - 3]}..."
+    return [label, *(f"{label} ({detail})" for detail in details)] if label else details
+
+
 @dataclass(frozen=True)
 class SweepFolder:
     """The path of a sweep's folder, with methods to create, read and lock its files."""
@@ -138,6 +185,7 @@ class SweepFolder:
             data = json.loads(path.read_bytes())
             require_format(data["format"], path)
             description = _SWEEP_INFO.validate_python(data)
+            datetime.fromisoformat(description.created)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path} is damaged, or was not written by opencl-runner.") from None
         return replace(description, shards=read_origins(self.path))

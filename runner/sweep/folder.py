@@ -17,10 +17,10 @@ from runner.errors import UserError
 from runner.plan import stored
 from runner.plan.plan import Plan
 from runner.results.device import Device
+from runner.results.folder import RESULTS as RESULTS
 from runner.results.folder import SweepFolder, SweepInfo, file_name
 from runner.tracking.passwords import redact
 
-RESULTS = Path("results")
 MAX_COPIED_BYTES = 16 * 2**20  # A larger data file is not copied. Only its hash is saved.
 BUILD_OPTIONS = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds this variable's value to every build.
 _PACKAGES = ("opencl-runner", "pyopencl", "numpy", "hydra-core", "mlflow")
@@ -46,6 +46,7 @@ def create_folder(
         provenance=_provenance(next(iter(plan.manifests.values())).path.parent),
         plan=stored.store(public, folder.path),
         label=config["label"],
+        started_at=now.timestamp(),
     )
     folder.create(info, to_yaml(config), _sources(plan))
     return folder
