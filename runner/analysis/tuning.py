@@ -1,0 +1,281 @@
+"""Derive the answer of a `tune` from its folder: the winner of each problem, and by how much.
+
+The terminal, the report, MLflow and `runner.tune` all show this answer, so their figures agree.
+
+A search measures each candidate once, in round 0. That is a *trial*. It then measures the best
+candidates, the *leaders*, in a *final* of several rounds. The best of many noisy trials is partly
+luck, so only the final decides. A resumed search can have several finals, and the last one counts.
+"""
+
+import itertools
+import math
+import re
+import shlex
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.analysis.search_record import Objective, ProblemRecord, is_search, read_record
+from runner.analysis.series import PointRounds, group_by
+from runner.manifest.manifest import DEFAULT_VARIANT
+from runner.results.folder import SweepFolder, SweepInfo
+from runner.results.naming import axis_label, param_axis
+from runner.results.result import Result, Status
+from runner.units import counted, figure
+
+FINAL_ROUNDS = 5
+MIN_FINAL_ROUNDS = 2  # A final with fewer rounds names no winner.
+
+
+def overrides(result: Result) -> str:
+    """Return the command-line overrides that select this result's point within its problem."""
+    words = [f"variant={result.variant}"] if result.variant != DEFAULT_VARIANT else []
+    words += [f"params.{name}={value}" for name, value in result.params.items()]
+    return shlex.join([*words, f"local_size={result.local_size}"])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One trial of a search, which is one step of the chart of the best time against trials."""
+
+    number: int  # The first trial of each problem has the number 1.
+    result: Result
+    cost: float | None  # In seconds or joules. None if the point failed or was not verified.
+    best: float | None  # The least cost of this trial and those before it.
+
+
+@dataclass(frozen=True)
+class Leader:
+    """A point that was verified in every round of the final."""
+
+    rounds: PointRounds  # Only the rounds that count. The trial is not among them.
+    costs: tuple[float, ...]  # The seconds or joules of each of those rounds.
+    is_default: bool
+    is_tied: bool = False  # True if it is not the winner, but may be as good.
+
+    @property
+    def overrides(self) -> str:
+        return overrides(self.rounds.first)
+
+    @property
+    def name(self) -> str:
+        """The overrides in short, as in `TILE=16 local_size=16x16`."""
+        return re.sub(r"params\.(\w+)", lambda m: axis_label(param_axis(m[1])), self.overrides)
+
+    @property
+    def cost(self) -> float:
+        return statistics.median(self.costs)
+
+    @property
+    def time_s(self) -> float:
+        return self.rounds.time_s
+
+
+@dataclass(frozen=True)
+class TunedProblem:
+    """The answer for one problem, such as matmul at size 1024 in float."""
+
+    name: str
+    objective: Objective
+    trials: tuple[Trial, ...]
+    # The number of points that the device can run. Release 0.1.0 did not record it.
+    valid: int | None
+    # The best comes first. This is empty if there is no winner, and `no_winner` then says why.
+    leaders: tuple[Leader, ...]
+    no_winner: str | None
+    warnings: tuple[str, ...]
+    is_finished: bool  # False if `resume` would measure more.
+
+    @property
+    def winner(self) -> Leader | None:
+        return self.leaders[0] if self.leaders else None
+
+    @property
+    def default(self) -> Leader | None:
+        """The manifest's default point, unless it failed."""
+        return next((leader for leader in self.leaders if leader.is_default), None)
+
+    @property
+    def gain(self) -> float | None:
+        """The default's cost divided by the winner's. It is 1 if the default wins."""
+        return self.default.cost / self.leaders[0].cost if self.default else None
+
+    @property
+    def ties(self) -> list[Leader]:
+        return [leader for leader in self.leaders if leader.is_tied]
+
+    @property
+    def tried(self) -> str:
+        """Say how much was searched, as in `6 of 11 valid points tried`."""
+        if self.valid is None:
+            return f"{counted(len(self.trials), 'point')} tried"
+        return f"{len(self.trials)} of {counted(self.valid, 'valid point')} tried"
+
+    @property
+    def sentences(self) -> list[str]:
+        """The gain over the default and the ties, or else why there is no winner."""
+        if not self.leaders:
+            return [f"No winner. {self.no_winner}"]
+        lines = []
+        if self.default is self.winner and len(self.leaders) > 1:
+            lines.append("The default is the best.")
+        elif self.default and self.gain and self.default is not self.winner:
+            claim = f"is {figure(self.gain)}× as fast as"
+            if self.objective is Objective.ENERGY:
+                claim = f"does {figure(self.gain)}× as much work for a joule as"
+            lines.append(f"The best {claim} the default, {self.default.overrides}.")
+        if self.ties:
+            others = counted(len(self.ties), "other")
+            among = " The default is one of them." if self.default in self.ties else ""
+            lines.append(f"It ties with {others}, which may be as good.{among}")
+        return lines
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The answer of one `tune`, which may still be running or may have been cut short."""
+
+    objective: Objective
+    problems: tuple[TunedProblem, ...]
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.problems) and all(problem.is_finished for problem in self.problems)
+
+    @property
+    def has_winners(self) -> bool:
+        """Whether every problem has a winner."""
+        return bool(self.problems) and all(problem.leaders for problem in self.problems)
+
+
+def read_tuning(
+    folder: SweepFolder, sweep: SweepInfo | None = None, results: Sequence[Result] | None = None
+) -> Tuning | None:
+    """Return the answer of the `tune` in `folder`, or None if the folder holds a plain sweep.
+
+    A caller that has already read the sweep can pass it, and its results in the journal's order.
+    """
+    sweep = sweep or folder.describe()
+    if not is_search(sweep):
+        return None
+    results = list(folder.reader(sweep)) if results is None else results
+    record = read_record(folder, sweep, results)
+    places = {id_: place for place, each in enumerate(record.problems) for id_ in each.point_ids}
+    by_place = group_by(results, lambda result: places.get(result.point_id))
+    problems = []
+    for place, problem in enumerate(record.problems):
+        measured = by_place.get(place, [])
+        on_gpu = any(sweep.device(result.device_id).kind == "gpu" for result in measured[:1])
+        problems.append(decide(problem, measured, record.objective, record.limit, on_gpu))
+    return Tuning(record.objective, tuple(problems))
+
+
+def decide(
+    problem: ProblemRecord,
+    results: Sequence[Result],
+    objective: Objective,
+    limit: int | None,
+    on_gpu: bool,
+) -> TunedProblem:
+    """Return the answer for one problem, from its results in the order of measurement."""
+    trials = _trials(results, objective)
+    skipped = sum(not result.round for result in results) - len(trials)
+    valid = len(problem.point_ids) - skipped if problem.is_whole_space else None
+    finals = [final for final in _finals(results) if _rounds_in(final) >= MIN_FINAL_ROUNDS]
+    final = finals[-1] if finals else []
+    by_point = group_by(final, lambda result: result.point_id).values()
+    passed = [rounds for rounds in by_point if all(map(objective.cost, rounds))]
+    unloaded = [[result for result in rounds if not result.is_loaded] for rounds in passed]
+    warnings, no_winner = _warnings_about_trials(trials), None
+    is_refused = on_gpu and not all(unloaded)
+    if not passed:
+        no_winner = _why_none_passed(trials, objective, had_final=bool(final))
+    elif all(unloaded):
+        passed = unloaded
+    elif is_refused:
+        no_winner = f"{_load(passed)} Run `resume` when the GPU is free."
+        passed = []
+    else:
+        warnings.append(f"{_load(passed)} The order of the leaders may be wrong.")
+    is_searched = len(trials) >= min(valid or 0, limit or math.inf)
+    is_current = bool(final) and final[-1] is results[-1] and _rounds_in(final) >= FINAL_ROUNDS
+    needs_final = any(trial.cost for trial in trials) and (is_refused or not is_current)
+    return TunedProblem(
+        name=problem.name,
+        objective=objective,
+        trials=trials,
+        valid=valid,
+        leaders=_ranked(passed, objective, problem),
+        no_winner=no_winner,
+        warnings=tuple(warnings),
+        is_finished=is_searched and not needs_final,
+    )
+
+
+def _trials(results: Sequence[Result], objective: Objective) -> tuple[Trial, ...]:
+    """Number the trials. A point that the device cannot run is skipped, and is no trial."""
+    trials: list[Trial] = []
+    best = None
+    for result in results:
+        if not result.round and result.status is not Status.SKIPPED:
+            cost = objective.cost(result)
+            best = min(filter(None, (best, cost)), default=None)
+            trials.append(Trial(len(trials) + 1, result, cost, best))
+    return tuple(trials)
+
+
+def _finals(results: Sequence[Result]) -> list[list[Result]]:
+    """Return the results of each final. Trials separate one final from the next."""
+    runs = itertools.groupby(results, lambda result: result.round > 0)
+    return [list(run) for is_final, run in runs if is_final]
+
+
+def _rounds_in(final: Sequence[Result]) -> int:
+    """Count the rounds in which every leader was measured."""
+    return min(map(len, group_by(final, lambda result: result.point_id).values()))
+
+
+def _ranked(
+    passed: list[list[Result]], objective: Objective, problem: ProblemRecord
+) -> tuple[Leader, ...]:
+    costs = [tuple(objective.cost(result) or 0.0 for result in rounds) for rounds in passed]
+    order = sorted(range(len(passed)), key=lambda index: statistics.median(costs[index]))
+    return tuple(
+        Leader(
+            PointRounds.of(passed[index]),
+            costs[index],
+            is_default=passed[index][0].point_id == problem.point_ids[0],
+            is_tied=index != order[0] and min(costs[index]) <= max(costs[order[0]]),
+        )
+        for index in order
+    )
+
+
+def _why_none_passed(trials: Sequence[Trial], objective: Objective, had_final: bool) -> str:
+    if had_final:
+        return "Every leader failed when it was measured again."
+    if any(trial.cost for trial in trials):
+        return "The search was cut short before its leaders were measured again."
+    if not trials:
+        return "No point was tried."
+    if objective is Objective.ENERGY and any(Objective.TIME.cost(t.result) for t in trials):
+        return "The device reported no energy."
+    if any(trial.result.time_s for trial in trials):
+        return "Only a verified point can win, and an output has no `reference` or `check`."
+    return "No point ran correctly."
+
+
+def _load(passed: list[list[Result]]) -> str:
+    """Name a leader that has no round without load, and give the evidence of the load."""
+    last = next(rounds[-1] for rounds in passed if all(result.is_loaded for result in rounds))
+    evidence = last.device_state.other_load if last.device_state else ""
+    return f"Other programs used the device in every round of {overrides(last)}. {evidence}"
+
+
+def _warnings_about_trials(trials: Sequence[Trial]) -> list[str]:
+    if loaded := sum(trial.result.is_loaded for trial in trials):
+        return [
+            f"Other programs used the device during {loaded} of {counted(len(trials), 'trial')}, "
+            "so the search may have passed over a better point."
+        ]
+    return []
