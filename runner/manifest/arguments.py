@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, NonNegativeFloat, field_validator, model_validator
 
 from runner.errors import unknown
+from runner.manifest.data.files import is_data_file
 from runner.manifest.fields import FUNCTION, Role, Section, Sides
 
 IMAGE = "image2d_t"
@@ -111,7 +112,10 @@ class Argument(Section):
     `null_pointer`: the kernel gets NULL, and no `shape` is needed.
     """
     init: Distribution | str | None = None
-    """The buffer's initial data: `zeros`, a distribution, `data.npy` or `file.py:function`.
+    """The buffer's initial data: `zeros`, a distribution, a data file or `file.py:function`.
+
+    A data file is a NumPy array (.npy, .npz), an image or a Matrix Market file (.mtx). Its shape
+    determines the dims that the buffer's `shape` names.
 
     By default, an input is uniformly random in [-1, 1), or in [0, 100) for integers.
     """
@@ -138,10 +142,11 @@ class Argument(Section):
         if isinstance(init, dict):
             return Distribution.model_validate(init)
         text = str(init)
-        if init is None or text == "zeros" or text.endswith(".npy") or FUNCTION.fullmatch(text):
+        if init is None or text == "zeros" or is_data_file(text) or FUNCTION.fullmatch(text):
             return init
         forms = ["zeros", "{uniform: [lo, hi]}", "{normal: [mean, sd]}", "{integers: [lo, hi]}"]
-        raise ValueError(unknown("init", init, [*forms, "data.npy", "file.py:function"]))
+        files = ["data.npy", "data.npz", "image.png", "matrix.mtx", "file.py:function"]
+        raise ValueError(unknown("init", init, [*forms, *files]))
 
     @model_validator(mode="after")
     def _fields_fit_the_kind(self) -> Self:

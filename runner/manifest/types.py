@@ -25,6 +25,17 @@ SCALARS = {
     "float": "f4",
     "double": "f8",
 }
+# These are the values of `dtype=`, for which the type `real` and the macro REAL stand.
+DTYPES = ("float", "double", "half", *(name for name, code in SCALARS.items() if code[0] != "f"))
+_DTYPE_SPELLINGS = {
+    **{name: name for name in DTYPES},
+    **{np.dtype(code).name: name for name, code in SCALARS.items()},  # Such as uint8 and float16.
+    **{f"{code[0]}{8 * int(code[1])}": name for name, code in SCALARS.items()},  # Such as u8.
+    "fp16": "half",
+    "fp32": "float",
+    "fp64": "double",
+    "single": "float",
+}
 WIDTHS = ("", "2", "3", "4", "8", "16")
 _NAME = re.compile(rf"({'|'.join(SCALARS)}|real)({'|'.join(WIDTHS)})")
 _LENGTH = re.compile(r"\s*\[([1-9][0-9]{0,5})\]")
@@ -174,6 +185,19 @@ def as_pairs(what: str, values: NDArray[Any], buffer: NDArray[Any]) -> NDArray[A
 def canonical(name: str) -> str:
     """Shorten the name of an unsigned type: `unsigned int` and `unsigned` both become `uint`."""
     return re.sub(r"^unsigned$", "uint", re.sub(r"^unsigned\s+", "u", name.strip()))
+
+
+def parse_dtype(text: str) -> str:
+    """Return OpenCL's name for a value of `dtype=`, such as `uchar` for `uint8` or `np.uint8`."""
+    word = re.sub(r"^(np\.|numpy\.|torch\.|cl_)|_t$", "", canonical(text.lower()))
+    if word in ("bfloat16", "bf16"):
+        raise UserError(
+            f"dtype={text}: the OpenCL back end has no bfloat16, because OpenCL C has no such "
+            "type. Its 16-bit float is dtype=half."
+        )
+    if word not in _DTYPE_SPELLINGS:
+        raise UserError(unknown("dtype", text, DTYPES))
+    return _DTYPE_SPELLINGS[word]
 
 
 def stored_as(written: str) -> str:

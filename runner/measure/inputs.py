@@ -9,6 +9,8 @@ from runner.backends.base import Bytes
 from runner.errors import UserError
 from runner.manifest.arguments import Distribution
 from runner.manifest.code import scripts
+from runner.manifest.data.dims import image_channels
+from runner.manifest.data.files import is_data_file, read_array
 from runner.manifest.types import (
     ElementType,
     as_pairs,
@@ -106,14 +108,15 @@ def read_only(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[str, Any]) -> Any:
-    """Load the `.npy` file or call the function that `init` names.
+    """Read the data file or call the function that `init` names.
 
     `made` has the earlier arrays.
     """
     folder = workload.resolved.variant.sources.folder
     extras = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
-    if init.endswith(".npy"):
-        return np.load(folder / init, mmap_mode="r")
+    if is_data_file(init):
+        declared = workload.resolved.variant.spec.args[array.name].shape or ()
+        return read_array(folder / init, array.name, image_channels(declared, array.type.width))
     return scripts.call(init, folder, extras | offered_names(workload, seed) | made)
 
 
@@ -128,7 +131,7 @@ def _store(array: Array, produced: Any, memory: Bytes) -> None:
         flat = 1 in (values.ndim, target.ndim) and values.size == target.size
         if values.shape != target.shape and not flat:
             problem = f"{what} has shape {values.shape}; this size needs {target.shape}."
-            raise skip(problem) if str(array.init).endswith(".npy") else UserError(problem)
+            raise skip(problem) if is_data_file(array.init) else UserError(problem)
         if values.dtype.kind not in "biuf":
             raise UserError(f"{what} holds {values.dtype}, not numbers.")
         target[...] = values.reshape(target.shape)
