@@ -33,7 +33,11 @@ def manifest_schema() -> dict[str, Any]:
             },
         },
         "if": {"required": ["variants"]},
-        "else": {"required": required, "properties": {"args": {"additionalProperties": complete}}},
+        "else": {
+            "required": required,
+            "oneOf": [{"required": ["source"]}, {"required": ["code"]}],
+            "properties": {"args": {"additionalProperties": complete}},
+        },
     }
 
 

@@ -18,6 +18,7 @@ DEFAULT_VARIANT = "default"  # A manifest without `variants` has one variant wit
 # In these mappings, a variant removes an entry by setting it to null. `defines` is not among them,
 # because there null means a macro without a value.
 _REMOVABLE = ("params", "let", "args", "structs", "reference")
+_SOURCE_FIELDS = ("source", "code")
 # `Manifest.data` stores the sweep's `Start` under this key, so that `resume` finds the same files.
 _START = "(start)"
 
@@ -99,8 +100,8 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
     variants = {}
     for name, overrides in (named or {DEFAULT_VARIANT: None}).items():
         try:
-            fields = _merge(base, overrides or {})
-            variants[str(name)] = _parse_variant(str(name), fields, path.parent, start)
+            fields = _merge(_inherited(base, overrides or {}), overrides or {})
+            variants[str(name)] = _parse_variant(str(name), fields, path, start)
         except UserError as error:
             where = f"{path}, variant {name}" if named else path
             full_stop = "" if str(error).endswith((".", "?")) else "."
@@ -108,7 +109,7 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
     return Manifest(str(data.get("name") or path.stem), path, data, variants)
 
 
-def _parse_variant(name: str, fields: dict[str, Any], folder: Path, start: Start | None) -> Variant:
+def _parse_variant(name: str, fields: dict[str, Any], path: Path, start: Start | None) -> Variant:
     try:
         spec = KernelSpec.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
@@ -116,9 +117,19 @@ def _parse_variant(name: str, fields: dict[str, Any], folder: Path, start: Start
     if problem := next(validation.mistakes(spec), None):
         raise UserError(problem)
     try:
-        return Variant(name, spec, gather(spec, folder, start))
+        return Variant(name, spec, gather(spec, path.parent, start, path.name))
     except ValueError as error:
         raise UserError(f"options: {error}") from None
+
+
+def _inherited(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the top-level fields that a variant starts from.
+
+    A variant's own `source` or `code` replaces whichever of the two the top level has.
+    """
+    if any(overrides.get(field) is not None for field in _SOURCE_FIELDS):
+        return {field: value for field, value in base.items() if field not in _SOURCE_FIELDS}
+    return base
 
 
 def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

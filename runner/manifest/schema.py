@@ -111,8 +111,13 @@ class KernelSpec(Section):
 
     name: Text | None = None
     """The kernel's name in results. The default is the manifest's file name without `.yaml`."""
-    source: Annotated[Several[Text], Field(min_length=1)]
+    source: Annotated[Several[Text], Field(min_length=1)] = ()
     """The OpenCL C file, or a list of files to concatenate. Paths are relative to the manifest."""
+    code: str | None = None
+    """The OpenCL C source as text, in place of `source`. Write it as an indented block: `code: |`.
+
+    `#include` looks for headers in the manifest's folder.
+    """
     entry: Identifier | None = None
     """The name of the kernel function. It can be left out if the source has only one."""
     include_dirs: Several[Text] = ()

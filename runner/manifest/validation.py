@@ -8,6 +8,7 @@ import ast
 import builtins
 import itertools
 import keyword
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -77,6 +78,7 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
     ):
         for name in set(names or ()) - spec.params.keys():
             yield f"{field}: {unknown('param', name, spec.params)}"
+    yield from _source_mistakes(spec)
     yield from _range_mistakes(spec)
     yield from _tuned_mistakes(spec)
     yield from _type_mistakes(spec)
@@ -85,6 +87,18 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
         for output, expression in spec.reference.items():
             if problem := _reference_mistake(spec, output, expression):
                 yield f"reference.{output}: {problem}"
+
+
+def _source_mistakes(spec: KernelSpec) -> Iterator[str]:
+    if spec.code is None:
+        if not spec.source:
+            yield "source: this field is required, unless `code` has the source as text"
+    elif spec.source:
+        yield "code: it takes the place of `source`, so give only one of the two"
+    elif not spec.code.strip():
+        yield "code: it is empty. Write the kernel below `code: |`, with every line indented"
+    elif re.fullmatch(r"[\w ./-]+\.\w+", spec.code.strip()):
+        yield f"code: it takes the source as text. For a file, write `source: {spec.code.strip()}`"
 
 
 def _range_mistakes(spec: KernelSpec) -> Iterator[str]:

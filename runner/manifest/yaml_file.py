@@ -1,6 +1,8 @@
 """Read a manifest or an experiment from YAML, with size limits and helpful error messages."""
 
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,6 +13,15 @@ from runner.errors import UserError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 5_000  # An alias counts as all the values that it stands for.
+
+
+@dataclass(frozen=True)
+class Written:
+    """How and where a YAML file has one value. Lines count from 1."""
+
+    style: str  # This is the character that starts the value, such as | or ", or "" if none does.
+    first_line: int
+    last_line: int
 
 
 class _Loader(yaml.CSafeLoader):
@@ -67,6 +78,17 @@ def parse_mapping(content: bytes, path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in data.items()}
 
 
+def find_text(path: Path, text: str) -> Written | None:
+    """Return the place and the style of the first value in a YAML file that equals `text`."""
+    with suppress(OSError, yaml.YAMLError):
+        for event in yaml.parse(path.read_bytes(), _Loader):
+            if isinstance(event, yaml.ScalarEvent) and event.value == text:
+                start: Any = event.start_mark
+                end: Any = event.end_mark
+                return Written(event.style or "", start.line + 1, end.line + 1)
+    return None
+
+
 def _check_before_loading(content: bytes) -> None:
     """Refuse YAML that is nested too deeply or that expands to too many values.
 
@@ -112,8 +134,12 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
         return " Remove the ``` lines: they belong to Markdown."
     if "\N{NO-BREAK SPACE}".encode() in content:
         return " The file has a no-break space, as pasted text often does. Type a plain one."
+    if re.search(rb"^ *code: *[^|\s]", content, re.MULTILINE):
+        return " Write `code: |`, and the source on the lines below it, each one indented."
     if "flow" in (error.context or ""):
         return " Inside [...] or {...}, a formula with a comma, a colon or brackets needs quotes."
     if error.context and re.search(rb"^ *\t", content, re.MULTILINE):
         return " Indent with spaces, not tabs."
+    if re.search(rb"^ *code:", content, re.MULTILINE):
+        return " Under `code: |`, indent every line at least as far as the first one."
     return ""

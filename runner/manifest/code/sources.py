@@ -14,11 +14,15 @@ from pathlib import Path
 from runner.errors import UserError
 from runner.manifest.code import imports
 from runner.manifest.code.preprocessor import MacroUses, logical_lines
+from runner.manifest.data.files import is_data_file
 from runner.manifest.fields import FUNCTION
 from runner.manifest.schema import KernelSpec
+from runner.manifest.yaml_file import find_text
 
 # This also matches a quoted header name outside `#include`, to find the file of `#include MACRO`.
 _INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|inc))"')
+# Messages use this as the file name of a `code` that has no lines of its own in the manifest.
+_CODE_NAME = "<code>"
 _ENDINGS = ("", ".h", ".cl")
 # A SPIR-V file starts with this magic number, in either byte order.
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
@@ -32,6 +36,20 @@ class Start:
     folder: Path  # The sweep was started in this folder. Headers and modules can be found there.
     # These are the values of `params.NAME=`. One of them can name the file of an `#include MACRO`.
     param_values: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class InlineCode:
+    """The text of a manifest's `code`, and the place that messages give for its first line."""
+
+    text: str
+    file: str
+    first_line: int
+
+    @property
+    def in_place(self) -> str:
+        """The text after enough empty lines that its line numbers are those of `file`."""
+        return "\n" * (self.first_line - 1) + self.text
 
 
 @dataclass(frozen=True)
@@ -55,11 +73,30 @@ class Sources:
     taken_by_check: frozenset[str]
     # This is the folder in which the sweep was started. Release 0.1.0 did not record it.
     started_in: Path | None
+    # This is the manifest's `code`. It is no file, so `fingerprints` does not list it.
+    inline: InlineCode | None = None
 
     @cached_property
     def digest(self) -> str:
-        """One short hash of the contents of all the files."""
-        return hashlib.sha256(" ".join(self.fingerprints.values()).encode()).hexdigest()[:16]
+        """One short hash of the contents of all the files, and of the manifest's `code`."""
+        inline = [hashlib.sha256(self.inline.text.encode()).hexdigest()] if self.inline else []
+        hashes = [*inline, *self.fingerprints.values()]
+        return hashlib.sha256(" ".join(hashes).encode()).hexdigest()[:16]
+
+    def kernel_texts(self) -> dict[str, str]:
+        """Read the kernel's sources and headers, and return their texts by file name."""
+        texts = {self.inline.file: self.inline.in_place} if self.inline else {}
+        for name in self.fingerprints:
+            if not name.endswith(".py") and not is_data_file(name):
+                texts[name] = _read(self.folder / name)
+        return texts
+
+    def line(self, file: str, number: int) -> str:
+        """Return the line that a compiler's message points to, or "" if there is no such line."""
+        for name, text in self.kernel_texts().items():
+            if Path(name).name == Path(file).name:
+                return "".join(text.split("\n")[number - 1 : number]).strip()
+        return ""
 
     def changed(self) -> list[str]:
         """Return the files that have been edited or deleted since they were read."""
@@ -70,8 +107,12 @@ class Sources:
         ]
 
 
-def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Sources:
+def gather(
+    spec: KernelSpec, folder: Path, start: Start | None = None, manifest_name: str = ""
+) -> Sources:
     """Read every file that `spec` names, and the headers and modules that those files use.
+
+    `manifest_name` is the file in `folder` that `spec` was read from.
 
     Without `start`, this finds exactly the files that release 0.1.0 found. That must stay so: a
     sweep from that release can be resumed only if its list of file hashes still matches.
@@ -79,14 +120,19 @@ def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Source
     code = [_existing(folder, name, "source") for name in spec.source]
     for path in code:
         _require_source_text(path)
+    texts = {path: _read(path) for path in code}
+    inline = _locate(spec.code, folder / manifest_name) if spec.code else None
+    if inline:  # It is treated like a source file in the manifest's folder.
+        texts[folder.resolve() / inline.file] = inline.in_place
+    own = dict(texts)
     words = _option_words(" ".join(spec.options))
     named = [*spec.include_dirs, *(word[2:] for word in words if word.startswith("-I"))]
     for name in named:
         if not (folder / name).is_dir():
             raise UserError(f"include_dirs: there is no folder {folder / name}")
     declared = [(folder / name).resolve() for name in named]
-    include_dirs = tuple(dict.fromkeys([*(path.parent for path in code), *declared]))
-    texts = read_with_headers(code, list(include_dirs))
+    include_dirs = tuple(dict.fromkeys([*(path.parent for path in own), *declared]))
+    _add_headers(texts, include_dirs)
     host = [_existing(folder, name, key) for key, name in _host_files(spec)]
     files = [*texts, *imports.with_neighbours(host)]
     macros = (word[2:].partition("=") for word in words if word.startswith("-D"))
@@ -107,10 +153,12 @@ def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Source
     kept = (pair for pair in macro_values if pair[0] not in (*spec.params, *spec.defines))
     by_name["options"] = "".join(f"#define {name} {value}\n" for name, value in kept)
     paths = {os.path.relpath(path, folder): path for path in files}
+    if inline:
+        paths = {name: path for name, path in paths.items() if path not in own}
     all_text = [*texts.values(), *filter(None, defined_values), *map(str, spec.params.values())]
     return Sources(
         folder=folder,
-        text="".join(map(with_line_directive, code)),
+        text="".join(_with_line_directive(path.name, own[path]) for path in code or own),
         include_dirs=include_dirs,
         fingerprints={name: file_sha256(path) for name, path in paths.items()},
         options=tuple(word for word in words if not word.startswith(("-I", "-D"))),
@@ -121,7 +169,23 @@ def gather(spec: KernelSpec, folder: Path, start: Start | None = None) -> Source
         taken_by_reference=_taken_names(folder, spec.reference),
         taken_by_check=_taken_names(folder, spec.check),
         started_in=start.folder if start else None,
+        inline=inline,
     )
+
+
+def _locate(code: str, manifest: Path) -> InlineCode:
+    """Find `code` in the manifest's file, so that messages can give the lines that an editor shows.
+
+    If it is not a block there, as when it comes from an override, its lines count from 1.
+    """
+    found = find_text(manifest, code)
+    if found and found.style == "|":
+        return InlineCode(code, manifest.name, found.first_line + 1)
+    # YAML joins the lines of these two styles, which lets a // comment or a #define swallow code.
+    is_joined = found and found.first_line < found.last_line and found.style in (">", "")
+    if is_joined and ("//" in code or "#" in code):
+        raise UserError("code: YAML has joined its lines into one. Start it with `code: |`")
+    return InlineCode(code, _CODE_NAME, 1)
 
 
 def without_comments(code: str) -> str:
@@ -139,14 +203,20 @@ def takes_real(code: str) -> bool:
     return bool(re.search(r"\bREAL\b", code)) and not (defined or declared)
 
 
-def with_line_directive(path: Path) -> str:
-    """Return the file's text after a `#line`, so that compiler errors give its name and lines."""
-    return f"#line 1 {json.dumps(path.name, ensure_ascii=False)}\n{_read(path)}\n"
+def _with_line_directive(name: str, text: str) -> str:
+    """Return a file's text after a `#line`, so that compiler errors give its name and lines."""
+    return f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{text}\n"
 
 
 def read_with_headers(code: list[Path], include_dirs: list[Path]) -> dict[Path, str]:
     """Return the text of each file in `code` and of each header that it may include, by path."""
     texts = {path: _read(path) for path in code}
+    _add_headers(texts, include_dirs)
+    return texts
+
+
+def _add_headers(texts: dict[Path, str], include_dirs: Sequence[Path]) -> None:
+    """Add to `texts` each header that its files may include."""
     pending = list(texts)
     while pending:
         path = pending.pop()
@@ -156,7 +226,6 @@ def read_with_headers(code: list[Path], include_dirs: list[Path]) -> dict[Path, 
                 if header not in texts and header.is_file():
                     texts[header] = _read(header)
                     pending.append(header)
-    return texts
 
 
 def _add_further_headers(
@@ -166,7 +235,7 @@ def _add_further_headers(
     macro_values: Sequence[str],
     options: Sequence[str],
 ) -> tuple[Path, ...]:
-    """Add to `texts` the headers that `read_with_headers` does not find.
+    """Add to `texts` the headers that `_add_headers` does not find.
 
     These are headers that a macro or an `-include` option names, and headers in the fallback
     folders. The fallback folders are each `-I` of PYOPENCL_BUILD_OPTIONS, and then `started_in`.

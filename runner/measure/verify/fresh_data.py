@@ -363,8 +363,7 @@ class FreshLaunch:
 
 def has_program_variables(sources: Sources) -> bool:
     """Whether the source declares a writable variable that keeps its value between launches."""
-    paths = (sources.folder / name for name in sources.fingerprints)
-    texts = (p.read_text(errors="replace") for p in paths if p.suffix not in (".py", ".npy"))
+    texts = sources.kernel_texts().values()
     # Strings are removed too, because inline PTX has instructions such as `ld.global [%0]`.
     code = re.sub(r'"(?:\\.|[^"\\\n])*"', '""', without_comments("\n".join(texts)))
     directive = r"(?m)^\s*#(?:.*\\\n)*.*"
