@@ -2,14 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from runner.analysis.compare.verdicts import ADVISED_ROUNDS
 from runner.analysis.findings.diagnosis import ADVICE, Diagnosed, Finding
+from runner.analysis.problems import Problems
+from runner.analysis.ranking import Ranking, SizeRange, Standing, rank
 from runner.analysis.series import PointRounds, group_by
-from runner.results.naming import point_title, reason_kind, series_title, title
+from runner.results.naming import point_title, reason_kind, series_title, size_text, title
 from runner.results.rates import rates
 from runner.results.result import Result, Status
-from runner.units import figure, seconds
+from runner.units import counted, figure, seconds
+
+MAX_ANSWERS = 8  # After this many lines, further problems are only counted.
+MAX_TIED = 2  # A tie names this many series besides the one that is ahead.
 
 
 @dataclass(frozen=True)
@@ -77,30 +83,118 @@ def findings(diagnosed: Diagnosed) -> list[tuple[Finding, ResultGroup]]:
     return entries
 
 
-def headline(points: Iterable[PointRounds], swept_axes: Sequence[str]) -> list[str]:
-    """Return one line for each kernel, which names its best point and compares it with others."""
-    kernels = group_by((p for p in points if p.measured), lambda point: point.first.kernel)
-    lines = [" ".join(_sentences(measured, swept_axes)) for measured in kernels.values()]
-    return lines or ["No point was measured."]
+@dataclass(frozen=True)
+class Answer:
+    """One statement of which point is best, and the warnings that belong to it."""
+
+    text: str
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def line(self) -> str:
+        return " ".join([self.text, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
-def _sentences(points: list[PointRounds], swept_axes: Sequence[str]) -> Iterator[str]:
-    unit, best = unit_for(points), max(points, key=lambda point: point.throughput)
-    rate = unit.of(best)
+def headline(
+    points: Iterable[PointRounds], swept_axes: Sequence[str], problems: Problems | None = None
+) -> list[str]:
+    """Say which point is best: one line for each problem and range of sizes.
+
+    Without `problems`, all variants of a kernel are taken to compute the same answer.
+    """
+    rankings = rank(points, problems or Problems())
+    return [answer.line for answer in answers(rankings, swept_axes)]
+
+
+def answers(rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> list[Answer]:
+    """Put rankings into words. Problems in which several series compete come first."""
+    found: list[Answer] = []
+    contested = [ranking for ranking in rankings if ranking.is_contested]
+    ordered = [*contested, *(ranking for ranking in rankings if not ranking.is_contested)]
+    kernels = Counter(ranking.ranges[0].winner.first.kernel for ranking in rankings)
+    for count, ranking in enumerate(ordered):
+        if len(found) >= MAX_ANSWERS:
+            left = counted(len(ordered) - count, "more problem")
+            return [*found, Answer(f"Not shown: {left}, with other answers or settings.")]
+        has_kin = kernels[ranking.ranges[0].winner.first.kernel] > 1
+        alone = " No other point solves this problem." if contested and has_kin else ""
+        for sizes in ranking.ranges:
+            text = _claim(sizes, swept_axes, is_only_range=len(ranking.ranges) == 1)
+            text += "" if ranking.is_contested else alone
+            found.append(Answer(text, tuple(_warnings(sizes, swept_axes))))
+    return found or [Answer("No point was measured.")]
+
+
+def _name(standing: Standing, swept_axes: Sequence[str]) -> str:
+    first = standing.first
+    return series_title(first if standing.entries[1:] else replace(first, tuned=()), swept_axes)
+
+
+def _warnings(sizes: SizeRange, swept_axes: Sequence[str]) -> Iterator[str]:
+    others = sizes.tied[:MAX_TIED] or filter(None, [sizes.runner_up])
+    for standing in (sizes.winner, *others):
+        if standing.warnings:
+            yield f"{_name(standing, swept_axes)} {'. It '.join(standing.warnings)}."
+
+
+def _claim(sizes: SizeRange, swept_axes: Sequence[str], is_only_range: bool) -> str:
+    """Name the winner of a range of sizes, its runner-up, the margin and its best figures."""
+    points = [entry.counted for entry in sizes.winner.entries]
+    peak, winner = max(points, key=lambda point: point.throughput), _name(sizes.winner, swept_axes)
+    if sizes.runner_up is None and is_only_range:
+        lead = "Best is " if len(points) > 1 else ""
+        return f"{lead}{point_title(peak.first, swept_axes)}: {_figures(peak)}"
+    if sizes.runner_up is None or sizes.margin is None:
+        claim = f"At {sizes.sizes}, only {winner} has figures."
+    elif sizes.is_tie:
+        claim = _tie(sizes, sizes.margin, swept_axes)
+    else:
+        claim = (
+            f"Best at {sizes.sizes} is {winner}: {figure(sizes.margin)}× the speed of the "
+            f"runner-up, {_name(sizes.runner_up, swept_axes)}."
+        )
+    if sizes.beaten_at:
+        claim += (
+            f" Another is faster at {sizes.beaten_at:,} of these {len(sizes.contests):,} sizes."
+        )
+    subject = winner if sizes.is_tie else "it"
+    if len(sizes.contests) > 1:
+        return f"{claim} At n={size_text(peak.first.shape)}, {subject} reaches {_figures(peak)}"
+    return f"{claim} {winner if sizes.is_tie else 'It'} reaches {_figures(peak)}"
+
+
+def _tie(sizes: SizeRange, margin: float, swept_axes: Sequence[str]) -> str:
+    names = [_name(standing, swept_axes) for standing in (sizes.winner, *sizes.tied[:MAX_TIED])]
+    if more := len(sizes.tied[MAX_TIED:]):
+        names.append(f"{more:,} more")
+    claim = f"Tie at {sizes.sizes} between {', '.join(names[:-1])} and {names[-1]}"
+    noise = sizes.contests[0].noise
+    if sizes.is_same:
+        return f"{claim}: the first two are within {noise.threshold:.0%} of each other."
+    claim += f". The first runs at {figure(margin)}× the speed of the second"
+    if len(sizes.contests) > 1:
+        claim += f" and is ahead at {sizes.ahead_at:,} of {len(sizes.contests):,} sizes"
+    rounds = min(len(each.entries[0].counted.rounds_s()) for each in (sizes.winner, sizes.tied[0]))
+    if any(entry.counted.measured[0].is_loaded for entry in sizes.tied[0].entries):
+        return f"{claim}, but the load of other programs could cause that."
+    if rounds == 1 and margin <= noise.band:
+        claim += f", but one round proves only a difference beyond {noise.band:g}×."
+    else:
+        claim += ", but noise could cause that."
+    return claim + (f" Measure with rounds={ADVISED_ROUNDS}." if rounds < ADVISED_ROUNDS else "")
+
+
+def _figures(point: PointRounds) -> str:
+    """Describe a point's speed, as the end of a sentence and perhaps one more sentence."""
+    unit = unit_for([point])
+    rate = unit.of(point)
     claim = f"{figure(rate)} {unit.name} in " if rate else ""
-    claim += seconds(best.time_s) + best.caveat
-    percent, bound = best.median(lambda r: rates(r).pct_roofline), rates(best.measured[0]).bound
+    claim += seconds(point.time_s) + point.caveat
+    percent, bound = point.median(lambda r: rates(r).pct_roofline), rates(point.measured[0]).bound
     if bound == "launch":
         claim += ", bound by its launch"
     elif percent:
         claim += f", with the kernel at {percent:.0f}% of the {bound} ceiling"
-    lead = "Best is " if len(points) > 1 else ""
-    yield f"{lead}{point_title(best.first, swept_axes)}: {claim}."
-    same_size = [point for point in points if point.first.shape == best.first.shape]
-    worst = min(same_size, key=lambda point: point.throughput)
-    if worst is not best:
-        name = series_title(worst.first, swept_axes) + worst.caveat
-        ratio = best.throughput / worst.throughput
-        yield f"That is {figure(ratio)}× the slowest at this size, {name}."
-    if speedup := best.median(lambda result: rates(result).speedup):
-        yield f"It runs at {figure(speedup)}× the speed of NumPy on the host."
+    if speedup := point.median(lambda result: rates(result).speedup):
+        claim += f". It runs at {figure(speedup)}× the speed of NumPy on the host"
+    return f"{claim}."

@@ -12,6 +12,7 @@ from pathlib import Path
 import jinja2
 
 from runner.analysis import summary
+from runner.analysis.problems import Problems
 from runner.analysis.series import PointRounds
 from runner.report import accuracy, roofline, throughput, timings, work_groups
 from runner.report.data import Line, PlotPoint, ReportData, lines_of, selection
@@ -93,7 +94,7 @@ def _sweep_values(data: ReportData) -> dict[str, object]:
         "tally": summary.tally(data.results) or "no results",
         "failed": sum(result.status.failed for result in data.results),
         "answer": outputs.saved_answer(data.folder),
-        "headline": summary.headline(data.points, axes),
+        "headline": summary.headline(data.points, axes, Problems(sweep, data.folder)),
         "findings": [(f, group.where(axes)) for f, group in summary.findings(data.diagnosed)],
         "reasons": [(group.example, group.where(axes)) for group in reasons[:MAX_REASONS]],
         "more_reasons": len(reasons[MAX_REASONS:]),

@@ -73,7 +73,7 @@ def test_a_full_report_draws_its_sections_in_order(tmp_path, shown):
         "provenance",
     ]
     assert "10,000 GFLOPS" in page.inner_text("#answer")
-    assert "2.00× the slowest at this size, matmul tiled 32x8" in page.inner_text("#answer")
+    assert "2.00× the speed of the runner-up, matmul tiled 32x8" in page.inner_text("#answer")
     legend = page.locator("[data-chart=throughput] .legendtext").all_text_contents()
     assert legend == ["matmul tiled 16x16", "matmul tiled 32x8", "ceiling", "failed (1)"]
     assert page.locator("[data-chart=throughput] .scatterlayer .point").count() == 7
