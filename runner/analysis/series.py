@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from runner import units
-from runner.results.naming import Series, series, series_title
+from runner.results.naming import Series, curve_axis, curve_step, fixed_dims, series, series_title
 from runner.results.result import Result, Status
 
 Item = TypeVar("Item")
@@ -90,12 +90,12 @@ class PointRounds:
 class Curve:
     """Points that differ only in size, smallest first.
 
-    The first dimension is a chart's x value, so no two points of a curve have the same one.
+    No two points of a curve have the same `step`.
     """
 
     points: tuple[PointRounds, ...]
-    # If the series had to be split into several curves, this names the shapes of this curve, such
-    # as "nx512". Otherwise it is empty.
+    # For a curve along some of the dims, this names the others, as in "m=512 n=512". If a series of
+    # whole sizes had to be split, it names the shapes, such as "nx512". Otherwise it is empty.
     shapes: str
 
     @property
@@ -108,12 +108,12 @@ class Curve:
 
     @property
     def axis(self) -> str:
-        """The name of the axis along which the curve runs."""
-        return "size"
+        """The name of the axis along which the curve runs: `size`, or one such as `dims.k`."""
+        return curve_axis(self.first)
 
     def step(self, point: PointRounds) -> int:
         """Return a point's position on `axis`: its x value in a chart, and its step in MLflow."""
-        return point.first.shape[0]
+        return curve_step(point.first)
 
     def title(self, swept_axes: Iterable[str] = ()) -> str:
         mark = " (unverified)" if any(point.unverified for point in self.points) else ""
@@ -137,12 +137,14 @@ def group_rounds(results: Iterable[Result]) -> list[PointRounds]:
 
 
 def curves(points: Iterable[PointRounds]) -> list[Curve]:
-    """Group points into curves over size."""
-    return [
-        Curve(tuple(sorted(members, key=lambda point: point.first.shape)), shapes)
-        for in_series in group_by(points, lambda point: series(point.first)).values()
-        for shapes, members in _split_by_shape(in_series).items()
-    ]
+    """Group points into curves, each over whole sizes or along the dims that its grid varies."""
+    found = []
+    groups = group_by(points, lambda point: (series(point.first), fixed_dims(point.first)))
+    for (_, fixed), group in groups.items():
+        for shapes, members in _split_by_shape(group).items():
+            members.sort(key=lambda point: (curve_step(point.first), point.first.shape))
+            found.append(Curve(tuple(members), " ".join(filter(None, (fixed, shapes)))))
+    return found
 
 
 def spaced(items: Sequence[Item], count: int) -> list[Item]:
@@ -170,13 +172,13 @@ def thinned(points: Sequence[PointRounds], count: int) -> list[PointRounds]:
 
 
 def _split_by_shape(points: list[PointRounds]) -> dict[str, list[PointRounds]]:
-    """Split a series in which several shapes have the same first dimension.
+    """Split a series in which several shapes have the same step.
 
     For example, 64x64 and 64x32 go to the groups "nxn" and "nx32". A series that needs no split is
     returned as one group with the name "".
     """
     shapes = [point.first.shape for point in points]
-    if len({shape[0] for shape in shapes}) == len(shapes):
+    if len({curve_step(point.first) for point in points}) == len(shapes):
         return {"": points}
     non_square = {shape[1:] for shape in shapes if len(set(shape)) > 1}
     groups = defaultdict(list)

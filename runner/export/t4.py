@@ -78,7 +78,7 @@ def _pop_configuration(result: Result, row: dict[str, Any]) -> dict[str, Any]:
         f"runner.{name}" if name in params else name: row.pop(name)
         for name in columns.SEED_AND_OPTIONS
     }
-    return params | point | added
+    return params | point | added | {key: row.pop(key) for key in columns.dims_and_fields(result)}
 
 
 def _unit(name: str) -> str:

@@ -9,6 +9,7 @@ from runner.manifest.manifest import Manifest
 from runner.plan.grid import Grid, swept_params
 from runner.plan.settings import Settings
 from runner.results.point import Point, Sampling, Timing
+from runner.units import counted
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class Plan:
 
     def describe(self) -> str:
         rounds = self.settings.rounds
-        return f"{self.n_points} points" + (f", each in {rounds} rounds" if rounds > 1 else "")
+        points = counted(self.n_points, "point")
+        each = ", each" if self.n_points > 1 else ""
+        return f"{points}{each} in {rounds} rounds" if rounds > 1 else points
 
     def points(self, device: str) -> Iterator[Point]:
         """Yield the points of one device selector, in the order of measurement.

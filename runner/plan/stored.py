@@ -66,10 +66,6 @@ class StoredPlan:
 
         Raises UserError if one of the user's kernels has changed since the sweep began.
         """
-        if self.searched:
-            raise UserError(
-                "This folder holds a search, which cannot be resumed. Run `tune` again."
-            )
         manifests = {
             name: _restore_manifest(name, stored, folder, notify)
             for name, stored in self.manifests.items()
@@ -86,7 +82,8 @@ class StoredPlan:
             settings,
             self.sampling,
             answers,
-            device_kinds=self.device_kinds,
+            self.searched,
+            self.device_kinds,
         )
 
 

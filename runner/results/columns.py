@@ -1,9 +1,10 @@
 """Flatten a result into one row. The column names are also the names of MLflow's metrics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from runner import units
+from runner.results.naming import dim_values
 from runner.results.point import SETTINGS
 from runner.results.rates import Rates, gflops_per_w, rates
 from runner.results.result import Result
@@ -35,8 +36,13 @@ NUMBERS = tuple(
 )
 
 
-def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list[str]:
-    """Return the column names in their public order, with one for each param and pipeline stage."""
+def columns(
+    param_names: Iterable[str], stage_names: Iterable[str] = (), keys: Iterable[str] = ()
+) -> list[str]:
+    """Return the column names in their public order, with one for each param and pipeline stage.
+
+    `keys` are the names from `dims_and_fields`.
+    """
     params = (f"params.{name}" for name in param_names)
     return [
         *POINT,
@@ -52,7 +58,21 @@ def columns(param_names: Iterable[str], stage_names: Iterable[str] = ()) -> list
         *SEED_AND_OPTIONS,
         *BASELINE_INTERVAL,
         *EXPLAINING,
+        *keys,
     ]
+
+
+def columns_of(results: Sequence[Result]) -> list[str]:
+    """Return the names of the columns that at least one of these results has."""
+    params = dict.fromkeys(name for result in results for name in result.params)
+    stages = dict.fromkeys(name for result in results for name in result.stages_s or ())
+    keys = dict.fromkeys(key for result in results for key in dims_and_fields(result))
+    return columns(params, stages, keys)
+
+
+def dims_and_fields(result: Result) -> dict[str, int | str]:
+    """Return the columns `dims.NAME`, and a column `kernel.FIELD` for each swept field."""
+    return {**dim_values(result), **result.fields}
 
 
 def stage_column(stage: str) -> str:
@@ -61,7 +81,7 @@ def stage_column(stage: str) -> str:
 
 def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
     """Return the result's fields and derived rates by column name. `findings` are finding codes."""
-    derived = rates(result)
+    derived, keys = rates(result), dims_and_fields(result)
     computed: dict[str, Any] = {
         "size": result.shape[0],
         "shape": units.extent(result.shape),
@@ -76,8 +96,9 @@ def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
         **{name: getattr(result.resources, name, None) for name in RESOURCES},
         **{name: getattr(result.device_state, name, None) for name in DEVICE_STATE},
         "gflops_per_w": gflops_per_w(result),
+        **keys,
     }
     return {
         name: computed[name] if name in computed else getattr(result, name)
-        for name in columns(result.params, result.stages_s or ())
+        for name in columns(result.params, result.stages_s or (), keys)
     }

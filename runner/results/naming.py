@@ -20,6 +20,7 @@ _BUILT_IN_AXES = frozenset(("kernel", "variant", "size", "local_size", *SETTINGS
 # These names are not axes. But in a title, a param shown as `round=3` or `n=8` would be mistaken
 # for the round or the size, so it is shown as `params.round=3`.
 _RESERVED_LABELS = frozenset(("round", "seed", "options", "n"))
+SEED_AXIS = "runner.seed"  # The plain name `seed` is the axis of a param that is called so.
 
 
 def param_axis(name: str) -> str:
@@ -29,6 +30,8 @@ def param_axis(name: str) -> str:
 
 def axis_label(axis: str) -> str:
     """Return the name that titles and table headers show for an axis."""
+    if axis == SEED_AXIS:
+        return "seed"
     return f"params.{axis}" if axis in _RESERVED_LABELS else axis
 
 
@@ -46,8 +49,45 @@ def size_text(shape: Sequence[int]) -> str:
     return str(shape[0]) if len(set(shape)) == 1 else units.extent(shape)
 
 
+def dim_values(result: Result) -> dict[str, int]:
+    """Return each side of the result's shape under its key, as in {"dims.m": 64, "dims.n": 32}."""
+    return {f"dims.{name}": side for name, side in zip(result.dims, result.shape, strict=False)}
+
+
+def curve_axis(result: Result) -> str:
+    """Return the axis along which the result's curve runs: `size`, or one such as `dims.k`."""
+    return f"dims.{result.dims[result.along[0]]}" if result.along else "size"
+
+
+def curve_step(result: Result) -> int:
+    """Return the result's value on its `curve_axis`."""
+    return result.shape[result.along[0] if result.along else 0]
+
+
+def fixed_dims(result: Result) -> str:
+    """Name the dims that are the same all along the result's curve, as in "m=512 n=512"."""
+    if not result.along:
+        return ""
+    sides = enumerate(zip(result.dims, result.shape, strict=True))
+    return " ".join(f"{name}={side}" for index, (name, side) in sides if index not in result.along)
+
+
+def variation(result: Result) -> dict[str, str]:
+    """Return the result's value of each swept `kernel.FIELD`, and its seed if that is swept."""
+    return result.fields | ({SEED_AXIS: str(result.seed)} if result.seed_is_swept else {})
+
+
+def with_actual_values(result: Result) -> Result:
+    """Return a copy for which `axes` gives the values that ran, and not "tuned" or "${size}"."""
+    return replace(result, tuned=(), follows={}) if result.tuned or result.follows else result
+
+
 def axes(result: Result) -> dict[str, str]:
-    """Return the result's value on every axis except the size and the round, as text."""
+    """Return the result's value on every axis except the size and the round, as text.
+
+    MLflow's series runs are identified by these pairs. So an axis that an earlier release lacked
+    may appear here only if it is swept.
+    """
     return {
         "kernel": result.kernel,
         "variant": result.variant,
@@ -56,6 +96,8 @@ def axes(result: Result) -> dict[str, str]:
         **{name: str(getattr(result, name)) for name in SETTINGS},
         "device": f"{result.device_id} {result.device}",
         **dict.fromkeys(tuned_axes(result), TUNED),
+        **variation(result),
+        **result.follows,
     }
 
 
@@ -78,7 +120,8 @@ def varying_axes(results: Iterable[Result]) -> list[str]:
             overall.setdefault(name, set()).add(value)
             within_variant.setdefault((values["kernel"], values["variant"], name), set()).add(value)
     swept = {name for (_, _, name), values in within_variant.items() if len(values) > 1}
-    common = ("kernel", "variant", *SETTINGS, "device")
+    fields = (name for name in overall if name.startswith("kernel."))
+    common = {"kernel", "variant", *SETTINGS, "device", SEED_AXIS, *fields}
     return [n for n, values in overall.items() if n in swept or (n in common and len(values) > 1)]
 
 
@@ -89,21 +132,23 @@ def title(result: Result, swept_axes: Iterable[str] = ()) -> str:
 
 def point_title(result: Result, swept_axes: Iterable[str] = ()) -> str:
     """Name a result's point, for example `matmul tiled 16x16 n=1024`."""
-    return series_title(replace(result, tuned=()), swept_axes, f"n={size_text(result.shape)}")
+    swept_axes = dict.fromkeys([*swept_axes, *result.follows])
+    return series_title(with_actual_values(result), swept_axes, f"n={size_text(result.shape)}")
 
 
 def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "") -> str:
     """Name a result's series, for example `matmul tiled 16x16 cache=warm`.
 
-    A setting appears if it is not the default. A param or the device appears only if it is in
-    `swept_axes`.
+    A setting appears if it is not the default, and a swept seed or `kernel.FIELD` always appears. A
+    param or the device appears only if it is in `swept_axes`.
     """
-    values, swept_axes = axes(result), list(swept_axes)
+    values, swept_axes = axes(result), dict.fromkeys([*swept_axes, *result.follows])
     words = [result.kernel, result.variant if result.variant != "default" else ""]
     words += [values["local_size"], size]
     params = set(map(param_axis, result.params))
     words += [f"{axis_label(axis)}={values[axis]}" for axis in swept_axes if axis in params]
     words += [f"{name}={values[name]}" for name in SETTINGS if values[name] not in _DEFAULTS]
+    words += [f"{axis_label(axis)}={values[axis]}" for axis in variation(result)]
     words += [f"on {values['device']}" if "device" in swept_axes else ""]
     return " ".join(filter(None, words))
 
@@ -111,4 +156,4 @@ def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "")
 def reason_kind(result: Result) -> tuple[str, ...]:
     """Return a key that is equal for a variant's failures whose reasons differ only in numbers."""
     wording = re.sub(r"-?\d[\d.,e+-]*|nan|inf", "#", result.reason)
-    return result.status, result.kernel, result.variant, wording
+    return result.status, result.manifest_key, result.variant, wording

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
@@ -41,6 +42,12 @@ def launches_per_sample(timing: Timing, iterations: Count) -> int:
     return AMORTIZED_LAUNCHES if iterations == "auto" else iterations
 
 
+def manifest_key(kernel: str, fields: Iterable[tuple[str, str]]) -> str:
+    """Return the key under which a plan holds the kernel's manifest with these swept fields."""
+    swept = dict(sorted(fields))
+    return f"{kernel} {json.dumps(swept)}" if swept else kernel
+
+
 @dataclass(frozen=True)
 class Point:
     """One combination of axis values to measure.
@@ -62,11 +69,17 @@ class Point:
     host_memory: str = "pinned"
     device: str = "auto"
     seed: int | None = None  # This is None unless `seed` is an axis. The sweep's seed then applies.
+    # The value of each swept `kernel.FIELD`, such as ("kernel.options", "-w"), sorted by key.
+    fields: tuple[tuple[str, str], ...] = ()
+
+    # These two say how the point is plotted, and are no part of its identity. See `Result`.
+    along: tuple[int, ...] = field(default=(), compare=False)
+    follows: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
     @property
     def manifest_key(self) -> str:
         """The key of this point's manifest in `Plan.manifests`."""
-        return self.kernel
+        return manifest_key(self.kernel, self.fields)
 
     @property
     def launches_per_sample(self) -> int:
@@ -81,4 +94,6 @@ class Point:
         kernel = [self.kernel, self.variant, self.shape, self.local_size, self.params, self.dtype]
         sampling = [self.timing, self.iterations, self.warmup, self.cache, self.host_memory]
         requested = [*kernel, *sampling, self.device]
+        if self.seed is not None or self.fields:
+            requested += [self.seed, self.fields]
         return hashlib.sha256(json.dumps(requested).encode()).hexdigest()[:16]

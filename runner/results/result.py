@@ -1,13 +1,13 @@
 """Define a result: the outcome of measuring one point in one round."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pydantic import ConfigDict
 
 from runner.results.device_state import DeviceState
-from runner.results.point import Count, Timing, launches_per_sample
+from runner.results.point import Count, Timing, launches_per_sample, manifest_key
 from runner.results.resources import Resources
 
 # pyopencl appends the value of this environment variable to the options of every build.
@@ -113,10 +113,10 @@ class Result:
     # was inconclusive.
     repeats_removed: bool | None = None
 
-    # `seed` and `options` are not part of `point_id`. Older journals lack them, and
-    # `analysis.recorded` then fills them in.
+    # Older journals lack `seed`, `options` and `dims`. `analysis.recorded` then fills them in.
     seed: int | None = None
     options: str | None = None  # The build options, or "" if there are none.
+    dims: tuple[str, ...] = ()  # The name of each side of `shape`.
     # Names the params that cannot have affected the kernel, and says why.
     unused_param: str | None = None
 
@@ -125,6 +125,20 @@ class Result:
     resources: Resources | None = None
     device_state: DeviceState | None = None
     energy_j: float | None = None  # The energy of one launch, with energy=true.
+
+    seed_is_swept: bool = False
+    # The value of each swept `kernel.FIELD`, such as {"kernel.options": "-w"}.
+    fields: dict[str, str] = field(default_factory=dict)
+    # The indices of the dims that grow along this result's curve, while the others are fixed. With
+    # none, the curve runs over whole sizes.
+    along: tuple[int, ...] = ()
+    # The axes whose value is computed from the size, each with its text, as in {"TILE": "${size}"}.
+    follows: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def manifest_key(self) -> str:
+        """The key of this result's manifest in `Plan.manifests`."""
+        return manifest_key(self.kernel, self.fields.items())
 
     @property
     def is_loaded(self) -> bool:

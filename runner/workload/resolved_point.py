@@ -58,7 +58,10 @@ class ResolvedPoint:
         return names
 
     def blank_result(self, round_: int, seed: int | None = None) -> Result:
-        """Return a result that identifies this point, and has no measurements yet."""
+        """Return a result that identifies this point, and has no measurements yet.
+
+        `seed` is the sweep's seed, which applies unless the point has its own.
+        """
         point = self.point
         return Result(
             point_id=point.id,
@@ -78,9 +81,14 @@ class ResolvedPoint:
             device_id=self.device.id,
             source_hash=self.variant.sources.digest,
             tuned=self.tuned,
-            seed=seed,
+            seed=seed if point.seed is None else point.seed,
             options=options_text(self.variant.spec.options, os.environ.get(OPTIONS_VARIABLE, "")),
             unused_param=self._unused_param(),
+            dims=self.variant.spec.dims,
+            seed_is_swept=point.seed is not None,
+            fields=dict(point.fields),
+            along=point.along,
+            follows=dict(point.follows),
         )
 
     def _unused_param(self) -> str | None:

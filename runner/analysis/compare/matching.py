@@ -9,7 +9,19 @@ from runner.analysis.recorded import planned_field, with_seed_and_options
 from runner.analysis.series import PointRounds, group_by, group_rounds
 from runner.errors import UserError, unknown
 from runner.results.folder import SweepInfo
-from runner.results.naming import axes, param_axis, point_title, size_text, varying_axes
+from runner.results.naming import (
+    SEED_AXIS,
+    axes,
+    axis_label,
+    curve_axis,
+    dim_values,
+    param_axis,
+    point_title,
+    size_text,
+    variation,
+    varying_axes,
+    with_actual_values,
+)
 from runner.results.result import Result
 from runner.units import counted
 
@@ -49,7 +61,8 @@ def match_sweeps(
     swept_axes = varying_axes(point.first for point in after)
     mixed = old.is_mixed or new.is_mixed
     matched: dict[int, int] = {}  # Maps an index in `after` to an index in `before`.
-    for key, same_model in _matching_passes(mixed):
+    variations = [{axis for p in side for axis in variation(p.first)} for side in (before, after)]
+    for key, same_model in _matching_passes(mixed, variations[0] ^ variations[1]):
         olds = _unique(before, set(matched.values()), _by_model(key, old) if same_model else key)
         news = _unique(after, set(matched), _by_model(key, new) if same_model else key)
         matched |= {index: olds[value] for value, index in news.items() if value in olds}
@@ -74,14 +87,19 @@ def match_sweeps(
     return Pairing(pairs, notes)
 
 
-def _matching_passes(mixed: bool) -> list[tuple[MatchKey, bool]]:
+def _matching_passes(mixed: bool, one_sided: set[str]) -> list[tuple[MatchKey, bool]]:
     """List the ways to match points, strictest first: a key, and whether device models must agree.
 
     In a `mixed` sweep, chance decided which model of device measured each point. The models must
     then agree in every pass, or that chance would decide the verdict.
+
+    `one_sided` has the seed and the manifest's fields, if only one of the sweeps has them as axes.
     """
     strict: list[MatchKey] = [_exactly, _with_tuned_values(_exactly), attrgetter("point_id")]
     loose: list[MatchKey] = [_on_any_device, _with_tuned_values(_on_any_device)]
+    if one_sided:
+        strict.append(_by_what_ran(_exactly, one_sided))
+        loose.append(_by_what_ran(_on_any_device, one_sided))
     passes = [(strict, mixed), (loose, True), (loose, mixed)]
     return [(key, same_model) for keys, same_model in passes for key in keys]
 
@@ -95,18 +113,19 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
     name, _, base = by.partition("=")
     points = _points(results, sweep)
     axis = _named_axis(name, points)
-    groups = group_by(points, lambda point: _values(point.first).get(axis, ""))
+    label = "seed" if axis == SEED_AXIS else axis
+    groups = group_by(points, lambda point: _values_for(axis, point.first).get(axis, ""))
     groups.pop("", None)  # These points do not have the axis.
     if len(groups) < 2:
-        swept = varying_axes(point.first for point in points)
+        swept = list(map(axis_label, varying_axes(point.first for point in points)))
         if len({point.first.shape for point in points}) > 1:
-            swept.append("size")
+            swept += dict.fromkeys(["size", *(curve_axis(point.first) for point in points)])
         raise UserError(f"--by needs an axis that the sweep varies. {unknown('axis', axis, swept)}")
     # A device's value is "ID NAME", and the user may give only the ID.
     names = [value for value in groups if not base or base in (value, value.split()[0])]
     if not names:
-        raise UserError(unknown(axis, base, groups))
-    base = names[0]
+        raise UserError(unknown(label, base, groups))
+    base = base if base in groups else names[0]
     baseline, swept_axes = groups.pop(base), varying_axes(point.first for point in points)
     pairs = [
         _pair(point_title(new.first, swept_axes), sweep, old, sweep, new)
@@ -114,10 +133,15 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
         for old, new in _counterparts(baseline, others, axis)
     ]
     if not pairs:
-        raise UserError(f"No point with {axis}={base} has a counterpart that differs only in that.")
-    notes = [f"Each point is compared with {axis}={base}."]
+        raise UserError(
+            f"No point with {label}={base} has a counterpart that differs only in that."
+        )
+    notes = [f"Each point is compared with {label}={base}."]
+    if axis.startswith("dims.") or (axis != "size" and any(map(_differs_in_size, pairs))):
+        notes.append("The sizes differ, so a longer time may only mean more work.")
     notes += [f"Different {_MODES[axis]} measure different things."] if axis in _MODES else []
-    notes += _seed_and_option_notes(pairs)
+    if axis not in (SEED_AXIS, "kernel.options"):
+        notes += _seed_and_option_notes(pairs)
     if left := sum(map(len, groups.values())) - len(pairs):
         notes.append(f"Not compared: {counted(left, 'point')} with no counterpart.")
     return Pairing(pairs, notes)
@@ -133,11 +157,16 @@ def _named_axis(name: str, points: list[PointRounds]) -> str:
     """Resolve the axis that the user named.
 
     A param may be named without `params.`, unless the sweep also varies a built-in axis that has
-    the same name.
+    the same name. A dim may be named without `dims.`, and a manifest's field without `kernel.`.
     """
     plain = name.removeprefix("params.")
+    if name == "seed" and any(point.first.seed_is_swept for point in points):
+        return SEED_AXIS
     if not any(plain in point.first.params for point in points):
-        return plain
+        keys = {key for p in points for key in (*p.first.fields, *dim_values(p.first))}
+        if points and name in _values(points[0].first):
+            return name
+        return next((key for key in (f"dims.{name}", f"kernel.{name}") if key in keys), plain)
     if name == plain and len({_values(point.first).get(plain) for point in points}) > 1:
         return plain
     return param_axis(plain)
@@ -164,7 +193,7 @@ def _seed_and_option_notes(pairs: list[Pair]) -> Iterator[str]:
 def _define_notes(old: SweepInfo, new: SweepInfo, pairs: list[Pair]) -> Iterator[str]:
     """Yield a note for each kernel whose `defines` differ, since no column would show that."""
     same_variant = (p for p in pairs if p.old.first.variant == p.new.first.variant)
-    variants = {(p.new.first.kernel, p.new.first.variant): p for p in same_variant}
+    variants = {(p.new.first.manifest_key, p.new.first.variant): p for p in same_variant}
     changed = []
     for pair in variants.values():
         before = planned_field("defines", pair.old.first, old)
@@ -183,6 +212,24 @@ def _values(result: Result) -> dict[str, str]:
     return axes(result) | {"size": size_text(result.shape)}
 
 
+def _values_for(axis: str, result: Result) -> dict[str, str]:
+    """Return `_values` for a comparison along `axis`. Along a dim, `size` has the other dims."""
+    if axis in result.follows:
+        result = with_actual_values(result)
+    dims = dim_values(result)
+    if axis not in dims:
+        return _values(result)
+    side = dims.pop(axis)
+    # Dims that grow together with this one, as with dims.n=${dims.m}, are not held fixed.
+    if axis in (growing := [f"dims.{result.dims[index]}" for index in result.along]):
+        dims = {key: value for key, value in dims.items() if key not in growing}
+    return axes(result) | {axis: str(side), "size": repr(dims)}
+
+
+def _differs_in_size(pair: Pair) -> bool:
+    return pair.old.first.shape != pair.new.first.shape
+
+
 def _exactly(result: Result) -> Hashable:
     return frozenset(_values(result).items())
 
@@ -198,7 +245,27 @@ def _on_any_device(result: Result) -> Hashable:
 
 def _with_tuned_values(key: MatchKey) -> MatchKey:
     """Make `key` use the actual value of each tuned axis, in place of the label "tuned"."""
-    return lambda result: key(replace(result, tuned=()))
+    return lambda result: key(with_actual_values(result))
+
+
+def _by_what_ran(key: MatchKey, one_sided: set[str]) -> MatchKey:
+    """Make `key` ignore the axes in `one_sided`, and match on what they changed in the result.
+
+    So a sweep with `kernel.options=-w` matches the first half of `kernel.options=-w,-Werror`.
+    """
+    fields = one_sided - {SEED_AXIS}
+
+    def what_ran(result: Result) -> Hashable:
+        shared = {name: value for name, value in result.fields.items() if name not in fields}
+        is_swept = result.seed_is_swept and SEED_AXIS not in one_sided
+        return (
+            key(replace(result, fields=shared, seed_is_swept=is_swept)),
+            result.seed if SEED_AXIS in one_sided else None,
+            result.options if "kernel.options" in fields else None,
+            result.source_hash if fields - {"kernel.options"} else None,
+        )
+
+    return what_ran
 
 
 def _tunables(result: Result) -> object:
@@ -220,13 +287,14 @@ def _unique(points: list[PointRounds], taken: set[int], key: MatchKey) -> dict[H
 
 def _why_none_match(before: list[PointRounds], after: list[PointRounds]) -> str:
     olds, news = ([_values(point.first) for point in side] for side in (before, after))
-    for axis in dict.fromkeys([*_MODES, *olds[0]]):
+    for axis in dict.fromkeys([*_MODES, *olds[0], *news[0]]):
         was, now = (dict.fromkeys(each.get(axis, "none") for each in side) for side in (olds, news))
         if was.keys().isdisjoint(now) and axis not in ("device", "warmup"):
             cause = f"The {_MODES[axis]} differ" if axis in _MODES else "No points match"
             old, new = (",".join(list(values)[:5]) for values in (was, now))
+            name = "seed" if axis == SEED_AXIS else axis
             return (
-                f"{cause}: the old sweep has {axis}={old}, and the new one {axis}={new}. "
+                f"{cause}: the old sweep has {name}={old}, and the new one {name}={new}. "
                 "Run both with the same value."
             )
     return "No point is in both sweeps. Run both with the same overrides."
@@ -260,11 +328,18 @@ def _counterparts(
     must_agree = {*_SETTINGS, *(ours & theirs)}
     if any(point.first.launches_per_sample > 1 for point in (*baseline, *others)):
         must_agree.add("iterations")  # With timing=amortized, it changes what a sample measures.
+    # A data file can bring its own size, and a param can follow the size. Then there is no pair of
+    # equal size to find.
+    first, shapes = others[0].first, {point.first.shape for point in baseline}
+    sizes_are_apart = len(shapes) == 1 and all(p.first.shape not in shapes for p in others)
+    if axis in (*first.fields, *first.follows) and sizes_are_apart:
+        must_agree.remove("size")
     fixed = sorted(must_agree - {axis})
-    fastest_first = [(_values(p.first), p) for p in sorted(baseline, key=attrgetter("time_s"))]
+    by_time = sorted(baseline, key=attrgetter("time_s"))
+    fastest_first = [(_values_for(axis, point.first), point) for point in by_time]
     candidates = group_by(fastest_first, lambda entry: tuple(map(entry[0].get, fixed)))
     for point in others:
-        values = _values(point.first)
+        values = _values_for(axis, point.first)
         if found := candidates.get(tuple(map(values.get, fixed))):
             _, nearest = min(found, key=lambda entry: len(values.items() ^ entry[0].items()))
             yield nearest, point

@@ -11,7 +11,14 @@ from collections.abc import Iterator, Sequence
 from runner.analysis.findings.point_rules import is_underfilled
 from runner.analysis.series import group_by
 from runner.results.device import Device
-from runner.results.naming import param_axis, series, size_text
+from runner.results.naming import (
+    curve_axis,
+    curve_step,
+    fixed_dims,
+    param_axis,
+    series,
+    size_text,
+)
 from runner.results.result import Result
 from runner.units import figure, seconds
 
@@ -26,8 +33,11 @@ Flagged = Iterator[tuple[Result, str]]
 
 
 def curves(results: Sequence[Result]) -> list[list[Result]]:
-    """Group results that differ only in size. Each group is sorted from small to large."""
-    groups = group_by(results, lambda result: (series(result), result.round))
+    """Group results that differ only in size, or in the dims that their grid varies.
+
+    Each group is sorted from small to large.
+    """
+    groups = group_by(results, lambda result: (series(result), fixed_dims(result), result.round))
     return [sorted(group, key=lambda r: (math.prod(r.shape), r.shape)) for group in groups.values()]
 
 
@@ -43,9 +53,10 @@ def cliff(curve: Sequence[Result], device: Device) -> Flagged:
         after = rates[index + 1 : index + 1 + NEIGHBOURS]
         usual = min(statistics.median(before), statistics.median(after))
         if result.work / (result.time_min_s or math.inf) < CLIFF_BELOW * usual:
-            below, size, above = (size_text(r.shape) for r in curve[index - 1 : index + 2])
+            below, size, above = map(_place, curve[index - 1 : index + 2])
+            where = size if result.along else f"Size {size}"
             fraction = f"{rates[index] / usual:.0%} of the rate"
-            yield result, f"Size {size} runs at {fraction} of its neighbours, {below} and {above}."
+            yield result, f"{where} runs at {fraction} of its neighbours, {below} and {above}."
 
 
 def flops_mismatch(curve: Sequence[Result], device: Device) -> Flagged:
@@ -65,9 +76,11 @@ def flops_mismatch(curve: Sequence[Result], device: Device) -> Flagged:
     gaps = [time - flops for time, flops in map(_powers, halves)]
     if min(gaps) > MISMATCH_ABOVE or max(gaps) < -MISMATCH_ABOVE:
         time, flops = _powers(usable)
+        first, name = usable[0], curve_axis(usable[0]).removeprefix("dims.")
+        start = _place(first) if first.along else f"size {_place(first)}"
         evidence = (
-            f"From size {size_text(usable[0].shape)} to {size_text(usable[-1].shape)}, time grows "
-            f"as size^{time:.1f} and the FLOP count as size^{flops:.1f}."
+            f"From {start} to {_place(usable[-1])}, time grows "
+            f"as {name}^{time:.1f} and the FLOP count as {name}^{flops:.1f}."
         )
         yield from ((result, evidence) for result in usable)
 
@@ -133,7 +146,14 @@ def _is_long_enough(result: Result) -> bool:
 
 
 def _side(result: Result) -> int:
-    return max(result.shape)
+    return curve_step(result) if result.along else max(result.shape)
+
+
+def _place(result: Result) -> str:
+    """Name a result's place on its curve, such as "512" or, along one dim, "k=64"."""
+    if result.along:
+        return " ".join(f"{result.dims[index]}={result.shape[index]}" for index in result.along)
+    return size_text(result.shape)
 
 
 def _powers(curve: Sequence[Result]) -> tuple[float, float]:

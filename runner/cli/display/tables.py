@@ -5,11 +5,21 @@ from collections.abc import Callable
 
 from runner.analysis.series import group_by, spaced
 from runner.cli.display.terminal import Terminal
-from runner.results.naming import axes, axis_label, series, size_text, varying_axes
+from runner.results.naming import (
+    axes,
+    axis_label,
+    curve_axis,
+    dim_values,
+    fixed_dims,
+    series,
+    size_text,
+    varying_axes,
+    with_actual_values,
+)
 from runner.results.point import Timing
-from runner.results.rates import rates
+from runner.results.rates import gflops_per_w, rates
 from runner.results.result import Result, Status
-from runner.units import figure, seconds
+from runner.units import extent, figure, seconds
 
 MAX_ROWS = 60
 SELECTED_ROWS = 12
@@ -31,7 +41,20 @@ def _spread(result: Result) -> str:
 def _note(result: Result) -> str:
     if result.status is not Status.OK:
         return result.status
-    return "" if result.verified else "unverified"
+    marks = [] if result.verified else ["unverified"]
+    return ", ".join([*marks, "shared_device"] if result.is_loaded else marks)
+
+
+def _joules(energy_j: float) -> str:
+    for unit, scale in (("J", 1.0), ("mJ", 1e-3)):
+        if energy_j >= 0.9995 * scale:
+            return f"{figure(energy_j / scale)} {unit}"
+    return f"{figure(energy_j / 1e-6)} µJ"
+
+
+def _size(result: Result) -> str:
+    """Format the size. Along a dim, a cube is written in full, like the rows around it."""
+    return extent(result.shape) if result.along else size_text(result.shape)
 
 
 _FIGURES: dict[str, Cell] = {
@@ -41,6 +64,8 @@ _FIGURES: dict[str, Cell] = {
     "GB/s": lambda r: _shown(rates(r).gbps),
     "Gitems/s": lambda r: _shown(rates(r).items_per_s, lambda rate: figure(rate / 1e9)),
     "roofline": lambda r: _shown(rates(r).pct_roofline, lambda percent: f"{percent:.0f}%"),
+    "energy": lambda r: _shown(r.energy_j, _joules),
+    "GFLOPS/W": lambda r: _shown(gflops_per_w(r)),
     "upload": lambda r: _shown(r.h2d_s, seconds),
     "launch": lambda r: _shown(r.kernel_s, seconds) if r.timing is not Timing.KERNEL else "",
     "download": lambda r: _shown(r.d2h_s, seconds),
@@ -52,14 +77,16 @@ _OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")
 
 
 def show_results(terminal: Terminal, results: list[Result]) -> None:
-    names = varying_axes(results)
-    curves = group_by(results, series)
+    following = (name for result in results for name in result.follows)
+    names = dict.fromkeys([*varying_axes(results), *following])
+    curves = group_by(results, lambda result: (series(result), fixed_dims(result)))
     for curve in curves.values():
         curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))
     rows, caption = _selection(list(curves.values()), len(results))
     columns: dict[str, Cell] = {_header(name): _axis(name) for name in names}
     left = [*columns, "status"]
-    columns["size"] = lambda r: size_text(r.shape)
+    columns["size"] = _size
+    columns |= {curve_axis(row): _dim(curve_axis(row)) for row in rows if row.along}
     if any(result.round for result in rows):
         columns["round"] = lambda r: str(r.round)
     cells = {name: [cell(row) for row in rows] for name, cell in (columns | _FIGURES).items()}
@@ -79,7 +106,14 @@ def _header(axis: str) -> str:
 
 
 def _axis(name: str) -> Cell:
-    return lambda result: axes(result).get(name, "")
+    def cell(result: Result) -> str:
+        return axes(with_actual_values(result) if name in result.follows else result).get(name, "")
+
+    return cell
+
+
+def _dim(key: str) -> Cell:
+    return lambda result: str(dim_values(result).get(key, ""))
 
 
 def _selection(curves: list[list[Result]], count: int) -> tuple[list[Result], str]:
