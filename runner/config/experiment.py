@@ -46,8 +46,9 @@ class Experiment:
     answer: str | None
 
 
-def read_experiment(path: Path) -> Experiment:
-    data = read_mapping(path)
+def read_experiment(path: Path, data: dict[str, Any] | None = None) -> Experiment:
+    """Parse the experiment at `path`. `data` is the file's content, if the caller has read it."""
+    data = read_mapping(path) if data is None else data
     try:
         grids, answer = data.pop("grids", None) or [{}], data.pop("answer", None)
         if not isinstance(grids, list) or not all(isinstance(grid, dict) for grid in grids):

@@ -5,6 +5,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
+from runner.manifest.types import DTYPES
 from runner.results.point import Timing
 
 
@@ -59,7 +60,7 @@ class Config:
 
 
 CHOICES = {
-    "dtype": ("float", "double"),
+    "dtype": DTYPES,
     "cache": ("cold", "warm"),
     "host_memory": ("pinned", "pageable"),
     "baseline": ("none", "numpy"),

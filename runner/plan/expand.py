@@ -17,6 +17,7 @@ from runner.manifest.code.literals import SWITCH_WORDS, c_number
 from runner.manifest.formula import Value
 from runner.manifest.manifest import DEFAULT_VARIANT, Manifest, Variant
 from runner.manifest.spelling import parse_count, parse_shape
+from runner.manifest.types import parse_dtype
 from runner.plan.grid import Grid
 from runner.plan.search_space import candidates, work_groups
 from runner.plan.values import LongAxis, distinct_values
@@ -82,7 +83,7 @@ class Expansion:
                 size=size,
                 local_sizes=self._local_sizes_of(variant, device),
                 params=self._params(variant),
-                dtypes=self._choices("dtype"),
+                dtypes=tuple(dict.fromkeys(map(parse_dtype, self._axes["dtype"]))),
                 iterations=self._converted(
                     "iterations", lambda text: _auto_or_count(text, least=1)
                 ),

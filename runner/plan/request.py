@@ -1,6 +1,7 @@
 """Combine the overrides of a command line with its experiment files, and build the plan."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,17 @@ from runner.plan.settings import read_sampling, read_settings
 from runner.results.point import Sampling, Timing
 
 
+@dataclass(frozen=True)
+class Replay:
+    """An earlier sweep that `rerun` runs again. It takes the place of the experiment files."""
+
+    name: str
+    blocks: tuple[Block, ...]  # Each has all the overrides of one block, the sweep-wide ones too.
+    answers: tuple[str, ...]
+    # This replaces `parse_manifest`, and points the manifest's paths at the saved copies.
+    parse: Callable[[dict[str, Any], Path, Start], Manifest]
+
+
 class Request:
     """What one command line asks for. Each verb that takes overrides creates one.
 
@@ -29,7 +41,11 @@ class Request:
     """
 
     def __init__(
-        self, arguments: Iterable[str], config_dir: Path | None = None, search: bool = False
+        self,
+        arguments: Iterable[str],
+        config_dir: Path | None = None,
+        search: bool = False,
+        replay: Replay | None = None,
     ) -> None:
         """`tune` sets `search`, which sweeps each tunable param and work-group size not given."""
         self._command_line = parse_overrides(arguments)
@@ -39,6 +55,9 @@ class Request:
         self._experiments = [read_experiment(path) for path in paths]
         self._shared = _shared_settings(self._experiments, self._command_line)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
+        if replay:
+            self._blocks = list(replay.blocks)
+        self._replay = replay
         self._search = search
         self._manifests: dict[str, Manifest] = {}
         self._sampling: dict[Timing, Sampling] = {}
@@ -50,6 +69,11 @@ class Request:
         self.config = self.composer.job(self.hydra_arguments)
         hydra = self.composer.compose(self.hydra_arguments).hydra
         self.launcher = read_launcher(hydra, self._first, config_dir, self.config["tasks"])
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Each block with all its overrides, as they were typed."""
+        return [Block(self._overrides(block), block.only_on) for block in self._blocks]
 
     def plan(self, find: FindDevices) -> Plan:
         """Build the plan. `find` is called only if the points depend on the devices."""
@@ -74,10 +98,12 @@ class Request:
             raise UserError("Every grid is `only_on` another kind of device. Set `device`.")
         experiment_names = [experiment.path.stem for experiment in self._experiments]
         name = "+".join(experiment_names or self._manifests)
+        answers = tuple(e.answer for e in self._experiments if e.answer)
+        if self._replay:
+            name, answers = self._replay.name, self._replay.answers
         settings = read_settings(self.config, name, self.launcher)
         require_size(sum(map(len, grids)) * settings.rounds)
         used = {grid.kernel: self._manifests[grid.kernel] for grid in grids}
-        answers = tuple(e.answer for e in self._experiments if e.answer)
         plan = Plan(name, tuple(grids), used, settings, self._sampling, answers, self._search)
         if self._search:
             require_tunable(plan)
@@ -118,7 +144,8 @@ class Request:
         known = [manifest for manifest in self._manifests.values() if manifest.path == path]
         if known:
             return known[0]
-        manifest = parse_manifest(self._drop_overridden(config["kernel"]), path, self._start())
+        parse = self._replay.parse if self._replay else parse_manifest
+        manifest = parse(self._drop_overridden(config["kernel"]), path, self._start())
         if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
             raise UserError(
                 f"{path} and {other.path} are both called {other.name}. Give one a `name`."

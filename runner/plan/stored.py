@@ -13,6 +13,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,9 @@ class StoredPlan:
 
         Raises UserError if one of the user's kernels has changed since the sweep began.
         """
+        notify = cache(notify)  # The manifests of one kernel would each give the same notice.
         manifests = {
-            name: _restore_manifest(name, stored, folder, notify)
-            for name, stored in self.manifests.items()
+            key: _restore_manifest(stored, folder, notify) for key, stored in self.manifests.items()
         }
         answers = tuple(relocated_text(_expand_portable(target), folder) for target in self.answers)
         settings = self.settings
@@ -127,23 +128,30 @@ def fingerprints(manifest: Manifest) -> dict[str, str]:
 
 
 def _restore_manifest(
-    name: str, stored: StoredManifest, folder: Path, notify: Callable[[str], None]
+    stored: StoredManifest, folder: Path, notify: Callable[[str], None]
 ) -> Manifest:
     """Load one manifest as it was when the sweep began.
 
     If the user's kernel has changed, this raises UserError. A built-in kernel can change with an
     upgrade of the runner, which the user cannot easily undo. For a changed built-in kernel, this
-    loads the copy that is saved in the sweep's folder.
+    loads the copy that is saved in the sweep's folder. So it does for a manifest that is gone.
     """
     path = Path(_expand_portable(stored.path))
+    name = str(stored.data.get("name") or path.stem)
+    saved = folder.absolute() / SOURCES / file_name(name)
     stored = replace(stored, data=relocated_fields(stored.data, folder))
     if not stored.path.startswith(_BUILT_IN):
-        if not _exists(found := relocated(path, folder)):
+        if _exists(found := relocated(path, folder)):
+            return _load_if_unchanged(stored, found.resolve() if found != path else path)
+        try:
+            manifest = _saved_manifest(name, stored, saved)
+        except UserError:
             raise UserError(
-                f"The manifest {path} is gone. If it has moved, run `resume` in the folder that "
-                f"holds it now. The sweep's {SOURCES}/ folder has a copy."
-            )
-        return _load_if_unchanged(stored, found.resolve() if found != path else path)
+                f"The manifest {path} is gone, and the copy in the sweep's {SOURCES}/ folder is "
+                "incomplete. If it has moved, run `resume` in the folder that holds it now."
+            ) from None
+        notify(f"The manifest {path} is gone. The sweep continues with its copy in {saved}.")
+        return manifest
     with suppress(UserError):
         return _load_if_unchanged(stored, path)
     # An override such as `kernel.source=` can add the user's own files to a built-in kernel.
@@ -151,7 +159,6 @@ def _restore_manifest(
         target = (path.parent / file).resolve()
         if not _is_shipped(target) and target.is_file() and file_sha256(target) != sha256:
             raise _KernelChanged([str(target)])
-    saved = folder.absolute() / SOURCES / file_name(name)
     manifest = _saved_manifest(name, stored, saved)
     notify(
         f"The built-in kernel {name} has changed since this sweep began. The sweep continues "
@@ -161,7 +168,7 @@ def _restore_manifest(
 
 
 def _saved_manifest(name: str, stored: StoredManifest, saved: Path) -> Manifest:
-    """Load a built-in kernel from `saved`, the sweep's copy of that kernel's files."""
+    """Load a kernel from `saved`, the sweep's copy of that kernel's files."""
     file = Path(stored.path).name
     problem = f"{saved} has no {file}."
     for path in sorted(saved.rglob(file)):
