@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from runner.analysis.search_record import is_search
 from runner.cluster.job_folder import next_launch_number
 from runner.cluster.run import ClusterRun, NodeDeviceFinder, require_no_tasks
 from runner.cluster.slurm import require_slurm_for
@@ -35,12 +36,20 @@ from runner.sweep.scheduler import PendingPoints, Scheduler
 from runner.tracking import uri as uris
 from runner.tracking.target import Logged, Target
 
+# `tune` passes such a function, which chooses the points that the scheduler measures.
+Search = Callable[[Scheduler, SweepFolder], None]
+
+_NO_LAUNCHER = (
+    "A search chooses each point from those before it, so it takes no launcher. "
+    "On a cluster, run the same command under `srun`."
+)
+
 
 def start(
     request: Request,
     command: str,
     listener: ProgressListener,
-    search: Callable[[Scheduler], None] | None = None,
+    search: Search | None = None,
 ) -> SweepOutcome:
     """Run a new sweep. `command` is the command line, which is saved in the sweep's folder.
 
@@ -51,10 +60,7 @@ def start(
         SweepFolder(Path(out).expanduser()).refuse_if_used()
     if launcher := request.launcher:
         if search:
-            raise UserError(
-                "A search chooses each point from those before it, so it takes no launcher. "
-                "On a cluster, run the same command under `srun`."
-            )
+            raise UserError(_NO_LAUNCHER)
         require_slurm_for(launcher)
         shared_folder = Path(out).expanduser().parent if out else RESULTS
         nodes = NodeDeviceFinder(launcher, shared_folder, listener)
@@ -67,7 +73,7 @@ def start(
         plan = _with_absolute_uri(request.plan(finder.find))
         devices = {selector: finder.find(selector)[0] for selector in plan.devices}
         folder = create_folder(plan, request.config, command, devices)
-        run_points = search or partial(_run_rounds_in_hydra, request, folder)
+        run_points = search or partial(_run_rounds_in_hydra, request)
         local = LocalRun(plan, folder, finder, devices, listener, run_points)
         with folder.locked(), _interrupt_on_hang_up():
             return run_sweep(plan, folder, listener, local.measure)
@@ -78,10 +84,15 @@ def resume(
     overrides: Overrides,
     listener: ProgressListener,
     config_dir: Path | None = None,
+    search: Search | None = None,
 ) -> SweepOutcome:
-    """Measure the points that the sweep in `folder` still lacks."""
+    """Measure the points that the sweep in `folder` still lacks. A `tune` needs its `search`."""
     sweep = folder.describe()
-    resuming.require_resumable(overrides)
+    if is_search(sweep) and not search:
+        raise ValueError(f"{folder.path} holds a search, whose whole plan must not be measured.")
+    if search and any(key == "tasks" or key.startswith("hydra") for key in overrides):
+        raise UserError(_NO_LAUNCHER)
+    resuming.require_resumable(overrides, is_search=bool(search))
     with folder.locked(), DeviceFinder(listener.notice, str(folder.path.absolute())) as finder:
         plan = read_stored(sweep.plan).restored(folder.path, listener.notice)
         launcher = resuming.changed_launcher(plan.settings.launcher, overrides, config_dir)
@@ -99,7 +110,7 @@ def resume(
         else:  # The sweep began on a cluster, so this machine joins it like one more node.
             devices = {selector: finder.find(selector)[0] for selector in plan.devices}
             require_kinds(plan, sweep, devices)
-        local = LocalRun(plan, folder, finder, devices, listener, Scheduler.run_all_rounds)
+        local = LocalRun(plan, folder, finder, devices, listener, search or _run_all_rounds)
         with _interrupt_on_hang_up():
             return run_sweep(plan, folder, listener, local.measure)
 
@@ -135,7 +146,8 @@ class LocalRun:
     finder: DeviceFinder
     devices: dict[str, Device]  # The keys are device selectors.
     listener: ProgressListener
-    run_points: Callable[[Scheduler], None]  # This tells the scheduler which points to measure.
+    # This tells the scheduler which points to measure.
+    run_points: Callable[[Scheduler, SweepFolder], None]
 
     def measure(self, mirror: MirrorClient | None) -> tuple[bool, int]:
         """Fill the journal. Returns whether a manifest was refused, and 0 for the lost tasks."""
@@ -151,11 +163,15 @@ class LocalRun:
             scheduler = Scheduler(pending, journal, self.finder, devices, mirror, self.listener)
             distinct = list(dict.fromkeys(devices.values()))
             self.listener.started(plan, distinct, folder, pending.total - pending.left)
-            self.run_points(scheduler)
+            self.run_points(scheduler, folder)
         return scheduler.refused, 0
 
 
-def _run_rounds_in_hydra(request: Request, folder: SweepFolder, scheduler: Scheduler) -> None:
+def _run_all_rounds(scheduler: Scheduler, _: SweepFolder) -> None:
+    scheduler.run_all_rounds()
+
+
+def _run_rounds_in_hydra(request: Request, scheduler: Scheduler, folder: SweepFolder) -> None:
     """Run each round as one job of a Hydra multirun, in this process."""
     # Hydra can be told to save its config to a file, which must not contain MLflow's password.
     arguments = [a for a in request.hydra_arguments if not a.startswith("++tracking.uri=")]

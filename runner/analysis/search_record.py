@@ -65,6 +65,12 @@ class SearchRecord:
     limit: int | None  # The most trials for each problem, or None if only the budget limits them.
     problems: tuple[ProblemRecord, ...]
 
+    def split(self, results: Sequence[Result]) -> list[list[Result]]:
+        """Return the results of each of `problems`, in their given order."""
+        places = {id_: n for n, problem in enumerate(self.problems) for id_ in problem.point_ids}
+        by_place = group_by(results, lambda result: places.get(result.point_id))
+        return [by_place.get(place, []) for place in range(len(self.problems))]
+
     def save(self, folder: SweepFolder) -> None:
         write_atomically(folder.path / SEARCH, _RECORD.dump_json(self).decode() + "\n")
 
@@ -111,7 +117,8 @@ def _inferred(sweep: SweepInfo, results: Sequence[Result]) -> SearchRecord:
         point_ids = tuple(dict.fromkeys(result.point_id for result in group))
         problems.append(ProblemRecord(name, point_ids, is_whole_space=False))
     words = shlex.split(sweep.command)
-    typed = dict(word.lstrip("+").partition("=")[::2] for word in words)
+    pairs = (word.lstrip("+").partition("=") for word in words)
+    typed = {key: value for key, _, value in pairs if value != "null"}
     trials = parse_count(typed["trials"]) if "trials" in typed else None
     objective = Objective(typed.get("objective", Objective.TIME).lower())
     return SearchRecord(objective, trials, trials, tuple(problems))

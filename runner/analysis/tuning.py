@@ -15,11 +15,14 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runner.analysis import ranking
 from runner.analysis.search_record import Objective, ProblemRecord, is_search, read_record
 from runner.analysis.series import PointRounds, group_by
+from runner.invocation import command
 from runner.manifest.manifest import DEFAULT_VARIANT
 from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.naming import axis_label, param_axis
+from runner.results.rates import rates
 from runner.results.result import Result, Status
 from runner.units import counted, figure
 
@@ -30,6 +33,7 @@ MIN_FINAL_ROUNDS = 2  # A final with fewer rounds names no winner.
 def overrides(result: Result) -> str:
     """Return the command-line overrides that select this result's point within its problem."""
     words = [f"variant={result.variant}"] if result.variant != DEFAULT_VARIANT else []
+    words += [f"{key}={value}" for key, value in result.fields.items()]
     words += [f"params.{name}={value}" for name, value in result.params.items()]
     return shlex.join([*words, f"local_size={result.local_size}"])
 
@@ -51,7 +55,7 @@ class Leader:
     rounds: PointRounds  # Only the rounds that count. The trial is not among them.
     costs: tuple[float, ...]  # The seconds or joules of each of those rounds.
     is_default: bool
-    is_tied: bool = False  # True if it is not the winner, but may be as good.
+    is_tied: bool  # True if it is not the winner, but may be as good.
 
     @property
     def overrides(self) -> str:
@@ -69,6 +73,18 @@ class Leader:
     @property
     def time_s(self) -> float:
         return self.rounds.time_s
+
+    @property
+    def gflops(self) -> float | None:
+        return self.rounds.median(lambda result: rates(result).gflops)
+
+    @property
+    def gbps(self) -> float | None:
+        return self.rounds.median(lambda result: rates(result).gbps)
+
+    @property
+    def pct_roofline(self) -> float | None:
+        return self.rounds.median(lambda result: rates(result).pct_roofline)
 
 
 @dataclass(frozen=True)
@@ -147,6 +163,13 @@ class Tuning:
         """Whether every problem has a winner."""
         return bool(self.problems) and all(problem.leaders for problem in self.problems)
 
+    def how_to_continue(self, folder: SweepFolder, interrupted: bool) -> str | None:
+        """Say that the search that has just ended is unfinished, and give the command to go on."""
+        if self.is_finished and not interrupted:
+            return None
+        cause = "Interrupted" if interrupted else "The search is not finished"
+        return f"{cause}. To continue: {command('resume', folder.path)}"
+
 
 def read_tuning(
     folder: SweepFolder, sweep: SweepInfo | None = None, results: Sequence[Result] | None = None
@@ -160,11 +183,8 @@ def read_tuning(
         return None
     results = list(folder.reader(sweep)) if results is None else results
     record = read_record(folder, sweep, results)
-    places = {id_: place for place, each in enumerate(record.problems) for id_ in each.point_ids}
-    by_place = group_by(results, lambda result: places.get(result.point_id))
     problems = []
-    for place, problem in enumerate(record.problems):
-        measured = by_place.get(place, [])
+    for problem, measured in zip(record.problems, record.split(results), strict=True):
         on_gpu = any(sweep.device(result.device_id).kind == "gpu" for result in measured[:1])
         problems.append(decide(problem, measured, record.objective, record.limit, on_gpu))
     return Tuning(record.objective, tuple(problems))
@@ -184,19 +204,20 @@ def decide(
     finals = [final for final in _finals(results) if _rounds_in(final) >= MIN_FINAL_ROUNDS]
     final = finals[-1] if finals else []
     by_point = group_by(final, lambda result: result.point_id).values()
-    passed = [rounds for rounds in by_point if all(map(objective.cost, rounds))]
-    unloaded = [[result for result in rounds if not result.is_loaded] for rounds in passed]
-    warnings, no_winner = _warnings_about_trials(trials), None
-    is_refused = on_gpu and not all(unloaded)
+    passed = [
+        rounds
+        for rounds in by_point
+        if all(map(Objective.TIME.cost, rounds)) and any(map(objective.cost, rounds))
+    ]
+    load = _load_in_final(passed)
+    is_refused = bool(load) and on_gpu
+    warnings, no_winner = [_load_in_trials(trials)], None
     if not passed:
         no_winner = _why_none_passed(trials, objective, had_final=bool(final))
-    elif all(unloaded):
-        passed = unloaded
     elif is_refused:
-        no_winner = f"{_load(passed)} Run `resume` when the GPU is free."
-        passed = []
-    else:
-        warnings.append(f"{_load(passed)} The order of the leaders may be wrong.")
+        no_winner = f"{load} A GPU's figures then include their work. Resume when the GPU is free."
+    elif load:
+        warnings.append(f"{load} The order of the leaders may be wrong.")
     is_searched = len(trials) >= min(valid or 0, limit or math.inf)
     is_current = bool(final) and final[-1] is results[-1] and _rounds_in(final) >= FINAL_ROUNDS
     needs_final = any(trial.cost for trial in trials) and (is_refused or not is_current)
@@ -205,9 +226,9 @@ def decide(
         objective=objective,
         trials=trials,
         valid=valid,
-        leaders=_ranked(passed, objective, problem),
+        leaders=() if is_refused else _ranked(passed, objective, problem, on_gpu),
         no_winner=no_winner,
-        warnings=tuple(warnings),
+        warnings=tuple(filter(None, warnings)),
         is_finished=is_searched and not needs_final,
     )
 
@@ -236,18 +257,20 @@ def _rounds_in(final: Sequence[Result]) -> int:
 
 
 def _ranked(
-    passed: list[list[Result]], objective: Objective, problem: ProblemRecord
+    passed: list[list[Result]], objective: Objective, problem: ProblemRecord, on_gpu: bool
 ) -> tuple[Leader, ...]:
-    costs = [tuple(objective.cost(result) or 0.0 for result in rounds) for rounds in passed]
-    order = sorted(range(len(passed)), key=lambda index: statistics.median(costs[index]))
+    cost = ranking.TIME if objective is Objective.TIME else ranking.ENERGY
+    contest = ranking.contest(map(PointRounds.of, passed), on_gpu, cost)
+    if not contest:
+        return ()
     return tuple(
         Leader(
-            PointRounds.of(passed[index]),
-            costs[index],
-            is_default=passed[index][0].point_id == problem.point_ids[0],
-            is_tied=index != order[0] and min(costs[index]) <= max(costs[order[0]]),
+            rounds=entry.counted,
+            costs=tuple(filter(None, map(cost.of, entry.counted.measured))),
+            is_default=entry.point.first.point_id == problem.point_ids[0],
+            is_tied=entry in contest.leaders[1:],
         )
-        for index in order
+        for entry in contest.entries
     )
 
 
@@ -265,17 +288,19 @@ def _why_none_passed(trials: Sequence[Trial], objective: Objective, had_final: b
     return "No point ran correctly."
 
 
-def _load(passed: list[list[Result]]) -> str:
-    """Name a leader that has no round without load, and give the evidence of the load."""
-    last = next(rounds[-1] for rounds in passed if all(result.is_loaded for result in rounds))
-    evidence = last.device_state.other_load if last.device_state else ""
-    return f"Other programs used the device in every round of {overrides(last)}. {evidence}"
+def _load_in_final(passed: list[list[Result]]) -> str | None:
+    """If a leader has no round without load, name it, and give the evidence of the load."""
+    for rounds in passed:
+        if all(result.is_loaded for result in rounds) and (state := rounds[-1].device_state):
+            where = f"in every round of {overrides(rounds[-1])}"
+            return f"Other programs used the device {where}. {state.other_load}"
+    return None
 
 
-def _warnings_about_trials(trials: Sequence[Trial]) -> list[str]:
+def _load_in_trials(trials: Sequence[Trial]) -> str | None:
     if loaded := sum(trial.result.is_loaded for trial in trials):
-        return [
+        return (
             f"Other programs used the device during {loaded} of {counted(len(trials), 'trial')}, "
             "so the search may have passed over a better point."
-        ]
-    return []
+        )
+    return None

@@ -22,10 +22,10 @@ from runner.tracking.sqlite_file import holds_sweep
 TRACKING_KEYS = ("tracking.uri", "tracking.experiment")
 
 
-def require_resumable(overrides: Overrides) -> None:
+def require_resumable(overrides: Overrides, is_search: bool = False) -> None:
     keys = (f"{PREFIX}*" if key.startswith(PREFIX) else key for key in overrides)
-    allowed = ("budget", "timeout", *TRACKING_KEYS, "tasks", GROUP, f"{PREFIX}*")
-    require_keys("resume", keys, allowed)
+    further = ("trials",) if is_search else ("tasks", GROUP, f"{PREFIX}*")
+    require_keys("resume", keys, ("budget", "timeout", *TRACKING_KEYS, *further))
 
 
 def require_keys(verb: str, keys: Iterable[str], allowed: tuple[str, ...]) -> None:

@@ -17,10 +17,13 @@ class Search(Protocol):
     """A search strategy. The tuner calls `ask` for a point, measures it, and then calls `tell`."""
 
     def ask(self) -> int:
-        """Return the index of the next point to measure, which was not returned before."""
+        """Return the index of the next point to measure, which was not reported before."""
 
-    def tell(self, index: int, time_s: float | None) -> None:
-        """Report a point's time. It is None if the point failed, or was not verified."""
+    def tell(self, index: int, cost: float | None) -> None:
+        """Report a point's time or energy. It is None if the point failed, or was not verified.
+
+        A resumed search also reports points that `ask` did not return, and never gets them again.
+        """
 
 
 class InOrder:
@@ -28,13 +31,15 @@ class InOrder:
 
     def __init__(self) -> None:
         self._next = 0
+        self._tried: set[int] = set()
 
     def ask(self) -> int:
-        self._next += 1
-        return self._next - 1
+        while self._next in self._tried:
+            self._next += 1
+        return self._next
 
-    def tell(self, index: int, time_s: float | None) -> None:
-        pass
+    def tell(self, index: int, cost: float | None) -> None:
+        self._tried.add(index)
 
 
 class TpeSearch:
@@ -82,13 +87,12 @@ class TpeSearch:
             steps = np.abs(self._ranks - [trial.params[name] for name in self._axes])
             distance = np.where(self._ordered, steps, steps > 0).sum(axis=1)
         nearest = np.flatnonzero(self._untried & (distance == distance[self._untried].min()))
-        index = int(self._random.choice(nearest))
-        self._untried[index] = False
-        return index
+        return int(self._random.choice(nearest))
 
-    def tell(self, index: int, time_s: float | None) -> None:
+    def tell(self, index: int, cost: float | None) -> None:
+        self._untried[index] = False
         params = dict(zip(self._axes, self._ranks[index].tolist(), strict=True))
         trial = self._optuna.create_trial(
-            params=params, distributions=self._axes, value=time_s or math.inf
+            params=params, distributions=self._axes, value=cost or math.inf
         )
         self._study.add_trial(trial)

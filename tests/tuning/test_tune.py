@@ -33,7 +33,9 @@ def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path
     frame = done.results
     assert list(frame[frame["round"] == 0].status) == ["ok", "wrong_output", "ok", "ok"]
     assert list(frame["round"][4:]) == [r for r in range(1, 6) for _ in range(3)]
-    assert "Run `tune` again" in cli("resume", "sweep").text
+    again = cli("resume", "sweep")
+    assert (again.status, len(again.results)) == (0, len(frame)), again.text
+    assert done.text.endswith(again.text[again.text.index("leaders, measured again") :])
     assert cli.sweep("kernel=twice.yaml", *shlex.split(overrides), out="again").status == 0
 
 

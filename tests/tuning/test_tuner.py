@@ -1,0 +1,139 @@
+"""Tests of what the tuner chooses to measure, new or resumed, on a device with made-up results."""
+
+import math
+import time
+from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
+
+import pytest
+from kit import GPU, write_kernel
+
+from runner.analysis.search_record import Objective
+from runner.analysis.tuning import read_tuning
+from runner.errors import UserError
+from runner.results.device_state import DeviceState
+from runner.sweep.folder import create_folder
+from runner.sweep.progress import NoticeCollector
+from runner.tuning.options import SearchOptions, search_request, split_options
+from runner.tuning.tuner import Tuner
+from runner.workload.resolved_point import resolve_point
+
+LOADED = DeviceState(other_load="Another process used 90% of it.")
+
+
+class ScriptedScheduler:
+    """Stands in for the scheduler and its worker. A point takes 1 + |K - 7| seconds."""
+
+    def __init__(self, plan, journal, stop_after, changes):
+        self.plan, self.devices, self.listener = plan, {"auto": GPU}, NoticeCollector()
+        self.started, self.deadline = time.monotonic(), math.inf
+        self.measured = []
+        self._journal, self._stop_after, self._changes = journal, stop_after, changes
+
+    def supervise(self, selector):
+        return nullcontext()
+
+    def measure(self, supervisor, point, round_):
+        if len(self.measured) == self._stop_after:
+            raise KeyboardInterrupt
+        resolved = resolve_point(point, self.plan.manifests[point.manifest_key], GPU)
+        time_s = 1.0 + abs(resolved.params["K"] - 7)
+        result = replace(resolved.blank_result(round_, 0), verified=True, time_s=time_s)
+        self.measured.append(replace(result, **self._changes(result)))
+        self._journal.append(self.measured[-1])
+        return self.measured[-1]
+
+    def publish(self, supervisor, result, progress):
+        pass
+
+
+class Search:
+    """The folder of a search over the param K, which `run` begins or resumes."""
+
+    def __init__(self, path, *words, values=20):
+        manifest = write_kernel(path, params={"K": list(range(values))})
+        words = [f"kernel={manifest}", "local_size=32", f"out={path / 'sweep'}", *words]
+        self._options, overrides = split_options(words)
+        request = search_request(overrides, self._options, None)
+        self.plan = request.plan(lambda _: [GPU])
+        self.folder = create_folder(self.plan, request.config, "", {"auto": GPU})
+
+    def run(self, trials=None, stop_after=None, changes=lambda _: {}):
+        options, self._options = self._options, SearchOptions()
+        with closing(self.folder.writer()) as journal, suppress(KeyboardInterrupt):
+            scheduler = ScriptedScheduler(self.plan, journal, stop_after, changes)
+            Tuner(replace(options, trials=trials or options.trials)).run(scheduler, self.folder)
+        return scheduler
+
+    @property
+    def answers(self):
+        return read_tuning(self.folder).problems
+
+
+@pytest.mark.parametrize(("trials", "stops"), [(12, [0, 3, 8, 1, 2, 9]), (20, [7, 13, 6])])
+def test_a_search_goes_on_from_any_interruption_and_repeats_nothing(tmp_path, trials, stops):
+    search = Search(tmp_path, f"trials={trials}", "size=1k,2k")
+    for stop_after in stops:
+        search.run(stop_after=stop_after)
+        assert not read_tuning(search.folder).is_finished
+    search.run()
+    keys = [result.key for result in search.folder.reader()]
+    assert len(keys) == len(set(keys))
+    for answer in search.answers:
+        assert (len(answer.trials), answer.is_finished) == (trials, True)
+        assert {len(leader.costs) for leader in answer.leaders} == {5}
+        assert answer.winner.cost == answer.trials[-1].best
+
+
+def test_a_finished_search_measures_nothing_until_its_limit_is_raised(tmp_path):
+    search = Search(tmp_path, "trials=3")
+    search.run()
+    idle = search.run()
+    assert (idle.measured, "trials=6" in idle.listener.notices[0]) == ([], True)
+    further = search.run(trials=50).measured
+    assert [result.round for result in further] == [0] * 17 + sorted([6, 7, 8, 9, 10] * 5)
+    (answer,) = search.answers
+    assert (answer.winner.overrides, answer.gain) == ("params.K=7 local_size=32", 8)
+
+
+def test_a_final_that_load_spoiled_is_measured_again(tmp_path):
+    search = Search(tmp_path, values=2)
+    search.run(changes=lambda _: {"device_state": LOADED})
+    assert search.answers[0].winner is None
+    assert {result.round for result in search.run().measured} == {6, 7, 8, 9, 10}
+    (answer,) = search.answers
+    assert (answer.winner.overrides, answer.is_finished) == ("params.K=1 local_size=32", True)
+    assert "during 2 of 2 trials" in answer.warnings[0]
+
+
+def test_a_resumed_search_for_energy_keeps_its_objective(tmp_path):
+    def energy(result):
+        return {"energy_j": 1.0 + abs(result.params["K"] - 15)}
+
+    search = Search(tmp_path, "objective=Energy")
+    search.run(stop_after=4, changes=energy)
+    search.run(changes=energy)
+    (answer,) = search.answers
+    assert (search.plan.settings.energy, answer.objective) == (True, Objective.ENERGY)
+    assert (answer.winner.overrides, answer.gain) == ("params.K=15 local_size=32", 16)
+
+
+def test_a_device_without_energy_ends_the_search_after_one_trial(tmp_path):
+    search = Search(tmp_path, "objective=energy")
+    with pytest.raises(UserError, match="Test GPU reported none"):
+        search.run()
+    assert len(search.answers[0].trials) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["objective=energi"], "Did you mean 'energy'"),
+        (["objective=energy", "energy=false"], "has to measure energy"),
+        (["trials=0"], "at least 1"),
+        (["rounds=3"], "its own rounds"),
+    ],
+)
+def test_keys_that_contradict_a_search_are_refused(tmp_path, words, message):
+    with pytest.raises(UserError, match=message):
+        Search(tmp_path, *words)
