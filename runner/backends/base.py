@@ -15,8 +15,11 @@ from numpy.typing import NDArray
 
 from runner.manifest.types import ElementType
 from runner.results.device import Device
+from runner.results.resources import Resources
+from runner.results.result import Status
 from runner.workload.arguments import Array
-from runner.workload.workload import Workload
+from runner.workload.outcome import PointAborted
+from runner.workload.workload import Launch, Workload
 
 Bytes: TypeAlias = NDArray[np.uint8]
 # A handle to a buffer or an image on the device. Only the back end that made it may look inside.
@@ -33,6 +36,14 @@ class DeviceError(Exception):
     def __init__(self, message: str, out_of_memory: bool = False) -> None:
         super().__init__(message)
         self.out_of_memory = out_of_memory
+
+
+class BuildRefused(PointAborted):
+    """The compiler rejected a source. `log` is its whole output, which `reason` may shorten."""
+
+    def __init__(self, status: Status, reason: str, log: str) -> None:
+        super().__init__(status, reason)
+        self.log = log
 
 
 class Event(Protocol):
@@ -125,6 +136,9 @@ class Queue(Protocol):
         A faulty clock can return any value. `EventClock` checks it against the host's clock.
         """
 
+    def span_s(self, first: Any, last: Any) -> float:
+        """Return the time from the start of one finished command to the end of a later one."""
+
 
 class Instruments(Protocol):
     """The runner's own small kernels, which prepare a launch and inspect what it left behind."""
@@ -173,6 +187,7 @@ class Executable(Protocol):
     """A variant that is built with one set of macros. Points of many sizes can use it."""
 
     build_s: float
+    build_log: str  # What the compiler said, even if the driver's cache supplied the build.
     # The manifest's structs by name, with the offsets and sizes that the compiler gave them.
     structs: dict[str, ElementType]
 
@@ -187,6 +202,15 @@ class Executable(Protocol):
 
         Binding an executable again may invalidate the `BoundLaunch` that was returned before.
         """
+
+    def resources(self, launch: Launch) -> Resources:
+        """Return what the kernel of this launch takes from the device, with its work-group size.
+
+        Every point calls this, so it must not build anything or wait for the device.
+        """
+
+    def generated_code(self) -> bytes:
+        """Return the compiler's output as the driver gives it, such as PTX or an ELF file."""
 
     def with_counter_copies(self, workload: Workload) -> Workload | None:
         """Rewrite a counting build so that its work-items spread over many copies of the counter.

@@ -99,7 +99,14 @@ class Checker:
             for manifest in _with_each_row(plan.manifests[planned.manifest_key], planned, device):
                 small = choose_sizes and small_shapes(planned, manifest, device)
                 for shape in small or [planned.shape]:
-                    point = Point(planned.kernel, planned.variant, shape, *build)
+                    point = Point(
+                        planned.kernel,
+                        planned.variant,
+                        shape,
+                        *build,
+                        seed=planned.seed,
+                        fields=planned.fields,
+                    )
                     resolved = resolve_point(point, manifest, device)
                     identity = (point, resolved.local_size, *resolved.params.items())
                     if identity not in seen:
@@ -123,7 +130,8 @@ def _simulate(
     oclgrind: _Oclgrind, plan: Plan, manifest: Manifest, point: Point, device: Device
 ) -> tuple[CheckResult, str]:
     """Launch the point once. Return what happened, and Oclgrind's log of that launch."""
-    seed, timeout_s = plan.settings.seed, plan.settings.timeout_s
+    seed = plan.settings.seed if point.seed is None else point.seed
+    timeout_s = plan.settings.timeout_s
     try:
         result, refused = oclgrind.simulator().launch(manifest, point, seed, timeout_s)
     except ChildFailed as error:

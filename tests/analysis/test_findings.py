@@ -6,13 +6,19 @@ import pytest
 from kit import GPU, result
 
 from runner.analysis.findings.diagnosis import ADVICE, diagnose
+from runner.results.device_state import DeviceState
 from runner.results.folder import SweepInfo
 from runner.results.point import Timing
+from runner.results.resources import Resources
 from runner.results.result import Status
 
 SWEEP = SweepInfo("id", "name", "", "", {"auto": GPU}, {}, {})
 MEMORY = {"flops": 1e6, "bytes": 8e6, "footprint_bytes": 8_000_000, "time_s": 2e-5}
 STEADY = (0.01,) * 6
+SLOW = {"time_s": 0.1}  # This is 7% of the roofline.
+# One work-group of 256 work-items takes all the registers of a compute unit.
+LARGE_TILE = Resources(255, 0, 0, 0, occupancy=0.125, groups_per_unit=1, limited_by="registers")
+ROOMY = Resources(64, 0, 0, 0, occupancy=0.5, groups_per_unit=4, limited_by="registers")
 
 
 def codes(*results):
@@ -38,6 +44,29 @@ POINT_RULE_CASES = {
     ),
     "cold_start": ({"warmup": 0, "samples_s": (0.05, *STEADY)}, {"samples_s": (*STEADY, 0.05)}),
     "repeats_optimised_away": ({"repeats_removed": True}, {"repeats_removed": False}),
+    "shared_device": (
+        {"device_state": DeviceState(other_load="Another process used the card.")},
+        {"device_state": DeviceState(clock_mhz=1980)},
+    ),
+    "throttled": (
+        {"device_state": DeviceState(1400, throttled_by="its power limit", max_clock_mhz=1980)},
+        {"device_state": DeviceState(1400, max_clock_mhz=1980)},
+    ),
+    "printf": ({"resources": Resources(printf="See a.cl:3.")}, {"resources": Resources()}),
+    "compiler_warning": (
+        {"resources": Resources(compiler_warning="It warns.")},
+        {"resources": Resources()},
+    ),
+    "host_gaps": ({"span_s": 0.02}, {"span_s": 0.011}),
+    "spills": (
+        SLOW | {"resources": replace(LARGE_TILE, spill_bytes=800)},
+        {"time_s": 0.008, "resources": replace(LARGE_TILE, spill_bytes=800)},
+    ),
+    "low_occupancy": (SLOW | {"resources": LARGE_TILE}, {"resources": LARGE_TILE}),
+    "partial_wave": (
+        SLOW | {"resources": ROOMY, "work_groups": 410},
+        SLOW | {"resources": ROOMY, "work_groups": 4010},
+    ),
 }
 
 
@@ -59,6 +88,35 @@ def test_each_point_rule_fires_only_when_it_applies(code):
 )
 def test_a_rule_with_two_conditions_also_fires_on_the_second(changes, code):
     assert codes(result(**changes)) == [[code]]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        SLOW | {"resources": LARGE_TILE, "work_groups": 100},
+        SLOW | {"resources": replace(ROOMY, spill_bytes=8)},
+        SLOW | {"resources": ROOMY, "work_groups": 500},
+        {"resources": ROOMY, "work_groups": 410},
+        {"time_s": 1e-5, "span_s": 2e-5, "flops": 1e5, "bytes": 1e5, "launch_floor_s": 1e-6},
+    ],
+    ids=["persistent", "small spill", "no idle unit", "faster than its waves", "short gap"],
+)
+def test_a_kernel_that_would_gain_nothing_is_not_told_to_change(changes):
+    assert codes(result(**changes)) == [[]]
+
+
+@pytest.mark.parametrize(
+    ("code", "evidence"),
+    [
+        ("throttled", "because of its power limit. It ran at 1,400 MHz, and can reach 1,980."),
+        ("low_occupancy", "12%: with its 255 registers for each work-item, a compute unit holds"),
+        ("partial_wave", "waves of 400. The last wave has only 10, so 90 of 100 compute units"),
+        ("host_gaps", "The device waits between them for 50% of the time."),
+    ],
+)
+def test_the_evidence_has_the_figures(code, evidence):
+    ((_, (finding,)),) = diagnose([result(**POINT_RULE_CASES[code][0])], SWEEP)
+    assert evidence in finding.evidence
 
 
 def curve(sizes, time_of=lambda n: 2 * n**3 / 1e13, flops_of=lambda n: 2.0 * n**3):

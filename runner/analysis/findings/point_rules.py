@@ -10,6 +10,7 @@ from collections.abc import Callable
 from runner.results.device import Device
 from runner.results.point import Timing
 from runner.results.rates import Rates
+from runner.results.resources import Resources, Waves
 from runner.results.result import Result
 from runner.units import counted, figure, memory, seconds
 
@@ -21,6 +22,19 @@ DRIFT_ABOVE = 0.15
 DRIFT_MIN_SAMPLES = 15
 # With fewer work-items than this for each compute unit, some of a GPU's lanes stay idle.
 MIN_GPU_ITEMS_PER_UNIT = 128
+# A kernel that reaches this percentage of its roofline is not told to change its resources.
+GOOD_ENOUGH_PCT = 70
+MIN_SPILL_BYTES = 32  # A few spilled values often lie outside the main loop, and cost nothing.
+# Large register tiles trade warps for reuse on purpose. So occupancy is blamed only if it is this
+# low, and the kernel is under this percentage of its roofline.
+LOW_OCCUPANCY = 0.25
+LOW_OCCUPANCY_UNDER_PCT = 40
+PARTIAL_WAVE_EFFICIENCY = 0.75
+# A pipeline has gaps if its span is this many times its kernels' time, and longer by at least these
+# seconds. A CPU's runtime needs tens of microseconds to wake its threads for each launch.
+GAPS_ABOVE = 1.5
+MIN_GPU_GAP_S = 20e-6
+MIN_CPU_GAP_S = 500e-6
 
 
 def unverified(result: Result, rates: Rates, device: Device) -> str | None:
@@ -31,6 +45,28 @@ def unverified(result: Result, rates: Rates, device: Device) -> str | None:
 
 def weak_check(result: Result, rates: Rates, device: Device) -> str | None:
     return result.weak_check
+
+
+def shared_device(result: Result, rates: Rates, device: Device) -> str | None:
+    return result.device_state and result.device_state.other_load
+
+
+def throttled(result: Result, rates: Rates, device: Device) -> str | None:
+    state = result.device_state
+    if not (state and state.throttled_by):
+        return None
+    clock = f" It ran at {state.clock_mhz:,.0f} MHz" if state.clock_mhz else ""
+    most = f", and can reach {state.max_clock_mhz:,.0f}" if clock and state.max_clock_mhz else ""
+    speed = f"{clock}{most}." if clock else ""
+    return f"The device lowered its clock because of {state.throttled_by}.{speed}"
+
+
+def printf(result: Result, rates: Rates, device: Device) -> str | None:
+    return result.resources and result.resources.printf
+
+
+def compiler_warning(result: Result, rates: Rates, device: Device) -> str | None:
+    return result.resources and result.resources.compiler_warning
 
 
 def unused_param(result: Result, rates: Rates, device: Device) -> str | None:
@@ -95,6 +131,87 @@ def is_underfilled(result: Result, device: Device) -> bool:
     return few_groups or (result.work_items is not None and result.work_items < needed)
 
 
+def host_gaps(result: Result, rates: Rates, device: Device) -> str | None:
+    span_s, kernel_s = result.span_s or 0, result.kernel_s or 0
+    least_gap_s = MIN_CPU_GAP_S if device.kind == "cpu" else MIN_GPU_GAP_S
+    if not kernel_s or span_s < max(GAPS_ABOVE * kernel_s, kernel_s + least_gap_s):
+        return None
+    return (
+        f"The launches span {seconds(span_s)}, and their kernels take {seconds(kernel_s)}. "
+        f"The device waits between them for {1 - kernel_s / span_s:.0%} of the time."
+    )
+
+
+def spills(result: Result, rates: Rates, device: Device) -> str | None:
+    used = result.resources or Resources()
+    if (used.spill_bytes or 0) < MIN_SPILL_BYTES or (rates.pct_roofline or 0) >= GOOD_ENOUGH_PCT:
+        return None
+    registers = f"its {used.registers} registers" if used.registers else "its registers"
+    return (
+        f"{_subject(used)} needs more than {registers}, and the compiler spills "
+        f"{used.spill_bytes:,} bytes to memory.{_distance(rates)}"
+    )
+
+
+def low_occupancy(result: Result, rates: Rates, device: Device) -> str | None:
+    """Report a slow kernel whose work-groups wait for a place on the compute units.
+
+    If all work-groups run at once, as in a persistent kernel, more places would change nothing. A
+    kernel that spills is left to that rule, since fewer registers would make it spill more.
+    """
+    used, launched = result.resources or Resources(), waves(result, device)
+    if not (launched and launched.count > 1 and (used.occupancy or 1) <= LOW_OCCUPANCY):
+        return None
+    is_slow = (rates.pct_roofline or 0) < LOW_OCCUPANCY_UNDER_PCT and rates.bound != "launch"
+    if not is_slow or spills(result, rates, device):
+        return None
+    limit = {
+        "registers": f"{used.registers} registers for each work-item",
+        "local memory": f"{memory(used.local_bytes or 0)} of local memory for each work-group",
+    }.get(used.limited_by or "", used.limited_by)
+    return (
+        f"{_subject(used)} has an occupancy of {used.occupancy:.0%}: with its {limit}, a compute "
+        f"unit holds only {counted(used.groups_per_unit or 0, 'work-group')}.{_distance(rates)}"
+    )
+
+
+def partial_wave(result: Result, rates: Rates, device: Device) -> str | None:
+    """Report a short launch whose last wave leaves many compute units with no work at all.
+
+    A last wave that gives every unit a work-group costs little, as each then runs faster. A launch
+    of less than one wave is left to `underfilled`.
+    """
+    launched = waves(result, device)
+    if not launched or launched.count <= 1 or launched.efficiency > PARTIAL_WAVE_EFFICIENCY:
+        return None
+    idle_units = device.compute_units - launched.in_last
+    # A kernel that is faster than its waves allow does not wait for the last one.
+    is_fast = (rates.pct_roofline or 0) >= min(GOOD_ENOUGH_PCT, 100 * launched.efficiency)
+    if is_fast or rates.bound == "launch" or idle_units < device.compute_units / 2:
+        return None
+    return (
+        f"{launched.work_groups:,} work-groups run in waves of {launched.capacity:,}. The last "
+        f"wave has only {launched.in_last}, so {idle_units} of {device.compute_units} compute "
+        f"units are idle in it. That can cost up to {1 - launched.efficiency:.0%} of the time."
+    )
+
+
+def waves(result: Result, device: Device) -> Waves | None:
+    """Return the waves of the result's main launch, or None if its occupancy is not known."""
+    if not (result.work_groups and result.resources and result.resources.groups_per_unit):
+        return None
+    return Waves(result.work_groups, result.resources.groups_per_unit * device.compute_units)
+
+
+def _subject(used: Resources) -> str:
+    return f"Stage {used.stage}" if used.stage else "The kernel"
+
+
+def _distance(rates: Rates) -> str:
+    percent = rates.pct_roofline
+    return f" It runs at {figure(percent)}% of the roofline." if percent else ""
+
+
 def cache_resident(result: Result, rates: Rates, device: Device) -> str | None:
     footprint, peak = result.footprint_bytes or 0, result.peak_gbps
     fits_in_cache = 0 < footprint <= device.cache_bytes
@@ -156,11 +273,19 @@ def cold_start(result: Result, rates: Rates, device: Device) -> str | None:
 RULES: tuple[Rule, ...] = (
     weak_check,
     unverified,
+    shared_device,
     unused_param,
     repeats_optimised_away,
+    printf,
+    compiler_warning,
+    throttled,
     transfer_bound,
     launch_bound,
+    host_gaps,
+    spills,
     underfilled,
+    low_occupancy,
+    partial_wave,
     cache_resident,
     noisy,
     drift,

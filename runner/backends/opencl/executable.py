@@ -3,14 +3,15 @@
 import math
 import re
 import time
-from collections.abc import Mapping
-from contextlib import chdir, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from runner import units
-from runner.backends.base import BoundLaunch
+from runner.backends import nvidia, remarks
+from runner.backends.base import BoundLaunch, BuildRefused
 from runner.backends.opencl import limits, signature
 from runner.backends.opencl.counter_copies import redirect_counter
 from runner.backends.opencl.introspection import StructMismatch, TypeIntrospector
@@ -18,15 +19,23 @@ from runner.backends.opencl.macro_check import replaced_macro
 from runner.backends.opencl.program import BuildError, Kernel, LocalMemory, Program, build_user
 from runner.backends.opencl.queue import DriverError, Event, Memory, Queue
 from runner.errors import unknown
-from runner.manifest.code.sources import without_comments
+from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.signature import Parameter
+from runner.manifest.spelling import Shape
 from runner.manifest.types import ElementType
+from runner.results.resources import Resources
 from runner.results.result import Status
 from runner.workload.arguments import Array, ImageSampler, NullPointer, ResolvedArgument, Scalar
 from runner.workload.outcome import PointAborted, skip
 from runner.workload.workload import Launch, Workload
 
 MAX_LOG_CHARACTERS = 4000
+# After these lines, a printf calls a function that does not exist. So the source still builds only
+# if every printf is switched off, as by `#if DEBUG` or `if (0)`.
+_WITHOUT_PRINTF = """int runner_printf(void);
+#undef printf
+#define printf runner_printf() + sizeof
+"""
 
 
 class Executable:
@@ -36,12 +45,18 @@ class Executable:
     names no entry, because the source has only one kernel.
     """
 
-    def __init__(self, queue: Queue, kernels: dict[str | None, Kernel], build_s: float) -> None:
+    def __init__(
+        self, queue: Queue, program: Program, kernels: dict[str | None, Kernel], build_s: float
+    ) -> None:
         self._queue = queue
+        self._program = program
         self.kernels = kernels
         self.parameters = {entry: kernel.parameters() for entry, kernel in kernels.items()}
         self.structs: dict[str, ElementType] = {}
         self.build_s = build_s
+        self.build_log = program.log
+        self.printf: str | None = None  # This sentence says where a kernel calls printf.
+        self._cached_resources = cache(self._resources)
 
     def require_limits(self, workload: Workload) -> None:
         for launch in workload.launches:
@@ -83,6 +98,14 @@ class Executable:
 
         return BoundLaunch(enqueue, [launch.stage for launch in launches])
 
+    def resources(self, launch: Launch) -> Resources:
+        arrays = (argument for argument in launch.arguments if isinstance(argument, Array))
+        argument_bytes = sum(array.nbytes for array in arrays if array.role == "local")
+        return self._cached_resources(launch.entry, launch.stage, launch.local_size, argument_bytes)
+
+    def generated_code(self) -> bytes:
+        return self._program.binary()
+
     def with_counter_copies(self, workload: Workload) -> Workload | None:
         variant = workload.resolved.variant
         text: str | None = without_comments(variant.sources.text)
@@ -95,6 +118,23 @@ class Executable:
         defines = (*workload.defines, ("RUNNER_COUNTER_COPIES", ""))
         resolved = replace(workload.resolved, variant=variant)
         return replace(workload, resolved=resolved, defines=defines)
+
+    def _resources(
+        self, entry: str | None, stage: str | None, local_size: Shape | None, argument_bytes: int
+    ) -> Resources:
+        kernel = self.kernels[entry]
+        built = nvidia.read_report(self.build_log).get(kernel.name) or kernel.stated_resources()
+        found = replace(
+            built,
+            local_bytes=(built.local_bytes or 0) + argument_bytes,
+            stage=stage,
+            compiler_warning=remarks.describe_warnings(self.build_log),
+            printf=self.printf,
+        )
+        if local_size is None:  # OpenCL does not tell which work-group size the driver chose.
+            return found
+        capability = self._queue.device.compute_capability
+        return nvidia.with_occupancy(found, math.prod(local_size), capability)
 
     def _driver_argument(self, memory: Mapping[str, Memory], argument: ResolvedArgument) -> Any:
         """Return the object that `Kernel.bind` takes for one argument of the manifest."""
@@ -163,40 +203,63 @@ class Compiler:
             raise PointAborted(Status.BUILD_FAILED, reason)
         entries = dict.fromkeys(stage.entry for stage in variant.spec.all_stages if not stage.times)
         kernels = {name: program.kernel(_entry(name, program.kernel_names())) for name in entries}
-        executable = Executable(self._queue, kernels, build_s)
+        with _in_source_folder(variant.sources):
+            program.recover_log()
+        executable = Executable(self._queue, program, kernels, build_s)
         _check_signatures(workload, executable, TypeIntrospector(self._queue, compile_with))
+        executable.printf = self._find_printf(workload, [one.name for one in kernels.values()])
         return executable
 
-    def _compile(self, workload: Workload, appendix: str = "") -> Program:
-        """Build the point's source with its macros, and with the text `appendix` after it."""
+    def _find_printf(self, workload: Workload, kernels: list[str]) -> str | None:
+        """Say where these kernels call printf. Only a source that names it costs a build."""
+        texts = workload.resolved.variant.sources.kernel_texts()
+        if place := remarks.printf_place(texts, kernels):
+            try:
+                self._compile(workload, prefix=_WITHOUT_PRINTF, options=["-w"])
+            except BuildError:
+                return f"The kernel is built with a call of printf: see {place}."
+        return None
+
+    def _compile(
+        self, workload: Workload, appendix: str = "", prefix: str = "", options: Sequence[str] = ()
+    ) -> Program:
+        """Build the point's source with its macros, between the texts `prefix` and `appendix`."""
         sources = workload.resolved.variant.sources
         # Drivers cache builds by their source text, and can miss an edited header. So a hash of all
         # the source files goes into the text.
         defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *workload.defines]
-        text = f"{sources.text}\n{appendix}"
-        # Drivers look for a header in the current folder before any -I folder, so the build runs in
-        # the source's folder. A sweep that the first release began has no `started_in`, and keeps
-        # building in the current folder when it is resumed.
-        with chdir(sources.include_dirs[0]) if sources.started_in else nullcontext():
-            return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
+        text, options = f"{prefix}{sources.text}\n{appendix}", [*sources.options, *options]
+        with _in_source_folder(sources):
+            return build_user(self._queue, text, defines, options, sources.include_dirs)
 
-    def _failure(self, log: str, workload: Workload) -> PointAborted:
+    def _failure(self, whole_log: str, workload: Workload) -> BuildRefused:
         """Turn the log of a failed build into the point's status and reason."""
+        log = whole_log
         if len(log) > MAX_LOG_CHARACTERS:
             log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
         device = self._queue.device
         # Some compilers refuse a kernel that needs too much local memory. That is a limit of the
         # device and not an error in the source, so the point is skipped.
         if re.search(r"too much shared data|local memory .*exceeds", log):
-            return skip(
+            reason = (
                 f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
                 f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
             )
+            return BuildRefused(Status.SKIPPED, reason, whole_log)
         formulas = workload.resolved.variant.spec.defines
         for name, value in workload.defines:
             if value.endswith(".0") and "/" in (formulas.get(name) or ""):
                 log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
-        return PointAborted(Status.BUILD_FAILED, f"The build failed:\n{log}")
+        return BuildRefused(Status.BUILD_FAILED, f"The build failed:\n{log}", whole_log)
+
+
+def _in_source_folder(sources: Sources) -> AbstractContextManager[None]:
+    """Return a context in which to build, so that the compiler finds the right headers.
+
+    Drivers look for a header in the current folder before any -I folder. A sweep that the first
+    release began has no `started_in`, and keeps building in the current folder when it is resumed.
+    """
+    return chdir(sources.include_dirs[0]) if sources.started_in else nullcontext()
 
 
 def _check_signatures(workload: Workload, executable: Executable, types: TypeIntrospector) -> None:

@@ -1,10 +1,13 @@
 """Compile OpenCL C, and wrap the resulting program and its kernels."""
 
+import ctypes
+import os
 import re
+import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +17,12 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from runner.backends import nvidia
 from runner.backends.opencl.queue import Event, Queue
+from runner.backends.remarks import SavedLog
 from runner.manifest.signature import Parameter
+from runner.results.resources import Resources
+from runner.results.result import OPTIONS_VARIABLE
 
 _BYTES = np.dtype(np.void)
 _SPACES = {
@@ -24,6 +31,11 @@ _SPACES = {
     cl.kernel_arg_address_qualifier.LOCAL: "local",
     cl.kernel_arg_address_qualifier.PRIVATE: "private",
 }
+# These are the codes of two clGetKernelWorkGroupInfo queries that Intel's GPU driver answers.
+_SPILL_MEM_SIZE_INTEL = 0x4109
+_REGISTER_COUNT_INTEL = 0x425B
+# With this option, NVIDIA's driver logs the report of `ptxas -v`. The code stays the same.
+_NVIDIA_REPORT = "-cl-nv-verbose"
 
 
 class BuildError(Exception):
@@ -55,6 +67,36 @@ class Kernel:
         self.stated_max_work_group: int = ask(info.WORK_GROUP_SIZE, queue.handle)
         required = tuple(ask(info.COMPILE_WORK_GROUP_SIZE, queue.handle))
         self.required_local_size: tuple[int, ...] | None = required if any(required) else None
+
+    def stated_resources(self) -> Resources:
+        """Return the resources that the driver's queries give. NVIDIA's are in the build log."""
+        device = self._queue.device
+        private = self._query(cl.kernel_work_group_info.PRIVATE_MEM_SIZE)
+        if device.platform == "Portable Computing Language":  # It says 1,024 for every kernel.
+            private = None
+        is_intel_gpu = device.kind == "gpu" and "Intel" in device.platform
+        return Resources(
+            registers=(self._query(_REGISTER_COUNT_INTEL) or None) if is_intel_gpu else None,
+            spill_bytes=self._query(_SPILL_MEM_SIZE_INTEL) if is_intel_gpu else None,
+            private_bytes=private,
+            local_bytes=self.local_bytes,
+        )
+
+    def _query(self, number: int) -> int | None:
+        """Ask clGetKernelWorkGroupInfo for an integer. Return None if the driver has no answer.
+
+        pyopencl refuses the queries that it does not know, so this works like `devices.query`.
+        """
+        answer = ctypes.create_string_buffer(8)
+        status = ctypes.CDLL(cl._cl.__file__).clGetKernelWorkGroupInfo(
+            ctypes.c_void_p(self._kernel.int_ptr),
+            ctypes.c_void_p(self._queue.handle.int_ptr),
+            ctypes.c_uint(number),
+            ctypes.c_size_t(len(answer)),
+            answer,
+            None,
+        )
+        return None if status else int.from_bytes(answer.raw, "little")
 
     def parameters(self) -> list[Parameter]:
         """Return the kernel's parameters. The program must be built with `-cl-kernel-arg-info`."""
@@ -102,7 +144,10 @@ class Kernel:
 
 
 class Program:
-    """An OpenCL C source, built for one device. The constructor raises `BuildError`."""
+    """An OpenCL C source, built for one device. The constructor raises `BuildError`.
+
+    `log` is the compiler's output, with the user's file names and line numbers.
+    """
 
     def __init__(
         self,
@@ -112,18 +157,50 @@ class Program:
         include_dirs: Sequence[Path] = (),
     ) -> None:
         self._queue = queue
+        self._source, self._options, self._include_dirs = source, options, include_dirs
         self._program = cl.Program(queue.context, source)
         with _plain_paths(include_dirs) as paths, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             try:
                 self._program.build([*(f"-I{path}" for path in paths), *options])
             except cl.Error as error:
-                ask: Any = self._program.get_build_info
-                log = ask(queue.handle, cl.program_build_info.LOG).strip()
-                log = log or str(error).splitlines()[0]
-                for path, folder in zip(paths, include_dirs, strict=True):
-                    log = log.replace(str(path), str(folder))
-                raise BuildError(with_source_line_numbers(log, source)) from None
+                log = nvidia.without_report(self._read_log(paths))
+                raise BuildError(log or str(error).splitlines()[0]) from None
+            self.log = self._read_log(paths)
+
+    def _read_log(self, include_paths: Sequence[Path]) -> str:
+        ask: Any = self._program.get_build_info
+        try:
+            log = ask(self._queue.handle, cl.program_build_info.LOG).strip()
+        except UnicodeDecodeError as error:  # A compiler may cut a quoted line inside a character.
+            log = error.object.decode(errors="replace").strip()
+        for path, folder in zip(include_paths, self._include_dirs, strict=True):
+            log = log.replace(str(path), str(folder))
+        return with_source_line_numbers(log, self._source)
+
+    def recover_log(self) -> None:
+        """Get the log that NVIDIA's driver leaves out when its cache supplies the program.
+
+        The log of the first build is saved in a file. If that file is gone, the source is compiled
+        once more, with an extra kernel of a new name so that the driver's cache cannot have it.
+        """
+        if _NVIDIA_REPORT not in self._options:
+            return
+        options = [*self._options, os.environ.get(OPTIONS_VARIABLE, "")]
+        saved = SavedLog(self._queue.device.model, self._source, *options)
+        if not nvidia.read_report(self.log):
+            self.log = saved.read()
+            if self.log:
+                return
+            source = f"{self._source}\n__kernel void runner_{secrets.token_hex(8)}(void) {{}}\n"
+            with suppress(BuildError):
+                self.log = Program(self._queue, source, self._options, self._include_dirs).log
+        saved.write(f"{self.log}\n")
+
+    def binary(self) -> bytes:
+        """Return the driver's binary of the program. NVIDIA's is PTX, which is text."""
+        binaries: Any = self._program.get_info(cl.program_info.BINARIES)
+        return bytes(binaries[0])
 
     def kernel_names(self) -> list[str]:
         names = str(self._program.get_info(cl.program_info.KERNEL_NAMES))
@@ -167,7 +244,9 @@ def build_user(
     lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if queue.device.fp64 else []
     lines += [f"#define {name} {value}" for name, value in defines]
     text = "\n".join([*lines, source])
-    return Program(queue, text, ["-cl-kernel-arg-info", *options], include_dirs)
+    is_nvidia = queue.device.compute_capability and "NVIDIA" in queue.device.platform
+    own_options = ["-cl-kernel-arg-info", *([_NVIDIA_REPORT] if is_nvidia else [])]
+    return Program(queue, text, [*own_options, *options], include_dirs)
 
 
 def build_packaged(queue: Queue, file_name: str, *options: str) -> Program:

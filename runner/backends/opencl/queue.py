@@ -142,6 +142,9 @@ class Queue:
     def elapsed_s(self, event: Event) -> float:
         return elapsed_s(event)
 
+    def span_s(self, first: Event, last: Event) -> float:
+        return (last.profile.end - first.profile.start) * 1e-9
+
 
 def _channel_type(array: Array) -> str:
     """Return OpenCL's name for the type of one channel of an image, such as UNORM_INT8."""

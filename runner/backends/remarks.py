@@ -1,0 +1,118 @@
+"""Find what a successful build has to tell the user: warnings in its log, and calls of printf."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import platformdirs
+
+from runner.results.outputs import write_atomically
+from runner.units import counted
+
+MAX_WARNING_CHARACTERS = 240
+MAX_SAVED_LOGS = 10_000
+
+_WARNING = re.compile(r"^(?:warning\s*:|ptxas.*?\bwarning\s*:|\S.*:\d+:? warning\b)", re.IGNORECASE)
+# The user can do nothing about these warnings, and they do not point to a mistake.
+_HARMLESS = re.compile(
+    "changes the ABI"  # Clang says this of every vector that is wider than the CPU's registers.
+    "|overriding noinline attribute"  # NVIDIA's recent drivers say this of every kernel.
+    "|cl_khr_fp64"  # The runner itself enables this extension.
+    "|argument unused during compilation"  # Some drivers pass their own options on to Clang.
+)
+_COMMENT_OR_STRING = re.compile(
+    r"//[^\n]*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.S
+)
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:\s*define\s+(\w+))?((?:\\\n|.)*)", re.MULTILINE)
+
+
+def describe_warnings(log: str) -> str | None:
+    """Quote the first warning in a build log, and count the others. Return None if it has none."""
+    lines = (" ".join(line.split()) for line in log.splitlines() if _WARNING.match(line))
+    warnings = [line for line in dict.fromkeys(lines) if not _HARMLESS.search(line)]
+    if not warnings:
+        return None
+    first = warnings[0].replace("<unknown>:0:0: ", "")[:MAX_WARNING_CHARACTERS]
+    others = f" It has {counted(len(warnings) - 1, 'more warning')}." if warnings[1:] else ""
+    return f'The build log says "{first}".{others}'
+
+
+def printf_place(texts: Mapping[str, str], kernels: Iterable[str]) -> str | None:
+    """Return the FILE:LINE of a printf that one of `kernels` may reach, or None if there is none.
+
+    `texts` has the sources by file name. A kernel reaches the functions and macros that it names.
+    This ignores `#if`, so only the compiler can say whether the call is in the built code.
+    """
+    if not any("printf" in text for text in texts.values()):
+        return None
+    bodies: dict[str, list[tuple[str, int, str]]] = {}
+    for file, text in texts.items():
+        for name, line, body in _definitions(text):
+            bodies.setdefault(name, []).append((file, line, body))
+    waiting = list(kernels)
+    if not bodies.keys() >= set(waiting):  # A macro writes the kernel, so any code may be its own.
+        waiting = list(bodies)
+    for name in waiting:
+        for file, line, body in bodies[name]:
+            if call := re.search(r"\bprintf\b", body):
+                return f"{file}:{line + body.count(chr(10), 0, call.start())}"
+            names = dict.fromkeys(re.findall(r"\w+", body))
+            waiting += [used for used in names if used in bodies and used not in waiting]
+    return None
+
+
+def _definitions(text: str) -> list[tuple[str, int, str]]:
+    """List the macros and functions in C code, each as its name, first line and body."""
+
+    def blank(match: re.Match[str]) -> str:
+        return re.sub(r"[^\n]", " ", match[0])
+
+    def line_at(position: int) -> int:
+        return text.count("\n", 0, position) + 1
+
+    code = _COMMENT_OR_STRING.sub(blank, text)
+    found = [(m[1], line_at(m.start(2)), m[2]) for m in _DIRECTIVE.finditer(code) if m[1]]
+    code = _DIRECTIVE.sub(blank, code)
+    depth = heading = opened = 0
+    for mark in re.finditer(r"[{};]|\Z", code):
+        if mark[0] == "{":
+            opened = opened if depth else mark.start()
+            depth += 1
+        elif depth > 1 and mark[0]:
+            depth -= mark[0] == "}"
+        elif not depth or mark[0] != ";":
+            # Attributes look like calls too, so the body is listed under each such name.
+            for name in re.findall(r"(\w+)\s*\(", code[heading:opened]) if depth else ():
+                found.append((name, line_at(opened), code[opened : mark.start()]))
+            depth, heading = 0, mark.end()
+    return found
+
+
+class SavedLog:
+    """The log of one build, kept in the user's cache folder beside the ceilings.
+
+    NVIDIA's driver gives an empty log when its own cache supplies a program.
+    """
+
+    def __init__(self, *identity: str) -> None:
+        """`identity` is all that decides the log: the device, the source and the options."""
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        self._path = platformdirs.user_cache_path("opencl-runner") / "build-logs" / f"{digest}.log"
+
+    def read(self) -> str:
+        """Return the log, or "" if none was saved."""
+        try:
+            return self._path.read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def write(self, log: str) -> None:
+        """Save the log if the folder allows it. Without the file, a later build is only slower."""
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, log)
+            saved = list(self._path.parent.iterdir())
+            if len(saved) > MAX_SAVED_LOGS:
+                for old in sorted(saved, key=lambda path: path.stat().st_mtime)[: len(saved) // 2]:
+                    old.unlink()
