@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.config.axis import parse_axis, pick, split_items, unquote
 from runner.config.overrides import Overrides, require_key
-from runner.config.schema import KEYS, is_axis
+from runner.config.schema import is_axis
 from runner.errors import UserError, unknown
 from runner.manifest.fields import FUNCTION
 from runner.manifest.spelling import quote
@@ -98,11 +98,11 @@ def _zip_axes(axes: Overrides, together: Any) -> list[Overrides]:
 
 def _overrides(data: dict[str, Any], folder: Path) -> Iterator[tuple[str, str | None]]:
     """Yield the YAML data as (key, text) pairs, as if they were typed on the command line."""
+    kernel = data.get("kernel")
+    selecting = {"kernel": _resolve_kernel_paths(kernel, folder)} if isinstance(kernel, str) else {}
     for key, value in _flattened(data, ""):
         key = key.removeprefix("hydra.sweeper.params.").lstrip("+")
-        if "." not in key and "/" not in key and key not in KEYS:
-            raise UserError(unknown("key", key, [*KEYS, *_EXPERIMENT_KEYS]))
-        require_key(key)
+        require_key(key, selecting, also=_EXPERIMENT_KEYS)
         if key == "experiment":
             raise UserError("an experiment cannot name another. Use experiment=a,b to run both.")
         text = None if value is None else _as_text(key, value)

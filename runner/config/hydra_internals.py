@@ -25,26 +25,25 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode, TaskFunction
 from omegaconf import DictConfig
 
-CONFIG_NAME = "config"  # The primary config is conf/config.yaml.
-
 
 class LocalHydra:
     """A Hydra instance that is separate from Hydra's global one. Each `Composer` owns one."""
 
-    def __init__(self, built_in_dir: Path, user_dir: Path | None) -> None:
+    def __init__(self, built_in_dir: Path, user_dir: Path | None, config_name: str) -> None:
         """A config in `user_dir` replaces the config of the same name in `built_in_dir`."""
         version.setbase("1.3")
+        self._config_name = config_name
         search_path = create_config_search_path(f"file://{built_in_dir}")
         if user_dir:
             search_path.prepend("command-line", f"file://{user_dir}", SearchPathQuery("main"))
         self._hydra = Hydra("runner", ConfigLoaderImpl(search_path))
 
     def compose(self, arguments: list[str]) -> DictConfig:
-        return self._hydra.compose_config(CONFIG_NAME, arguments, RunMode.RUN)
+        return self._hydra.compose_config(self._config_name, arguments, RunMode.RUN)
 
     def multirun(self, task: TaskFunction, arguments: list[str]) -> None:
         """Run the configured sweeper and launcher, without changing Python's logging setup."""
-        self._hydra.multirun(CONFIG_NAME, task, arguments, with_log_configuration=False)
+        self._hydra.multirun(self._config_name, task, arguments, with_log_configuration=False)
 
 
 def parse_value(text: str) -> Override:

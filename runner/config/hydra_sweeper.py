@@ -19,7 +19,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from runner.config.compose import SWEEPER, Composer
-from runner.config.overrides import hydra_string
+from runner.config.overrides import as_literal, hydra_string
 from runner.errors import UserError
 
 _PLUGIN_FOLDER = Path(__file__).with_name("plugin")
@@ -77,10 +77,12 @@ class ChunkSweeper(Sweeper):
 def multirun(composer: Composer, arguments: list[str], folder: Path, task: ChunkTask) -> None:
     """Run every chunk of `task` through the launcher that `arguments` select.
 
-    `folder` becomes Hydra's sweep directory.
+    `folder` becomes Hydra's sweep directory, and every job's too.
     """
     if str(_PLUGIN_FOLDER) not in sys.path:
         sys.path.append(str(_PLUGIN_FOLDER))
     Plugins.instance().register(pkgutil.resolve_name(SWEEPER))
-    directory = hydra_string(str(folder).replace("${", "\\${"))
-    composer.hydra.multirun(task, [*arguments, f"hydra.sweep.dir={directory}"])
+    directory = hydra_string(as_literal(str(folder)))
+    # A job that changed its working directory would lose the paths that the user gave.
+    placement = [f"hydra.sweep.dir={directory}", "hydra.sweep.subdir=.", "hydra.job.chdir=false"]
+    composer.hydra.multirun(task, [*arguments, *placement])

@@ -1,28 +1,39 @@
 """Parse the user's `key=value` arguments, and rewrite them in the syntax that Hydra requires."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner.config.axis import split_items, unquote
 from runner.config.hydra_internals import parse_value
+from runner.config.names import intended_keys, kernel_names
 from runner.config.schema import KEYS, is_axis
-from runner.errors import UserError, unknown
+from runner.errors import UserError
 
 Overrides = dict[str, str | None]  # The value None resets a key to its default.
 
 # The value of each of these keys is one string, in which a comma separates nothing.
-_FREE_TEXT = ("out", "tracking.uri", "tracking.experiment")
+_FREE_TEXT = (
+    "out",
+    "label",
+    "tracking.uri",
+    "tracking.experiment",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+    "hydra.sweep.subdir",
+)
 # These keys contain a name that the user chooses, so `KEYS` cannot list them.
 _OPEN_KEY = re.compile(r"params\.[A-Za-z_]\w*|kernel(\.[\w-]+)+|hydra[./].+", re.ASCII)
 
 
-def parse_overrides(arguments: Iterable[str]) -> Overrides:
+def parse_overrides(arguments: Iterable[str], config_dir: Path | None = None) -> Overrides:
     """Parse `key=value` arguments. If a key is given twice, the last value is used.
 
     `~key` and `key=null` reset the key. Hydra's prefixes `+` and `++` are accepted and ignored.
+    `config_dir` only helps to find the kernel, for the message about an unknown key.
     """
     overrides: Overrides = {}
     for argument in arguments:
@@ -33,19 +44,38 @@ def parse_overrides(arguments: Iterable[str]) -> Overrides:
                 f"'{argument}' is not key=value. "
                 "Leave out spaces around = and after commas, or put the argument in quotes."
             )
-        key, value = key.strip().lstrip("+~"), value.strip()
-        require_key(key)
+        key = key.strip().lstrip("+~").removeprefix("hydra.sweeper.params.").lstrip("+")
+        value = value.strip()
         if not value and not reset:
+            require_key(key)
             raise UserError(f"{key}= has no value. Leave it out for the default.")
         text = unquote(value) if key in _FREE_TEXT else value
         overrides[key] = None if reset or value == "null" else text
+    for key in overrides:
+        require_key(key, overrides, config_dir)
     return overrides
 
 
-def require_key(key: str) -> None:
-    if key not in KEYS and not _OPEN_KEY.fullmatch(key):
+def require_key(
+    key: str,
+    given: Mapping[str, str | None] | None = None,
+    config_dir: Path | None = None,
+    also: tuple[str, ...] = (),
+) -> None:
+    """Refuse an unknown key, and suggest the one that was meant.
+
+    The overrides in `given` select the kernel whose dims and params are suggested. The keys in
+    `also` are only suggested, such as those that an experiment file can have.
+    """
+    if key in KEYS or _OPEN_KEY.fullmatch(key):
+        return
+    selecting = {name: text for name, text in (given or {}).items() if text}
+    if meant := intended_keys(key, kernel_names(selecting, config_dir), (*KEYS, *also)):
+        hint = f" Did you mean {' or '.join(map(repr, meant))}?"
+    else:
         hint = " A kernel's tunable is set as params.NAME." if key.isupper() else ""
-        raise UserError(unknown("key", key, [*KEYS, "params.NAME"]) + hint)
+    choices = ", ".join([*KEYS, *also, "params.NAME", "dims.NAME", "kernel.FIELD"])
+    raise UserError(f"Unknown key '{key}'.{hint} Choose from: {choices}.")
 
 
 def for_hydra(key: str, value: str) -> str:
@@ -58,7 +88,9 @@ def for_hydra(key: str, value: str) -> str:
         # Here a value with a comma, as in partition=a,b, is one string and not a sweep.
         return f"++{key}={value if _is_one_hydra_value(value) else hydra_string(value)}"
     if key.startswith("hydra"):
-        return f"{key}={value}"
+        return f"{key}={hydra_string(value) if key in _FREE_TEXT else value}"
+    if key == "label":
+        return f"++{key}={hydra_string(as_literal(unquote(value)))}"
     if not is_axis(key):
         if key.startswith("kernel.") and _is_one_hydra_value(value):
             return f"++{key}={value}"
@@ -71,6 +103,11 @@ def for_hydra(key: str, value: str) -> str:
 def hydra_string(text: str) -> str:
     """Quote `text`, so that Hydra's grammar reads it as one string."""
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def as_literal(text: str) -> str:
+    """Escape each `${` in `text`, so that OmegaConf does not read it as an interpolation."""
+    return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + r"\${", text)
 
 
 def _is_sweep(value: str) -> bool:

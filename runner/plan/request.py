@@ -1,15 +1,16 @@
 """Combine the overrides of a command line with its experiment files, and build the plan."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from runner.config.axis import pick
 from runner.config.compose import Composer
-from runner.config.experiment import Block, Experiment, read_experiment
+from runner.config.effects import apply_hydra_keys
+from runner.config.experiment import Block, Experiment
 from runner.config.launcher import read_launcher
 from runner.config.overrides import Overrides, parse_overrides
+from runner.config.saved import describe_request, read_source
 from runner.config.schema import CHOICES, is_axis
 from runner.errors import UserError
 from runner.manifest.code.sources import Start
@@ -22,15 +23,14 @@ from runner.plan.settings import read_sampling, read_settings
 from runner.results.point import Sampling, Timing
 
 
-@dataclass(frozen=True)
-class Replay:
-    """An earlier sweep that `rerun` runs again. It takes the place of the experiment files."""
+class SavedKernels(Protocol):
+    """The copies of the kernels in an earlier sweep's folder, which `rerun` measures again."""
 
-    name: str
-    blocks: tuple[Block, ...]  # Each has all the overrides of one block, the sweep-wide ones too.
-    answers: tuple[str, ...]
-    # This replaces `parse_manifest`, and points the manifest's paths at the saved copies.
-    parse: Callable[[dict[str, Any], Path, Start], Manifest]
+    def path(self, name: str) -> Path:
+        """Return the copy of the manifest of the kernel `name`."""
+
+    def parse(self, data: dict[str, Any], path: Path, start: Start) -> Manifest:
+        """Do as `parse_manifest` does, with the manifest's paths pointed at the copies."""
 
 
 class Request:
@@ -45,19 +45,16 @@ class Request:
         arguments: Iterable[str],
         config_dir: Path | None = None,
         search: bool = False,
-        replay: Replay | None = None,
+        saved: SavedKernels | None = None,
     ) -> None:
         """`tune` sets `search`, which sweeps each tunable param and work-group size not given."""
-        self._command_line = parse_overrides(arguments)
+        self._command_line = parse_overrides(arguments, config_dir)
         self.composer = Composer(config_dir)
-        named = self._command_line.pop("experiment", None)
-        paths = self.composer.select("experiment", named) if named else []
-        self._experiments = [read_experiment(path) for path in paths]
+        self._source = read_source(self.composer, self._command_line, saved.path if saved else None)
+        self._experiments = self._source.experiments
         self._shared = _shared_settings(self._experiments, self._command_line)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
-        if replay:
-            self._blocks = list(replay.blocks)
-        self._replay = replay
+        self._saved = saved
         self._search = search
         self._manifests: dict[str, Manifest] = {}
         self._sampling: dict[Timing, Sampling] = {}
@@ -69,6 +66,10 @@ class Request:
         self.config = self.composer.job(self.hydra_arguments)
         hydra = self.composer.compose(self.hydra_arguments).hydra
         self.launcher = read_launcher(hydra, self._first, config_dir, self.config["tasks"])
+        self.config["out"] = apply_hydra_keys(
+            self.composer, self.hydra_arguments, self._first, self._command_line
+        )
+        self.config["sweep"] = describe_request(self.composer, self._source, self.blocks)
 
     @property
     def blocks(self) -> list[Block]:
@@ -80,7 +81,7 @@ class Request:
         try:
             return self._plan(find)
         except UserError as error:
-            files = ", ".join(str(experiment.path) for experiment in self._experiments)
+            files = ", ".join(dict.fromkeys(str(each.path) for each in self._experiments))
             raise UserError(f"{files}: {error}" if files else error) from None
 
     def _plan(self, find: FindDevices) -> Plan:
@@ -96,11 +97,8 @@ class Request:
         require_use(expansions, list(self._manifests.values()))
         if not grids:
             raise UserError("Every grid is `only_on` another kind of device. Set `device`.")
-        experiment_names = [experiment.path.stem for experiment in self._experiments]
-        name = "+".join(experiment_names or self._manifests)
+        name = self._source.name or "+".join(self._manifests)
         answers = tuple(e.answer for e in self._experiments if e.answer)
-        if self._replay:
-            name, answers = self._replay.name, self._replay.answers
         settings = read_settings(self.config, name, self.launcher)
         require_size(sum(map(len, grids)) * settings.rounds)
         used = {grid.kernel: self._manifests[grid.kernel] for grid in grids}
@@ -144,7 +142,7 @@ class Request:
         known = [manifest for manifest in self._manifests.values() if manifest.path == path]
         if known:
             return known[0]
-        parse = self._replay.parse if self._replay else parse_manifest
+        parse = self._saved.parse if self._saved else parse_manifest
         manifest = parse(self._drop_overridden(config["kernel"]), path, self._start())
         if (other := self._manifests.setdefault(manifest.name, manifest)) is not manifest:
             raise UserError(
@@ -155,7 +153,7 @@ class Request:
     def _start(self) -> Start:
         pairs = (pair for block in self._blocks for pair in self._overrides(block).items())
         values = (text for key, text in pairs if text and key.startswith("params."))
-        return Start(Path.cwd(), tuple(dict.fromkeys(values)))
+        return Start(self._source.started_in, tuple(dict.fromkeys(values)))
 
     def _drop_overridden(self, data: dict[str, Any]) -> dict[str, Any]:
         """Remove from every variant each field that an override `kernel.FIELD=` sets.
