@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -24,7 +24,7 @@ from runner.manifest.manifest import DEFAULT_VARIANT, _merge
 from runner.manifest.schema import KernelSpec
 from runner.plan.search_space import problem_params, work_group_changes_problem
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
-from runner.results.naming import size_text
+from runner.results.naming import param_axis, size_text
 from runner.results.result import Result
 
 # Two manifests can spell one shape differently, as `[n, n]` and `[m * k]`. So formulas are compared
@@ -124,6 +124,10 @@ class Problems:
         self._answers: dict[Hashable, Hashable] = {}
 
     def of(self, result: Result) -> Problem:
+        if followed := [name for name in result.params if param_axis(name) in result.follows]:
+            # A param that is computed from the size is part of the size, and not of the problem.
+            texts = {name: result.follows[param_axis(name)] for name in followed}
+            result = replace(result, params=result.params | texts)
         key = (*_variant_key(result), result.dtype, result.local_size, *result.params.items())
         if key not in self._answers:
             self._answers[key] = self._answer(result)
@@ -182,7 +186,7 @@ class Problems:
 
 
 def _variant_key(result: Result) -> tuple[str, str]:
-    return result.kernel, result.variant
+    return result.manifest_key, result.variant
 
 
 def _specs(data: dict[str, Any]) -> Iterator[tuple[str, KernelSpec]]:

@@ -261,14 +261,14 @@ class _History:
     """All points of a sweep by variant, from which the warnings about a series are made."""
 
     def __init__(self, points: list[PointRounds]) -> None:
-        self._by_variant = group_by(points, lambda point: (point.first.kernel, point.first.variant))
+        self._by_variant = group_by(points, lambda point: _variant(point.first))
 
     def standing(self, entries: Sequence[Entry]) -> Standing:
         warnings = [self._failures(entries[0]), _unverified(entries), _load(entries)]
         return Standing(tuple(entries), tuple(filter(None, warnings)))
 
     def _failures(self, entry: Entry) -> str:
-        points = self._by_variant[entry.point.first.kernel, entry.point.first.variant]
+        points = self._by_variant[_variant(entry.point.first)]
         failed = [point for point in points if point.failure]
         if own := [point for point in failed if series(point.first) == entry.series]:
             total = sum(series(point.first) == entry.series for point in points)
@@ -279,6 +279,10 @@ class _History:
         if wrong := [point for point in failed if point.status is Status.WRONG_OUTPUT]:
             return f"gives wrong output with other settings, at {_listed(wrong)}"
         return ""
+
+
+def _variant(result: Result) -> tuple[str, str]:
+    return result.kernel, result.variant
 
 
 def _listed(points: list[PointRounds]) -> str:

@@ -2,14 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from runner.analysis.compare.verdicts import ADVISED_ROUNDS
 from runner.analysis.findings.diagnosis import ADVICE, Diagnosed, Finding
 from runner.analysis.problems import Problems
 from runner.analysis.ranking import Ranking, SizeRange, Standing, rank
 from runner.analysis.series import PointRounds, group_by
-from runner.results.naming import point_title, reason_kind, series_title, size_text, title
+from runner.results.naming import (
+    point_title,
+    reason_kind,
+    series_title,
+    size_text,
+    title,
+    with_actual_values,
+)
 from runner.results.rates import rates
 from runner.results.result import Result, Status
 from runner.units import counted, figure, seconds
@@ -127,7 +134,7 @@ def answers(rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> list[Answ
 
 def _name(standing: Standing, swept_axes: Sequence[str]) -> str:
     first = standing.first
-    return series_title(first if standing.entries[1:] else replace(first, tuned=()), swept_axes)
+    return series_title(first if standing.entries[1:] else with_actual_values(first), swept_axes)
 
 
 def _warnings(sizes: SizeRange, swept_axes: Sequence[str]) -> Iterator[str]:
