@@ -17,7 +17,9 @@ from pathlib import Path
 
 from runner.analysis.series import group_by
 from runner.errors import UserError
-from runner.results.folder import RESULTS, SweepFolder, SweepInfo
+from runner.results.folder import RESULTS, SweepFolder, SweepInfo, stored_kernel_name
+from runner.results.journal import read_header
+from runner.results.shards import JOURNAL, SHARDS
 
 LATEST = "latest"
 # Sweeps are looked for this many levels down. Hydra's own layout, DATE/TIME, has two.
@@ -39,11 +41,35 @@ class SavedSweep:
     copies: tuple[SweepFolder, ...] = ()
 
     @property
+    def title(self) -> str:
+        """The sweep's folder, after its label if it has one."""
+        label = " ".join((self.info.label or "").split())
+        return f'"{label}" ({self.folder.path})' if label else str(self.folder.path)
+
+    @property
+    def kernels(self) -> list[str]:
+        """The names of the kernels in the sweep's plan."""
+        entries = self.info.plan.get("manifests", {}).values()
+        return list(dict.fromkeys(map(stored_kernel_name, entries)))
+
+    @property
     def order(self) -> tuple[float, float]:
         """A key that sorts sweeps by their start. Release 0.1.0 stored only whole seconds."""
         folders = (self.folder, *self.copies)
         exact = self.info.started_at or min(_modified(f.path / "sweep.json") for f in folders)
         return self.info.started.timestamp(), exact
+
+    def record(self) -> dict[str, str | bool | None]:
+        """Return what identifies the sweep, as JSON data."""
+        commit, dirty = map(self.info.provenance.get, ("git_commit", "git_dirty"))
+        return {
+            "folder": str(self.folder.path),
+            "sweep": self.info.id,
+            "label": self.info.label,
+            "created": self.info.created,
+            "git_commit": commit,
+            "git_dirty": dirty == "true" if commit else None,
+        }
 
 
 def find_sweeps(parent: Path, notify: Notify) -> list[SavedSweep]:
@@ -114,7 +140,7 @@ def sweep_paths(parent: Path, notify: Notify, depth: int = MAX_DEPTH) -> list[st
         except OSError as error:
             notify(f"Passed over {path}: {error.strerror}.")
             continue
-        if any(entry.name in ("journal.jsonl", "shards") for entry in entries):
+        if any(entry.name in (JOURNAL, SHARDS) for entry in entries):
             notify(f"Passed over {path}: it has results, but no sweep.json.")
             continue
         for entry in entries if levels_left else ():
@@ -184,10 +210,26 @@ def _modified(path: Path) -> float:
 def _read(path: str, notify: Notify) -> SavedSweep | None:
     folder = SweepFolder(Path(path))
     try:
-        return SavedSweep(folder, folder.describe())
+        sweep = SavedSweep(folder, folder.describe())
+        _require_plan(sweep)
+        with suppress(FileNotFoundError):  # A sweep that has only just begun has no journal.
+            read_header(folder.path / JOURNAL)
+        return sweep
     except (UserError, OSError) as error:
         notify(passed_over(folder, error))
         return None
+
+
+def _require_plan(sweep: SavedSweep) -> None:
+    """Check the parts of the stored plan that this package reads. The rest is checked on use."""
+    try:
+        entries = sweep.info.plan["manifests"].values()
+        whole = all(isinstance(e[key], dict) for e in entries for key in ("data", "fingerprints"))
+        whole &= all(isinstance(entry["path"], str) for entry in entries)
+    except (KeyError, TypeError, AttributeError):
+        whole = False
+    if not whole:
+        raise UserError("The plan in sweep.json is damaged.")
 
 
 def _identity(info: SweepInfo) -> tuple[str, str]:

@@ -1,12 +1,13 @@
 """Create and read a sweep's folder: sweep.json, the journals, the config and the sources."""
 
+import fcntl
 import json
 import os
 import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -32,6 +33,11 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w+-]+", "_", name)[:60]
 
 
+def stored_kernel_name(entry: Mapping[str, Any]) -> str:
+    """Return the name of the kernel that an entry of a stored plan's `manifests` belongs to."""
+    return str(entry["data"].get("name") or Path(entry["path"]).stem)
+
+
 @dataclass(frozen=True)
 class SweepInfo:
     """The content of sweep.json: the sweep's plan, its devices and the host that started it.
@@ -52,6 +58,8 @@ class SweepInfo:
     label: str | None = None  # The user's own name for the sweep.
     # The start in seconds since the Unix epoch. It orders sweeps that have the same `created`.
     started_at: float | None = None
+    # The number of results that finish the sweep. It is None for a search, and in release 0.1.0.
+    planned_results: int | None = None
     # Maps each shard's file name to its header. This field is not stored in sweep.json.
     shards: dict[str, Origin] = field(default_factory=dict)
 
@@ -81,6 +89,11 @@ class SweepInfo:
         """Whether one value of the `device` key selected different models on different nodes."""
         models = {(selector, device.model) for selector, device in self._selected_devices()}
         return len(models) > len(dict(models))
+
+    def stored_manifests(self, kernel: str) -> list[dict[str, Any]]:
+        """Return a kernel's entries in the plan. A `kernel.FIELD` axis gives it several."""
+        entries = self.plan.get("manifests", {}).values()
+        return [entry for entry in entries if stored_kernel_name(entry) == kernel]
 
     def device(self, device_id: str) -> Device:
         if device_id not in self.all_devices:
@@ -203,6 +216,19 @@ class SweepFolder:
 
     def writer(self) -> JournalWriter:
         return JournalWriter(self.path / JOURNAL, self.path / "worker.log")
+
+    def is_in_use(self) -> bool:
+        """Whether a process on this host holds the folder's lock, as a running sweep does."""
+        try:
+            with (self.path / ".lock").open("rb") as lock:
+                # Trying the lock could make a `resume` that starts at this moment refuse. So it is
+                # tried only if the process that last took it still exists.
+                with suppress(PermissionError):  # The process is another user's.
+                    os.kill(int(lock.read().removeprefix(b"process ")), 0)
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (OSError, ValueError, OverflowError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def locked(self) -> AbstractContextManager[object]:
         """Lock the folder, so that only one process appends to the journal or logs it to MLflow."""

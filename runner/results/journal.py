@@ -42,6 +42,14 @@ def read_header(path: Path) -> dict[str, Any] | None:
     return _parse_header(line, path) if line.endswith(b"\n") else None
 
 
+def parse_result(line: bytes) -> Result | None:
+    """Return the result on one line of a journal, or None if the line is damaged."""
+    try:
+        return _RESULT.validate_json(line)
+    except ValidationError:
+        return None
+
+
 def _parse_header(line: bytes, path: Path) -> dict[str, Any]:
     try:
         header: dict[str, Any] = json.loads(line)
@@ -118,9 +126,7 @@ class JournalReader:
             return []
 
     def _parse(self, line: bytes) -> Result | None:
-        try:
-            return _RESULT.validate_json(line)
-        except ValidationError:
+        if not (result := parse_result(line)):
             where = f"{self._path}, line {self._line_number}"
             warnings.warn(f"{where}, is damaged. `resume` measures it again.", stacklevel=1)
-            return None
+        return result

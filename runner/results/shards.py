@@ -54,7 +54,8 @@ class ShardWriter(JournalWriter):
 
 
 def shard_paths(folder: Path) -> list[Path]:
-    return sorted((folder / SHARDS).glob("*.jsonl"))
+    shards = folder / SHARDS
+    return sorted(shards.glob("*.jsonl")) if shards.is_dir() else []
 
 
 def read_origins(folder: Path) -> dict[str, Origin]:

@@ -47,6 +47,7 @@ def create_folder(
         plan=stored.store(public, folder.path),
         label=config["label"],
         started_at=now.timestamp(),
+        planned_results=None if plan.searched else plan.n_points * plan.settings.rounds,
     )
     folder.create(info, to_yaml(config), _sources(plan))
     return folder

@@ -3,11 +3,13 @@
 from collections import Counter
 
 from runner.analysis import summary
+from runner.analysis.compare.statistics import Verdict
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.cli.display.tables import show_results
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.verbs.mlflow import show_link
+from runner.history.last_line import last_line
 from runner.invocation import command
 from runner.results.outputs import saved_answer
 from runner.results.result import Result, Status
@@ -15,6 +17,13 @@ from runner.sweep.run import SweepOutcome
 from runner.units import counted
 
 MAX_REASONS = 10
+MAX_NOTES = 3  # At most this many damaged folders are named at the end of a sweep.
+_VERDICT_STYLES = {
+    Verdict.BROKEN: "bold red",
+    Verdict.SLOWER: "bold red",
+    Verdict.FASTER: "bold green",
+    Verdict.FIXED: "bold green",
+}
 
 
 def show_outcome(terminal: Terminal, outcome: SweepOutcome) -> None:
@@ -52,11 +61,27 @@ def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
         terminal.say(f"{cause}{left}. To continue{fill}: {command('resume', folder.path)}")
     if outcome.interrupted:
         return INTERRUPTED
+    show_change(terminal, outcome)
     if outcome.refused:
         return REFUSED
     if missing and outcome.lost_tasks:
         return 1
     return 0 if statuses[Status.OK] and not any(status.failed for status in statuses) else 1
+
+
+def show_change(terminal: Terminal, outcome: SweepOutcome) -> None:
+    """Print one line that compares the sweep with the last one that shares its points."""
+    notes: list[str] = []
+    try:
+        line = last_line(outcome.folder, outcome.results, notes.append)
+    except Exception as error:  # Nothing in another sweep's folder may fail this sweep.
+        line, notes = None, [f"This sweep could not be compared with an earlier one: {error}"]
+    for note in notes[:MAX_NOTES]:
+        terminal.notice(note)
+    if len(notes) > MAX_NOTES:
+        terminal.notice(f"`{command('list')}` names {len(notes) - MAX_NOTES} more.")
+    if line:
+        terminal.say(line.text, _VERDICT_STYLES.get(line.verdict, "bold"), "Against ")
 
 
 def show_locations(terminal: Terminal, outcome: SweepOutcome) -> None:
