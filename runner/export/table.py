@@ -35,10 +35,7 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        results = [result for result, _ in self.diagnosed]
-        params = dict.fromkeys(name for result in results for name in result.params)
-        stages = dict.fromkeys(name for result in results for name in result.stages_s or ())
-        return [*columns.columns(params, stages), *ORIGIN]
+        return [*columns.columns_of([result for result, _ in self.diagnosed]), *ORIGIN]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for result, findings in self.diagnosed:

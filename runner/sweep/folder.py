@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from runner.analysis.series import group_by
 from runner.config.compose import to_yaml
 from runner.errors import UserError
 from runner.plan import stored
@@ -54,14 +55,18 @@ def create_folder(
 
 
 def _sources(plan: Plan) -> dict[str, Path]:
-    """Map the path of each copy to its original. A kernel's files keep their relative layout."""
+    """Map the path of each copy to its original. A kernel's files keep their relative layout.
+
+    A `kernel.FIELD` axis gives a kernel several manifests, which share one folder.
+    """
     copies = {}
-    for name, manifest in plan.manifests.items():
-        files = [(manifest.path.parent / file).resolve() for file in stored.fingerprints(manifest)]
-        root = os.path.commonpath([path.parent for path in (manifest.path, *files)])
-        for path in (manifest.path, *files):
-            if path.stat().st_size <= MAX_COPIED_BYTES:
-                copies[f"{file_name(name)}/{path.relative_to(root)}"] = path
+    for name, manifests in group_by(plan.manifests.values(), lambda each: each.name).items():
+        manifest = manifests[0].path
+        names = dict.fromkeys(file for each in manifests for file in stored.fingerprints(each))
+        files = ((manifest.parent / file).resolve() for file in names)
+        copied = [manifest, *(path for path in files if path.stat().st_size <= MAX_COPIED_BYTES)]
+        root = os.path.commonpath([path.parent for path in copied])
+        copies |= {f"{file_name(name)}/{path.relative_to(root)}": path for path in copied}
     return copies
 
 

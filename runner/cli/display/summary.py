@@ -5,12 +5,16 @@ from collections import Counter
 from runner.analysis import summary
 from runner.analysis.compare.statistics import Verdict
 from runner.analysis.findings.diagnosis import Diagnosed
+from runner.analysis.problems import Problems
+from runner.analysis.ranking import rank
+from runner.analysis.series import group_rounds
 from runner.cli.display.tables import show_results
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.verbs.mlflow import show_link
 from runner.history.last_line import last_line
 from runner.invocation import command
+from runner.results.naming import series
 from runner.results.outputs import saved_answer
 from runner.results.result import Result, Status
 from runner.sweep.run import SweepOutcome
@@ -40,6 +44,8 @@ def show_outcome(terminal: Terminal, outcome: SweepOutcome) -> None:
     if plan.answers and (answer := saved_answer(folder)):
         terminal.say()
         terminal.say(f"\n{answer}", "bold", "Answer")
+    else:
+        _show_best(terminal, outcome, swept_axes)
 
     show_locations(terminal, outcome)
 
@@ -114,6 +120,18 @@ def _shortened(reason: str) -> str:
     first, *log = reason.splitlines() or [""]
     errors = [line for line in log if "error" in line.lower()]
     return f"{first} {errors[0]}" if errors else first
+
+
+def _show_best(terminal: Terminal, outcome: SweepOutcome, swept_axes: list[str]) -> None:
+    """Say which point is best, for each problem that several series of the sweep solve."""
+    if len(set(map(series, outcome.results))) < 2:
+        return
+    problems = Problems(outcome.folder.describe(), outcome.folder)
+    rankings = rank(group_rounds(outcome.results), problems)
+    if contested := [ranking for ranking in rankings if ranking.is_contested]:
+        terminal.say()
+        for answer in summary.answers(contested, swept_axes):
+            terminal.say(answer.line)
 
 
 def _show_findings(terminal: Terminal, diagnosed: Diagnosed, swept_axes: list[str]) -> None:
