@@ -1,14 +1,18 @@
 """Interpret the arguments that several verbs share: folders, `--format` and `--output`."""
 
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from runner.config.overrides import Overrides, parse_overrides
 from runner.errors import UserError, unknown
 from runner.history.catalog import resolve_folder
 from runner.invocation import command
 from runner.results.folder import SweepFolder
+
+if TYPE_CHECKING:
+    from runner.config.overrides import Overrides
 
 _RECORDS = ("sweep.json", "journal.jsonl", "config.yaml")
 # These file extensions do not select a format, but they suit it, so they get no warning.
@@ -21,13 +25,31 @@ _OTHER_EXTENSIONS = {
 }
 
 
-def folder_and_overrides(verb: str, words: list[str]) -> tuple[SweepFolder, Overrides]:
-    """Split a verb's arguments into exactly one sweep folder and the KEY=VALUE overrides."""
-    folders = [word for word in words if "=" not in word or Path(word).is_dir()]
-    if len(folders) != 1:
+def split_folders(words: list[str]) -> tuple[list[str], list[str]]:
+    """Split a verb's arguments into those that name a folder, and the KEY=VALUE overrides."""
+
+    def is_folder(word: str) -> bool:
+        resets_a_key = word.startswith("~") and "/" not in word and word != "~"
+        # Unlike Path.is_dir, this accepts a word that is too long for a file name.
+        return os.path.isdir(word) or not ("=" in word or resets_a_key)  # noqa: PTH112
+
+    return list(filter(is_folder, words)), [word for word in words if not is_folder(word)]
+
+
+def folder_and_words(verb: str, words: list[str]) -> tuple[SweepFolder, list[str]]:
+    """Split a verb's arguments into exactly one sweep folder and the unparsed overrides."""
+    named, overrides = split_folders(words)
+    if len(named) != 1:
         raise UserError(f"{verb} takes one sweep's folder: {command(verb)} results/NAME")
-    overrides = parse_overrides(word for word in words if word not in folders)
-    return resolve_folder(folders[0], notice), overrides
+    return resolve_folder(named[0], notice), overrides
+
+
+def folder_and_overrides(verb: str, words: list[str]) -> "tuple[SweepFolder, Overrides]":
+    """Split a verb's arguments into exactly one sweep folder and the parsed overrides."""
+    from runner.config.overrides import parse_overrides  # This loads Hydra, which is slow.
+
+    folder, overrides = folder_and_words(verb, words)
+    return folder, parse_overrides(overrides)
 
 
 def folders(words: list[str]) -> list[SweepFolder]:

@@ -9,6 +9,7 @@ from runner.analysis.recorded import planned_field
 from runner.results.folder import SweepInfo
 from runner.results.result import Result
 
+SOURCE_UNCHANGED = "source unchanged"
 MAX_FILES = 3  # At most this many changed files are named.
 # These fields of a manifest are covered by the source's hash, are reported separately, or cannot
 # change a time.
@@ -35,7 +36,7 @@ def causes(old: SweepInfo, new: SweepInfo, pairs: Sequence[Pair]) -> list[str]:
 def _source(old: SweepInfo, new: SweepInfo, firsts: list[tuple[Result, Result]]) -> str:
     kernels = {now.kernel for was, now in firsts if was.source_hash != now.source_hash}
     if not kernels:
-        return "source unchanged"
+        return SOURCE_UNCHANGED
     before = set(_fingerprints(old, kernels).values())
     edited = (name for name, sha256 in _fingerprints(new, kernels).items() if sha256 not in before)
     names = list(dict.fromkeys(PurePath(name).name for name in edited))

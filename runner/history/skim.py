@@ -10,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,8 +29,7 @@ _STATUS = re.compile(rb'"status":"(\w+)","reason":')
 _BUFFER_BYTES = 2**18
 
 
-@dataclass(frozen=True, slots=True)
-class Outline:
+class Outline(NamedTuple):
     """The fields of a result that can be read without parsing its whole line."""
 
     kernel: str

@@ -25,6 +25,10 @@ from runner.results.shards import JOURNAL, Origin, SweepReader, read_origins, sh
 
 RESULTS = Path("results")  # A new sweep's folder goes here, unless the user places it.
 MAX_NAME_LENGTH = 40  # `short_names` cuts a longer label.
+# In the provenance of a rerun, this key has the id of the sweep that first ran its sources.
+RERUN_OF = "rerun_of"
+# `runner.run` writes here the files of a kernel that it was given as a dict.
+FROM_PYTHON = "from_python"
 SOURCES = "sources"  # This folder has one subfolder for each kernel, named `file_name(kernel)`.
 
 
@@ -166,7 +170,8 @@ class SweepFolder:
                 f"{self.path} already holds a sweep. Choose another `out`, "
                 f"or continue that sweep with `{invocation.command('resume', self.path)}`."
             )
-        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+        is_empty = self.path.is_dir() and all(e.name == FROM_PYTHON for e in self.path.iterdir())
+        if self.path.exists() and not is_empty:
             raise UserError(f"{self.path} exists and is not an empty folder. Choose another `out`.")
 
     def create(self, description: SweepInfo, config: str, sources: Mapping[str, Path]) -> None:

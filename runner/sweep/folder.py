@@ -27,12 +27,21 @@ BUILD_OPTIONS = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds this variable's value 
 _PACKAGES = ("opencl-runner", "pyopencl", "numpy", "hydra-core", "mlflow")
 
 
+def new_identifier(name: str) -> str:
+    """Return the id for a sweep that begins now, which is also its folder's default name."""
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{file_name(name)}-{secrets.token_hex(2)}"
+
+
 def create_folder(
-    plan: Plan, config: dict[str, Any], command: str, devices: dict[str, Device]
+    plan: Plan,
+    config: dict[str, Any],
+    command: str,
+    devices: dict[str, Device],
+    identifier: str | None = None,
 ) -> SweepFolder:
     """Create and fill a new sweep's folder. The password in the tracking URI is never written."""
     now = datetime.now().astimezone()
-    identifier = f"{now:%Y%m%d-%H%M%S}-{file_name(plan.name)}-{secrets.token_hex(2)}"
+    identifier = identifier or new_identifier(plan.name)
     folder = SweepFolder(Path(config["out"] or RESULTS / identifier).expanduser())
     uri = plan.settings.tracking_uri
     public = replace(plan, settings=replace(plan.settings, tracking_uri=uri and redact(uri)))
@@ -59,7 +68,7 @@ def _sources(plan: Plan) -> dict[str, Path]:
 
     A `kernel.FIELD` axis gives a kernel several manifests, which share one folder.
     """
-    copies = {}
+    copies: dict[str, Path] = {}
     for name, manifests in group_by(plan.manifests.values(), lambda each: each.name).items():
         manifest = manifests[0].path
         names = dict.fromkeys(file for each in manifests for file in stored.fingerprints(each))

@@ -1,13 +1,11 @@
 """Test the line that ends a sweep, and `compare` with no folders, on literal results."""
 
-import itertools
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from kit import GPU
-from sweeps import measured, rounds, unmeasured, write_sweep
+from sweeps import measured, rounds, unmeasured
 
 from runner.cli.main import _dispatch
 from runner.errors import UserError
@@ -19,20 +17,6 @@ STEADY = [1.0, 1.001, 0.999, 1.0, 1.0]
 EDITED = {"source_hash": "1" * 16}
 WRONG = unmeasured(Status.WRONG_OUTPUT)
 BUSY = measured(time_s=9.0, device_state=DeviceState(other_load="Another process ran."))
-
-
-@pytest.fixture
-def add(tmp_path, monkeypatch):
-    """A function that writes the next sweep under results/."""
-    monkeypatch.chdir(tmp_path)
-    numbers = itertools.count()
-
-    def write(results, **changes):
-        number = next(numbers)
-        created = f"2025-01-01T12:00:{number:02}+00:00"
-        return write_sweep(Path(f"results/{number}"), results, created=created, **changes)
-
-    return write
 
 
 def line(folder, notify=pytest.fail):

@@ -4,6 +4,7 @@ The `compare` verb, the report and `runner.compare` all use these, so they show 
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -18,6 +19,15 @@ from runner.units import counted, seconds
 
 MAX_ROWS = 100  # A table for people shows at most this many rows.
 HEADER = ("point", "old", "new", "new/old", "interval", "verdict", "note")
+
+
+def parse_threshold(text: str) -> float:
+    """Parse `5%` or `0.05` as a fraction. A bare `5` is ambiguous, and is refused."""
+    if match := re.fullmatch(r"([0-9]{1,9}\.?[0-9]*|\.[0-9]+) ?(%?)", text.strip()):
+        value = float(match[1])
+        if match[2] or value < 1:
+            return value / 100 if match[2] else value
+    raise UserError(f"--threshold {text} is not a valid percentage. Write it like 5% or 0.05.")
 
 
 def pair_folders(sweeps: Sequence[SweepFolder], by: str | None = None) -> Pairing:

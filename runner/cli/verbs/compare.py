@@ -1,11 +1,17 @@
 """The `compare` verb: look for regressions between two sweeps, or along an axis of one sweep."""
 
 import json
-import re
 from argparse import Namespace
 
 from runner import markdown
-from runner.analysis.compare.table import HEADER, cells, listed, pair_folders, record
+from runner.analysis.compare.table import (
+    HEADER,
+    cells,
+    listed,
+    pair_folders,
+    parse_threshold,
+    record,
+)
 from runner.analysis.compare.verdicts import Comparison, judge
 from runner.cli.arguments import chosen_format, folders, notice, output_path
 from runner.cli.display.terminal import Terminal
@@ -33,15 +39,6 @@ def compare(options: Namespace) -> int:
             output.write_text(text + "\n", encoding="utf-8")
         Terminal().say(f"{comparison.summary} Wrote {output}." if output else text)
     return int(comparison.regressed)
-
-
-def parse_threshold(text: str) -> float:
-    """Parse `5%` or `0.05` as a fraction. A bare `5` is ambiguous, and is refused."""
-    if match := re.fullmatch(r"([0-9]{1,9}\.?[0-9]*|\.[0-9]+) ?(%?)", text.strip()):
-        value = float(match[1])
-        if match[2] or value < 1:
-            return value / 100 if match[2] else value
-    raise UserError(f"--threshold {text} is not a valid percentage. Write it like 5% or 0.05.")
 
 
 def _names(sweeps: list[SavedSweep]) -> list[str]:

@@ -5,10 +5,12 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from runner import dispatch
-from runner.cli.arguments import folder_and_overrides
+from runner.analysis.search_record import is_search
+from runner.cli.arguments import folder_and_words
 from runner.cli.display.progress import ProgressDisplay
 from runner.cli.display.summary import conclude, show_outcome
 from runner.cli.display.terminal import Terminal
+from runner.config.overrides import parse_overrides
 from runner.invocation import command
 from runner.plan.request import Request
 from runner.sweep.run import SweepOutcome, SweepStopped
@@ -26,7 +28,12 @@ def run(options: Namespace) -> int:
 
 
 def resume(options: Namespace) -> int:
-    folder, overrides = folder_and_overrides("resume", options.words)
+    folder, words = folder_and_words("resume", options.words)
+    if is_search(folder.describe()):
+        from runner.cli.verbs.tune import resume_search  # An ordinary sweep does not load this.
+
+        return resume_search(folder, words, options.config_dir)
+    overrides = parse_overrides(words)
     return _execute(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
 
 
