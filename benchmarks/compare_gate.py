@@ -1,8 +1,9 @@
 """How often `compare` cries wolf over identical code, and how often it finds slower code.
 
-python benchmarks/compare_gate.py cpu|gpu [FOLDER]
+python benchmarks/compare_gate.py cpu|gpu|loaded-cpu [FOLDER]
 
-FOLDER keeps the sweeps, and those that it already holds are not measured again.
+`loaded-cpu` runs four other busy processes throughout. FOLDER keeps the sweeps, and those that it
+already holds are not measured again.
 """
 
 import itertools
@@ -14,7 +15,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import command, report, scratch
+from harness import busy_cpu, command, report, scratch
 
 from runner.analysis.compare.matching import match_sweeps
 from runner.analysis.compare.verdicts import Comparison, judge
@@ -51,34 +52,39 @@ class Mode:
     slower_steps: int
     sizes: str
     limit_s: float
+    device: str
+    busy_processes: int = 0
+    most_alarms: int = 1  # This and the next are out of `TRIALS`.
+    least_found: int = 18
 
 
 MODES = {
-    "cpu": Mode(2048, 3072, "4k,8k,16k,32k", math.inf),
-    "gpu": Mode(6400, 6592, "1M,2M,4M", 90),
+    "cpu": Mode(2048, 3072, "4k,8k,16k,32k", math.inf, "cpu"),
+    "loaded-cpu": Mode(2048, 3072, "4k,8k,16k,32k", math.inf, "cpu", 4, 0, 17),
+    "gpu": Mode(6400, 6592, "1M,2M,4M", 90, "gpu"),
 }
 
 
-def measure(folder: Path, device: str, steps: int) -> SweepFolder:
+def measure(folder: Path, mode: Mode, steps: int) -> SweepFolder:
     if not folder.exists():
         folder.mkdir(parents=True)
         (folder / "chain.cl").write_text(SOURCE % steps)
         (folder / "chain.yaml").write_text(MANIFEST)
-        point = f"kernel={folder / 'chain.yaml'}", f"size={MODES[device].sizes}", f"device={device}"
+        point = f"kernel={folder / 'chain.yaml'}", f"size={mode.sizes}", f"device={mode.device}"
         arguments = command(folder, *point, "rounds=5", "tracking=none")
         subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
     return SweepFolder(folder / "sweep")
 
 
-def main(device: str, root: Path) -> None:
-    mode, started = MODES[device], time.monotonic()
+def main(mode: Mode, root: Path) -> None:
+    started = time.monotonic()
     usual: list[SweepFolder] = []
     slower: list[SweepFolder] = []
     for index in range(2 * TRIALS + 1):  # in turns
         if index > 2 and (time.monotonic() - started) * (index + 1) / index > mode.limit_s:
             break
         kept, steps = (slower, mode.slower_steps) if index % 2 else (usual, mode.steps)
-        kept.append(measure(root / str(index), device, steps))
+        kept.append(measure(root / str(index), mode, steps))
     if len(slower) == TRIALS:
         identical, changed = list(itertools.pairwise(usual)), list(zip(usual, slower, strict=False))
     else:  # There are too few sweeps to give each trial its own pair, so trials share sweeps.
@@ -88,16 +94,18 @@ def main(device: str, root: Path) -> None:
     report("Sweeps", f"{len(usual)} as usual and {len(slower)} slower, in {elapsed_s:.0f} s")
 
     alarms = [_compare(*pair).regressed for pair in identical]
-    met = statistics.mean(alarms) <= 1 / TRIALS
-    report("False alarms", f"{sum(alarms)} of {len(alarms)}", "at most 1 in 20", met)
+    met = statistics.mean(alarms) <= mode.most_alarms / TRIALS
+    report(
+        "False alarms", f"{sum(alarms)} of {len(alarms)}", f"at most {mode.most_alarms} in 20", met
+    )
     comparisons = [_compare(*pair) for pair in changed]
     found = [comparison.regressed for comparison in comparisons]
     ratio = statistics.median(row.change.ratio for c in comparisons for row in c.rows if row.change)
     report(
         f"{mode.slower_steps / mode.steps - 1:.0%} more steps, which took {ratio - 1:.1%} longer",
         f"found in {sum(found)} of {len(found)}",
-        "18 in 20",
-        statistics.mean(found) >= 18 / TRIALS,
+        f"{mode.least_found} in 20",
+        statistics.mean(found) >= mode.least_found / TRIALS,
     )
 
 
@@ -108,5 +116,6 @@ def _compare(old: SweepFolder, new: SweepFolder) -> Comparison:
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3) or sys.argv[1] not in MODES:
         sys.exit(__doc__)
-    with scratch() as temporary:
-        main(sys.argv[1], Path(sys.argv[2]).absolute() if sys.argv[2:] else temporary)
+    chosen = MODES[sys.argv[1]]
+    with scratch() as temporary, busy_cpu(chosen.busy_processes):
+        main(chosen, Path(sys.argv[2]).absolute() if sys.argv[2:] else temporary)

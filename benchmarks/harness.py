@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -38,6 +38,28 @@ def command(folder: Path, *overrides: str) -> list[str]:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
+
+
+@contextmanager
+def in_background(code: str) -> Iterator[None]:
+    """Run Python code in another process. The block begins when that code has printed a line."""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+        try:
+            if not (process.stdout and process.stdout.readline()):
+                raise RuntimeError("The process in the background did not start.")
+            yield
+        finally:
+            process.kill()
+
+
+@contextmanager
+def busy_cpu(processes: int) -> Iterator[None]:
+    """Keep this many other processes busy. Each ends by itself after an hour."""
+    code = "import signal\nsignal.alarm(3600)\nprint(flush=True)\nwhile True: pass"
+    with ExitStack() as stack:
+        for _ in range(processes):
+            stack.enter_context(in_background(code))
+        yield
 
 
 def sweep(*overrides: str) -> pd.DataFrame:

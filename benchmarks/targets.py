@@ -5,12 +5,14 @@ python benchmarks/targets.py [NAME...]
 
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import accuracy
 import headline
 import overhead
 import planted_faults
 import speed
+import telemetry
 from harness import ROWS, if_available
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
@@ -27,6 +29,10 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "mlflow": overhead.tracked_points,
     "start": overhead.start_up,
     "flat": overhead.flatness,
+    "shared-gpu": partial(telemetry.shared_device, "gpu"),
+    "shared-cpu": partial(telemetry.shared_device, "cpu"),
+    "energy": telemetry.energy,
+    "telemetry": telemetry.cost,
     "faults": planted_faults.main,
 }
 

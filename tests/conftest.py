@@ -35,6 +35,8 @@ def _environment(tmp_path_factory):
         patch.delenv("FORCE_COLOR", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("OPENCL_RUNNER_LOCKS", str(home))
+        # The test processes are load for each other. tests/telemetry turns the sensors on again.
+        patch.setenv("OPENCL_RUNNER_TELEMETRY", "off")
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         yield
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,7 +51,7 @@ class Supervisor:
     options: WorkerOptions
     log: Path | None  # What the workers print is appended to this file.
     notify: Callable[[str], None]
-    # The warnings about failed probes that the user has seen. A sweep makes a new supervisor for
+    # The warnings about the device that the user has seen. A sweep makes a new supervisor for
     # each round, and gives the same set to all of them, so that each warning appears once.
     shown_warnings: set[str] = field(default_factory=set)
     # The builds and probes that killed a worker. Later workers do not try them again.
@@ -73,15 +73,32 @@ class Supervisor:
                 self.stop()
                 return self.start()
             raise UserError(f"Probing {self.device.label} failed: {error}") from None
-        for probe, reason in self.ceilings.failures.items():
-            warning = (
-                f"The {probe} probe failed on {self.device.label}: {reason.rstrip('.')}. Points "
-                "are still measured, but this ceiling is unknown, so no result is compared with it."
-            )
+        for warning in self._device_warnings(worker):
             if warning not in self.shown_warnings:
                 self.shown_warnings.add(warning)
                 self.notify(warning)
+        if self.ceilings.other_load:
+            self.options = replace(self.options, uncached_ceilings=self.ceilings)
         return worker
+
+    def _device_warnings(self, worker: WorkerProcess) -> Iterator[str]:
+        """Yield a warning for each figure that this device will lack or may get wrong."""
+        label = self.device.label
+        for probe, reason in self.ceilings.failures.items():
+            yield (
+                f"The {probe} probe failed on {label}: {reason.rstrip('.')}. Points "
+                "are still measured, but this ceiling is unknown, so no result is compared with it."
+            )
+        if self.ceilings.other_load:
+            yield (
+                f"The ceilings of {label} were probed under load, so they may be too low and are "
+                f"not cached. {self.ceilings.other_load}"
+            )
+        if self.options.energy and not worker.remote.has_energy_counter():
+            yield (
+                f"energy=true has no effect on {label}, so `energy_j` stays empty. It needs the "
+                "energy counter that NVML offers for NVIDIA's cards since Volta."
+            )
 
     def worker(self) -> WorkerProcess:
         """Return the running worker, and start one if there is none."""
@@ -201,8 +218,7 @@ class Supervisor:
 
     def _failed(self, status: Status, reason: str) -> Outcome:
         resolved = resolve_point(self._point, self.manifests[self._point.manifest_key], self.device)
-        seed = self.options.seed if self._point.seed is None else self._point.seed
-        blank = resolved.blank_result(self._round, seed)
+        blank = resolved.blank_result(self._round, self.options.seed)
         return Outcome(replace(blank, status=status, reason=reason, finished_at=time.time()), True)
 
 

@@ -1,7 +1,8 @@
 """Find a device's ceilings, and refuse a rate that is far above them.
 
 A ceiling is a measured peak, such as GFLOPS in float. The ceilings are cached in a file for each
-model of device and driver. A busy device reads low, so a new figure can only raise a ceiling.
+model of device and driver. A busy device reads low. So a new figure can only raise a ceiling, and
+nothing is cached that was probed while other programs were seen to use the device.
 """
 
 import time
@@ -51,8 +52,17 @@ class CeilingCache:
     A `PointRunner` owns one. If a probe fails, only its own ceiling stays unknown.
     """
 
-    def __init__(self, session: DeviceSession, fatal: FatalSteps | None = None) -> None:
-        """`fatal` holds, by name, the probes that crashed or hung an earlier worker."""
+    def __init__(
+        self,
+        session: DeviceSession,
+        fatal: FatalSteps | None = None,
+        uncached: Ceilings | None = None,
+    ) -> None:
+        """`fatal` holds, by name, the probes that crashed or hung an earlier worker.
+
+        `uncached` is what an earlier worker of the sweep probed under load. It is used again, so
+        that each round does not begin with the probes.
+        """
         self._fatal = {
             probe: f"{_ENDED_THE_WORKER} ({reason})"
             for probe, (_, reason) in (fatal or {}).items()
@@ -63,6 +73,9 @@ class CeilingCache:
         self._session = session
         self._probes = session.probes
         self._probed_again: dict[str, float] = {}
+        if uncached:
+            self.ceilings = uncached
+            return
         try:
             self.ceilings = _CEILINGS.validate_json(self._path.read_bytes())
             age_s = time.time() - self._path.stat().st_mtime
@@ -92,7 +105,8 @@ class CeilingCache:
 
     def _improve(self, names: Iterable[str]) -> None:
         """Run these probes, and save any figure that is higher than the known one."""
-        if (raised := _higher(self._probe(names), self.ceilings)) != self.ceilings:
+        raised = _higher(self._probe(names), self.ceilings)
+        if replace(raised, other_load=self.ceilings.other_load) != self.ceilings:
             self._save(raised)
 
     def _probe_all(self) -> Ceilings:
@@ -106,11 +120,14 @@ class CeilingCache:
             reason = self._fatal.get(name)
             if reason is None:
                 self._session.watchdog.expect("probe", INTERNAL_TIMEOUT_S, name)
+                self._session.monitor.begin()
                 try:
                     with self._session.translate_errors():
                         found = self._with_probe(found, name)
                 except (DeviceError, MemoryError) as error:
                     reason = str(error).strip() or type(error).__name__
+                if (state := self._session.monitor.end()) and state.other_load:
+                    found = replace(found, other_load=state.other_load)
                 # From here on, a crash must not be blamed on this probe.
                 self._session.watchdog.expect("set-up")
             if reason is not None:
@@ -134,6 +151,8 @@ class CeilingCache:
 
     def _save(self, ceilings: Ceilings) -> None:
         self.ceilings = ceilings
+        if ceilings.other_load:
+            return
         with suppress(OSError):  # If the file cannot be written, the next sweep just probes again.
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, _CEILINGS.dump_json(ceilings).decode())
@@ -148,6 +167,7 @@ def _higher(new: Ceilings, old: Ceilings) -> Ceilings:
         max(new.h2d_gbps, old.h2d_gbps),
         max(new.d2h_gbps, old.d2h_gbps),
         new.launch_floor_s or old.launch_floor_s,
+        other_load=new.other_load or old.other_load,
     )
     failures = old.failures | new.failures
     unknown = [name for name, field in _PROBES.items() if not getattr(best, field)]

@@ -12,10 +12,12 @@ from runner.analysis.intervals import MIN_SAMPLES, median_interval
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build
 from runner.measure.session import DeviceSession
+from runner.measure.timing.energy import EnergyMeter
 from runner.measure.timing.sampler import Sample, Sampler, median
 from runner.measure.timing.stopping import Fixed, Settled, StoppingCriterion
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import Verifier
+from runner.results.device_state import DeviceState
 from runner.results.point import Timing
 from runner.results.result import Result, Status
 from runner.workload.outcome import PointAborted
@@ -58,10 +60,11 @@ class PointLaunches:
         self._local_size = self._workload.resolved.local_size
         self._checker = checker
         self.verifier = Verifier(buffers)
-        launch = build.executable.bind(self._workload, buffers.memory)
+        self._launch = launch = build.executable.bind(self._workload, buffers.memory)
         self._sampler = Sampler(session, launch, buffers, self._workload.is_cold)
         self._warm = Sampler(session, launch, buffers, cold=False)
         self._samples: list[Sample] = []
+        self._device_state: DeviceState | None = None
         # In `amortized` mode, `iterations` counts the launches in one sample and not the samples.
         self._fixed_count: int | None = None
         if point.timing is not Timing.AMORTIZED and point.iterations != "auto":
@@ -81,7 +84,8 @@ class PointLaunches:
         is_long = (first.kernel_s or 0) > LONG_LAUNCH_S + LONG_ENQUEUE * first.enqueue_s
         if may_overlap and is_long and not is_new and not self._warm_up_criterion():
             count = min(self._fixed_count or MIN_SAMPLES, MIN_SAMPLES)
-            self._samples = sampler.kernels(count, partial(verifier.require_first_outputs, checker))
+            self._session.monitor.begin()
+            self._samples = sampler.kernels(count, self._check_beside_samples)
         else:
             verifier.require_first_outputs(checker)
         if is_new:
@@ -98,10 +102,23 @@ class PointLaunches:
                 self._build.warmed_up.add(self._local_size)
 
     def take_samples(self, automatic: StoppingCriterion) -> None:
-        """Take the timed samples. `automatic` decides how many, unless `iterations` fixes that."""
+        """Take the timed samples. `automatic` decides how many, unless `iterations` fixes that.
+
+        The device's sensors are read between the samples.
+        """
+        monitor = self._session.monitor
         take = self._sampler.sample_function(self._point.timing, self._point.launches_per_sample)
+
+        def take_and_poll() -> Sample:
+            sample = take()
+            monitor.poll()
+            return sample
+
+        if not self._samples:
+            monitor.begin()
         criterion = Fixed(self._fixed_count) if self._fixed_count else automatic
-        self._samples = self._sampler.collect(take, criterion, self._samples)
+        self._samples = self._sampler.collect(take_and_poll, criterion, self._samples)
+        self._device_state = monitor.end()
 
     def verify_last_sample(self) -> None:
         """Check that the last sample was right too, and that the samples did not skip work."""
@@ -137,7 +154,20 @@ class PointLaunches:
             total_s=median(trip.time_s for trip in trips),
             first_launch_s=self._first.launch_and_wait_s,
             stages_s=stages_s,
+            span_s=median(sample.span_s for sample in samples),
+            device_state=self._device_state,
         )
+
+    def energy_j(self) -> float | None:
+        """Measure the energy of one launch. Return None if the device cannot measure it."""
+        launch_s = median(sample.span_s for sample in self._samples)
+        meter = EnergyMeter(self._session, self._launch, self._buffers)
+        return meter.launch_energy_j(launch_s) if launch_s else None
+
+    def _check_beside_samples(self) -> None:
+        """Check the first outputs and read the sensors, while the device runs the samples."""
+        self.verifier.require_first_outputs(self._checker)
+        self._session.monitor.poll()
 
     def _require_same_work(self) -> None:
         """Refuse a kernel whose samples are much faster than a launch on freshly reset buffers.

@@ -47,7 +47,7 @@ from runner.workload.outcome import (
     user_code,
 )
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
-from runner.workload.workload import Work, Workload, declared_work
+from runner.workload.workload import Launch, Work, Workload, declared_work
 
 MAX_FLOOR_LAUNCHES = 16
 # Checking the outputs in double precision may need this many times the size of a point's buffers in
@@ -80,7 +80,7 @@ class PointRunner:
         self._announce = announcer(session.watchdog)
         self._tested_checks = TestedChecks()
         self._cached_floor_s = cache(partial(launch_floor_s, session))
-        self.ceiling_cache = CeilingCache(session, fatal)
+        self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
         session.timeout_s = options.timeout_s
         session.blas_threads(allowed=not options.quiet_host)
 
@@ -156,7 +156,8 @@ class PointRunner:
         weakness = checker.weakness
         self._tested_checks.note(workload, is_weak=bool(weakness))
 
-        # These two optional measurements need the samples' data, which the next step replaces.
+        # These optional measurements need the samples' data, which the next step replaces.
+        energy_j = launches.energy_j() if self._options.energy else None
         result = self._with_baseline(result, reference, buffers)
         repeats_removed = self._repeats_removed(buffers)
 
@@ -173,7 +174,7 @@ class PointRunner:
         work = _work_done(workload, repeats_removed, counted)
         require_plausible(self.ceiling_cache, workload, work, result.launch_s or 0, verified)
 
-        work_items, work_groups = _main_launch_size(workload, result.stages_s or {})
+        main = _main_launch(workload, result.stages_s or {})
         peak_gflops = self.ceiling_cache.value(workload.precision) * workload.ceiling_factor
         return replace(
             result,
@@ -187,12 +188,14 @@ class PointRunner:
             bytes=work.bytes,
             items=work.items,
             footprint_bytes=workload.footprint_bytes,
-            work_items=work_items,
-            work_groups=work_groups,
+            work_items=main.work_items,
+            work_groups=main.work_items // math.prod(main.local_size) if main.local_size else None,
+            resources=build.executable.resources(main),
             peak_gflops=peak_gflops or None,
             peak_gbps=self.ceiling_cache.value("memory") or None,
             counting_s=counted.kernel_s if counted else None,
             repeats_removed=repeats_removed,
+            energy_j=energy_j,
             finished_at=time.time(),
         )
 
@@ -316,10 +319,8 @@ def _work_done(workload: Workload, repeats_removed: bool | None, counted: WorkCo
     return declared_work(workload, measured)
 
 
-def _main_launch_size(workload: Workload, stages_s: dict[str, float]) -> tuple[int, int | None]:
-    """Return the numbers of work-items and work-groups in the slowest stage's largest launch."""
-    main = max(
+def _main_launch(workload: Workload, stages_s: dict[str, float]) -> Launch:
+    """Return the slowest stage's largest launch. A result's sizes and resources describe it."""
+    return max(
         workload.launches, key=lambda one: (stages_s.get(one.stage or "", 0), one.work_items)
     )
-    work_groups = main.work_items // math.prod(main.local_size) if main.local_size else None
-    return main.work_items, work_groups

@@ -10,6 +10,8 @@ from runner.backends.base import Backend
 from runner.errors import UserError
 from runner.measure.timing.event_clock import EventClock
 from runner.process.watchdog import Watchdog
+from runner.telemetry.monitor import DeviceMonitor, find_sensors
+from runner.telemetry.sensors import Sensors
 
 # The runner's own builds and probes get this long, whatever the user's `timeout` is.
 INTERNAL_TIMEOUT_S = 120.0
@@ -18,13 +20,15 @@ INTERNAL_TIMEOUT_S = 120.0
 class DeviceSession:
     """One open device that has passed a self-test. The `Worker` owns it for its whole life.
 
-    It holds the parts of the back end's `Context`, the event clock, and the watchdog through which
-    the parent process sees what the worker is doing.
+    It holds the parts of the back end's `Context`, the event clock, the monitor of the device's
+    state, and the watchdog through which the parent process sees what the worker is doing.
     """
 
     def __init__(self, backend: Backend, device_id: str, watchdog: Watchdog) -> None:
         """Open the device and run a test kernel. A listed device works only once that succeeds."""
         watchdog.expect("start", INTERNAL_TIMEOUT_S)
+        listed = [device for device in backend.devices() if device.id == device_id]
+        sensors = find_sensors(listed[0]) if listed else Sensors()
         context = backend.open_device(device_id)
         self.translate_errors = backend.translate_errors
         self.watchdog = watchdog
@@ -35,6 +39,8 @@ class DeviceSession:
         self.compiler = context.compiler
         self.probes = context.probes
         self._self_test()
+        sensors.note_opened()
+        self.monitor = DeviceMonitor(sensors)
         self._blas = ThreadpoolController().select(user_api="blas")
         self._blas_threads = max((blas["num_threads"] for blas in self._blas.info()), default=1)
 

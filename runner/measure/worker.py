@@ -54,5 +54,8 @@ class Worker:
         self._point_runner = PointRunner(self._session, manifests, options, fatal)
         return self._point_runner.ceiling_cache.ceilings
 
+    def has_energy_counter(self) -> bool:
+        return self._session.monitor.sensors.energy_j() is not None
+
     def measure(self, point: Point, round_: int) -> Outcome:
         return self._point_runner.measure(point, round_)

@@ -25,6 +25,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 from runner.process import watchdog
 from runner.process.watchdog import Activity, Watchdog
 
+CHILD_MAIN = "runner.process.child_main"  # Every child process runs this module.
 START_S = 120.0  # The time that a child gets to import its modules and create its object.
 _LOG_TAIL_BYTES = 1500
 _OVERSLEPT_S = 2.0  # If a wait returns this much too late, this process was suspended.
@@ -98,7 +99,7 @@ class ChildProcess(Generic[Served]):
             self._watchdog.expect("start", START_S)
             self._activity = self._watchdog.activity()
             descriptors = (child_end.fileno(), shared.fileno(), lifeline)
-            python = [*wrapper, sys.executable, "-P", "-m", "runner.process.child_main"]
+            python = [*wrapper, sys.executable, "-P", "-m", CHILD_MAIN]
             variables = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
             # The child is a fresh interpreter, because drivers do not survive a fork, and because
             # multiprocessing's spawn runs the caller's script again. It gets a session of its own,

@@ -101,3 +101,5 @@ class Ceilings:
     launch_floor_s: float | None  # None if the device's event clock is faulty.
     # Maps the name of each failed probe to the reason.
     failures: dict[str, str] = field(default_factory=dict)
+    # Set if other programs used the device during a probe. Such ceilings are never cached.
+    other_load: str | None = None

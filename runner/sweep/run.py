@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.analysis.completeness import Ending, record_ending
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.errors import UserError
 from runner.invocation import command
@@ -71,14 +72,18 @@ def run_sweep(
             mirror = stack.enter_context(closing(MirrorClient(folder, target, listener)))
         try:
             try:
+                record_ending(folder, None)  # The ending before a `resume` no longer applies.
                 if plan.answers:  # An answer from before a `resume` would not fit the new results.
                     (folder.path / outputs.ANSWER).unlink(missing_ok=True)
                 refused, lost_tasks = measure(mirror)
             except Exception as caught:
                 error = caught
+                record_ending(folder, Ending.ERROR, str(error))
                 if not any(folder.reader()):
                     raise _with_advice(error, folder) from error.__cause__
             else:
+                if lost_tasks or plan.settings.budget_s:
+                    record_ending(folder, Ending.LOST_TASKS if lost_tasks else Ending.BUDGET)
                 save_answer(plan, folder, listener, budget_ends)
             data = ReportData(folder)
             report = _save_report(data, listener)
@@ -86,6 +91,8 @@ def run_sweep(
                 mirror.finish()
         except KeyboardInterrupt:
             interrupted = True
+            if data is None:
+                record_ending(folder, Ending.INTERRUPTED)
             data = data or ReportData(folder)
             report = report or _save_report(data, listener)
             if mirror and data.results:

@@ -11,7 +11,7 @@ from runner.devices.selection import DeviceFinder
 from runner.devices.supervisor import Supervisor
 from runner.plan.plan import Plan
 from runner.process.child import DeadlineReached, first_ready
-from runner.results.device import Device
+from runner.results.device import Ceilings, Device
 from runner.results.journal import JournalWriter
 from runner.results.point import Point
 from runner.results.result import Result, result_key
@@ -95,6 +95,7 @@ class Scheduler:
         self._groups = concurrent_groups(self.plan, self.devices)
         self._has_result: set[str] = set()  # The selectors that this scheduler has a result from.
         self._shown_warnings: set[str] = set()
+        self._uncached_ceilings: dict[str, Ceilings | None] = {}  # The keys are device selectors.
 
     def run_all_rounds(self) -> None:
         for round_ in range(self.plan.settings.rounds):
@@ -123,6 +124,8 @@ class Scheduler:
             sampling=plan.sampling,
             quiet_host=needs_quiet_host(plan, selector, device),
             failed_kernels=frozenset(self.pending.failed_kernels),
+            energy=plan.settings.energy,
+            uncached_ceilings=self._uncached_ceilings.get(selector),
         )
         if self.mirror and options.quiet_host:
             self.mirror.wait_until_idle()
@@ -132,6 +135,7 @@ class Scheduler:
         )
         try:
             supervisor.start()
+            self._uncached_ceilings[selector] = supervisor.options.uncached_ceilings
             yield supervisor
         finally:
             supervisor.stop()

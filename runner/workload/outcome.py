@@ -14,6 +14,7 @@ import numpy as np
 from runner.errors import UserError
 from runner.manifest.code import scripts
 from runner.process.watchdog import Watchdog
+from runner.results.device import Ceilings
 from runner.results.point import Sampling, Timing
 from runner.results.result import Result, Status
 
@@ -119,6 +120,9 @@ class WorkerOptions:
     quiet_host: bool
     # These kernels had a `wrong_output` or `implausible` result before this worker started.
     failed_kernels: frozenset[str] = frozenset()
+    energy: bool = False
+    # Ceilings that an earlier worker of this sweep probed under load, and so did not cache.
+    uncached_ceilings: Ceilings | None = None
 
 
 @dataclass(frozen=True)

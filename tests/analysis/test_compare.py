@@ -18,6 +18,7 @@ from runner.analysis.compare.statistics import GPU_NOISE, Noise, change
 from runner.analysis.compare.verdicts import judge
 from runner.cli.verbs.compare import parse_threshold
 from runner.errors import UserError
+from runner.results.device_state import DeviceState
 from runner.results.point import Timing
 from runner.results.result import Status
 
@@ -285,3 +286,38 @@ def test_devices_of_the_same_model_match_even_if_their_ids_differ(tmp_path):
         before.describe(), before.reader(), after.describe(), after.reader()
     ).pairs
     assert pair.old.first.device_id == "0:1"
+
+
+def loaded(results, *which):
+    """Mark these rounds as measured beside another program."""
+    state = DeviceState(other_load="Other programs were seen.")
+    return [replace(each, device_state=state) if each.round in which else each for each in results]
+
+
+@pytest.mark.parametrize("timing", [Timing.KERNEL, Timing.WALL])
+def test_loaded_rounds_are_left_out(compared, timing):
+    new = loaded(rounds([1.3, 1.3, 1.0, 1.3, 1.001, 0.999], timing=timing), 0, 1, 3)
+    comparison = compared(rounds(STEADY, timing=timing), new)
+    (row,) = comparison.rows
+    assert (row.verdict, row.set_aside, row.pair.new.time_s) == ("same", 3, 1.0)
+    assert "3 results with `shared_device`" in " ".join(comparison.notes)
+
+
+def test_a_gpu_that_was_always_shared_gets_no_verdict(compared):
+    slow = loaded(rounds(times(STEADY, 2)), *range(5))
+    with pytest.raises(UserError, match="on the new side: Other programs were seen"):
+        compared(rounds(STEADY), slow)
+
+
+def test_other_points_of_a_shared_gpu_keep_their_verdicts(compared):
+    slow = loaded(rounds(times(STEADY, 2)), *range(5))
+    comparison = compared(rounds(STEADY) + rounds(STEADY, 64), slow + rounds(STEADY, 64))
+    assert [row.verdict for row in comparison.rows] == ["inconclusive", "same"]
+    assert "every round of 1 point" in " ".join(comparison.notes)
+
+
+def test_a_cpu_that_was_always_shared_gets_a_verdict_and_a_warning(compared):
+    slow = loaded(rounds(times(STEADY, 2)), *range(5))
+    comparison = compared(rounds(STEADY), slow, replace(GPU, kind="cpu"))
+    assert comparison.regressed
+    assert any(note.startswith("Warning: other programs used") for note in comparison.notes)

@@ -72,6 +72,8 @@ def _ceilings(device: Device, ceilings: Ceilings) -> dict[str, str]:
         f"upload, {_gbps(ceilings.d2h_gbps)} download",
         "launch floor": seconds(floor_s) if floor_s else "unknown: the event clock is faulty",
     }
+    if ceilings.other_load:
+        facts["under load"] = f"{ceilings.other_load} So these ceilings may be too low."
     return facts | {
         probe: f"unknown, because the probe failed: {reason}"
         for probe, reason in ceilings.failures.items()

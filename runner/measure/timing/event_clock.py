@@ -46,7 +46,7 @@ class EventClock:
         """
         self._instruments.spin(self._hold_iterations * min(1 + launches // 4, MAX_HOLDS))
 
-    def span_s(self, events: Sequence[Event], within_s: float) -> float | None:
+    def total_s(self, events: Sequence[Event], within_s: float) -> float | None:
         """Return the total device time of these events, or None if it cannot be right.
 
         The host saw all the events finish within `within_s`, so their total cannot be much longer.

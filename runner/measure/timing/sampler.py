@@ -25,8 +25,8 @@ FLOOR_SAMPLES = 15
 class Sample:
     """The times of one sample. `time_s` is the figure that the timing mode defines.
 
-    `kernel_s`, `h2d_s`, `d2h_s` and `stages_s` come from device events, and are None if the event
-    clock is faulty.
+    `kernel_s`, `h2d_s`, `d2h_s`, `stages_s` and `span_s` come from device events, and are None if
+    the event clock is faulty.
     """
 
     time_s: float
@@ -36,6 +36,7 @@ class Sample:
     d2h_s: float | None = None
     launch_and_wait_s: float | None = None
     stages_s: dict[str, float] | None = None
+    span_s: float | None = None  # This is `kernel_s` plus the gaps between a pipeline's launches.
 
 
 class Sampler:
@@ -118,12 +119,10 @@ class Sampler:
         ended, samples = perf_counter(), []
         for events, started, enqueue_s in launched:
             self._wait_for(events)
-            kernel_s = clock.span_s(events, ended - started)
+            kernel_s = clock.total_s(events, ended - started)
             if kernel_s is None and strict:
                 raise clock.refusal(events, ended - started)
-            stages_s = self._by_stage(events, kernel_s)
-            time_s = kernel_s or ended - started
-            samples.append(Sample(time_s, enqueue_s, kernel_s, stages_s=stages_s))
+            samples.append(self._sample(kernel_s or ended - started, enqueue_s, kernel_s, events))
         return samples
 
     def wall(self) -> Sample:
@@ -131,8 +130,8 @@ class Sampler:
         self._prepare(restore=True)
         self._session.queue.wait()
         events, enqueue_s, host_s = self._launch_and_wait()
-        kernel_s = self._session.clock.span_s(events, host_s)
-        return Sample(host_s, enqueue_s, kernel_s, stages_s=self._by_stage(events, kernel_s))
+        kernel_s = self._session.clock.total_s(events, host_s)
+        return self._sample(host_s, enqueue_s, kernel_s, events)
 
     def round_trip(self, launches: int) -> Sample:
         """Time one upload, `launches` launches and one download by the host's clock.
@@ -149,16 +148,17 @@ class Sampler:
         downloads = self._buffers.download() if self._buffers else []
         self._wait_for(events)
         host_s = perf_counter() - started
-        span_s = self._session.clock.span_s
-        all_kernels_s = span_s(events, host_s)
+        total_s = self._session.clock.total_s
+        all_kernels_s = total_s(events, host_s)
         kernel_s = all_kernels_s / launches if all_kernels_s else None
         return Sample(
             time_s=host_s / launches,
             enqueue_s=enqueue_s / launches,
             kernel_s=kernel_s,
-            h2d_s=span_s(uploads, host_s),
-            d2h_s=span_s(downloads, host_s),
+            h2d_s=total_s(uploads, host_s),
+            d2h_s=total_s(downloads, host_s),
             stages_s=self._by_stage(events, kernel_s),
+            span_s=self._span_s(events, kernel_s),
         )
 
     def checked_round_trip(self, buffers: PointBuffers, after_upload: Callable[[], None]) -> Sample:
@@ -179,13 +179,13 @@ class Sampler:
         downloads = buffers.download()
         self._session.queue.wait()
         download_s = perf_counter() - started
-        span_s = self._session.clock.span_s
+        total_s = self._session.clock.total_s
         return Sample(
             time_s=upload_s + launch_s + download_s,
             enqueue_s=enqueue_s,
-            kernel_s=span_s(events, launch_s),
-            h2d_s=span_s(uploads, upload_s),
-            d2h_s=span_s(downloads, download_s),
+            kernel_s=total_s(events, launch_s),
+            h2d_s=total_s(uploads, upload_s),
+            d2h_s=total_s(downloads, download_s),
             launch_and_wait_s=launch_s,
         )
 
@@ -210,6 +210,23 @@ class Sampler:
         self._session.queue.wait()
         # Waiting for the queue hides a failed launch. Waiting for its event raises the error.
         events[-1].wait()
+
+    def _sample(
+        self, time_s: float, enqueue_s: float, kernel_s: float | None, events: Sequence[Event]
+    ) -> Sample:
+        stages_s, span_s = self._by_stage(events, kernel_s), self._span_s(events, kernel_s)
+        return Sample(time_s, enqueue_s, kernel_s, stages_s=stages_s, span_s=span_s)
+
+    def _span_s(self, events: Sequence[Event], kernel_s: float | None) -> float | None:
+        """Return the time from the start of a pass's first launch to the end of its last.
+
+        `events` may cover several passes of a pipeline, and their mean is then returned.
+        """
+        launches = len(self._launch.stages)
+        if kernel_s is None or launches == 1:
+            return kernel_s
+        passes = zip(events[::launches], events[launches - 1 :: launches], strict=True)
+        return statistics.fmean(self._session.queue.span_s(first, last) for first, last in passes)
 
     def _by_stage(self, events: Sequence[Event], kernel_s: float | None) -> dict[str, float] | None:
         """Return each stage's time in one pass of a pipeline. `events` may cover several passes."""
