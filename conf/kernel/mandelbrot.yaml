@@ -1,6 +1,7 @@
 # The steps that each pixel's orbit takes to escape. No formula of the size gives that work, so a
 # counting build tallies it.
 source: ../../kernels/mandelbrot/mandelbrot.cl
+dtypes: [float, double] # half cannot tell neighbouring pixels apart
 dims: [width, height]
 size: 512
 params:

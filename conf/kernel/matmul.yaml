@@ -16,6 +16,7 @@ check: ../../kernels/matmul/check.py:freivalds
 variants:
   blocked_gpu:
     devices: [gpu]
+    dtypes: [float, double]
     source: ../../kernels/matmul/blocked_gpu.cl
     params:
       ROWS: [8, 2, 4, 16] # of C, for each work-item
@@ -110,8 +111,8 @@ variants:
       BLOCK_COLUMNS: [128, 64, 256]
       DEPTH_BYTES: [1024, 512, 1536] # of a row of A, for each packed panel of B
     defines:
-      WIDTH: min(64, max(16, vector_bytes)) // itemsize
-      DEPTH: DEPTH_BYTES // itemsize
+      WIDTH: min(16, min(64, max(16, vector_bytes)) // itemsize)
+      DEPTH: DEPTH_BYTES // max(4, itemsize)
       LX: local_x
       LY: local_y
     constraints:

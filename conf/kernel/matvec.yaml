@@ -17,7 +17,7 @@ variants:
     params:
       ROWS: [4, 1, 2, 8] # for each work-group
     defines:
-      WIDTH: min(64, max(16, vector_bytes)) // itemsize
+      WIDTH: min(16, min(64, max(16, vector_bytes)) // itemsize)
     global_size: ["cdiv(m, ROWS) * local_x"]
     local_size: [1 if device_kind == 'cpu' else 128] # a CPU's lanes are in its vectors
 

@@ -1,6 +1,8 @@
 # The sum of n numbers, as one partial sum for each work-group.
 # Shows: a grid sized from compute_units, a local buffer, and partial sums reduced in `check`.
 source: ../../kernels/reduce/reduce.cl
+# In half, a work-item's sum of a million terms would be mostly rounding.
+dtypes: [float, double, char, uchar, short, ushort, int, uint, long, ulong]
 dims: [n]
 size: 16M
 params:

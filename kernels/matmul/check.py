@@ -2,6 +2,8 @@
 
 That finds the suspect rows. They are computed in full, and each of their elements is held to the
 runner's own bound: `rtol` × (its magnitude + its sensitivity to rounding).
+
+The screen needs the precision of a float. With halves and integers, every row is computed in full.
 """
 
 from typing import Any
@@ -21,6 +23,10 @@ MAX_EXACT_WORK = 2**28  # multiply-adds to spend on counting, once an element is
 def freivalds(
     a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int, atol: float = 0.0
 ) -> str | None:
+    if c.dtype.kind != "f":
+        return _wrong_integers(a, b, c)
+    if c.dtype == np.float16:
+        return _wrong_halves(a, b, c, tolerance, atol)
     suspects = _suspect_rows(a, b, c, tolerance, seed)
     if suspects.size > ROWS_AT_A_TIME and c.size * len(b) > MAX_EXACT_WORK:
         # Where most is wrong, a corner shows that at a fraction of the cost.
@@ -57,6 +63,43 @@ def freivalds(
         message += f" They need an atol of {1.005 * needed_atol:.3g}"
         message += f" or an rtol of {1.005 * needed_rtol:.3g}."
     return message
+
+
+def _wrong_integers(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> str | None:
+    """Integers wrap around, and must be exact."""
+    largest = [max(-int(matrix.min()), int(matrix.max())) for matrix in (a, b)]
+    # BLAS is far faster than NumPy's integer product, and is exact while the sums fit a double.
+    if largest[0] * largest[1] * len(b) <= 2**53:
+        exact = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(c.dtype)
+    else:
+        exact = a @ b
+    return _complaint(c, exact, c != exact)
+
+
+def _wrong_halves(a: Matrix, b: Matrix, c: Matrix, rtol: float, atol: float) -> str | None:
+    """Each of the k additions may round to half, so the error can grow as the root of k.
+
+    That bound could hide a small fault in every element, so the error of all of C has one too.
+    """
+    exact, sensitivity = _exact_rows(a, b)
+    exact = np.where(np.isinf(exact.astype(c.dtype)), np.copysign(np.inf, exact), exact)
+    distance = np.where(c == exact, 0, np.abs(c - exact))
+    drift = float(np.finfo(c.dtype).eps) * np.sqrt(len(b)) / 2
+    absolute = atol or (rtol + drift) * sensitivity + np.finfo(c.dtype).smallest_subnormal
+    magnitude = np.abs(exact, where=np.isfinite(exact), out=np.zeros(exact.shape))
+    if complaint := _complaint(c, exact, ~(distance <= (rtol + drift) * magnitude + absolute)):
+        return complaint
+    error, norm = np.linalg.norm(distance), np.linalg.norm(np.maximum(magnitude, sensitivity))
+    if not atol and c.size >= CORNER and error > max(rtol, drift / 2) * norm:
+        return f"c is off by {error / norm:.1%} as a whole, which is more than rounding explains."
+    return None
+
+
+def _complaint(c: NDArray[Any], exact: NDArray[Any], wrong: NDArray[np.bool_]) -> str | None:
+    if not wrong.any():
+        return None
+    first = _describe(c, exact, np.arange(len(c)), int(wrong.argmax()))
+    return f"{int(wrong.sum()):,} of {c.size:,} elements of c are wrong. The first is {first}."
 
 
 def _suspect_rows(a: Matrix, b: Matrix, c: Matrix, tolerance: float, seed: int) -> NDArray[np.intp]:

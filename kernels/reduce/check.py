@@ -12,6 +12,10 @@ def sums_add_up(x: NDArray[Any], sums: NDArray[Any], rtol: float, atol: float) -
     That sensitivity is the root of the sum of the squared terms. In float, the bound still shows
     one typical term left out of a few million.
     """
+    if x.dtype.kind != "f":  # Integers wrap around, and must be exact.
+        wrapped, found = x.sum(dtype=x.dtype), sums.sum(dtype=x.dtype)
+        message = f"The {sums.size} partial sums add up to {found}, expected {wrapped}."
+        return None if found == wrapped else message
     expected, total = x.sum(dtype=np.float64), sums.sum(dtype=np.float64)
     scale = abs(expected) + (0 if atol else np.sqrt(np.einsum("i,i", x, x, dtype=np.float64)))
     distance = abs(total - expected)

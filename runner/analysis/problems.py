@@ -20,7 +20,7 @@ from runner.manifest.arguments import IMAGE, Argument, value_formulas
 from runner.manifest.code.imports import taken_names
 from runner.manifest.code.sources import Sources, file_sha256
 from runner.manifest.fields import FUNCTION
-from runner.manifest.manifest import DEFAULT_VARIANT, _merge
+from runner.manifest.manifest import variant_fields
 from runner.manifest.schema import KernelSpec
 from runner.plan.search_space import problem_params, work_group_changes_problem
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
@@ -191,12 +191,11 @@ def _variant_key(result: Result) -> tuple[str, str]:
 
 def _specs(data: dict[str, Any]) -> Iterator[tuple[str, KernelSpec]]:
     """Yield the name and the fields of each variant of a stored manifest."""
-    base = {key: value for key, value in data.items() if key in KernelSpec.model_fields}
-    for name, overrides in (data.get("variants") or {DEFAULT_VARIANT: None}).items():
-        fields = {k: v for k, v in _merge(base, overrides or {}).items() if v is not None}
+    for name, fields in variant_fields(data).items():
+        known = {key: value for key, value in fields.items() if key in KernelSpec.model_fields}
         # A newer release may have written the manifest, with values that this one does not know.
         with suppress(ValueError, UserError):
-            yield str(name), KernelSpec.model_validate(fields)
+            yield name, KernelSpec.model_validate(known)
 
 
 def _same_name(first: str | Path, second: str) -> bool:

@@ -5,13 +5,21 @@ Editors show the docstrings of these classes and fields to users. After changing
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    NonNegativeFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from runner.errors import unknown
+from runner.errors import UserError, unknown
+from runner.manifest import formula
 from runner.manifest.data.files import is_data_file
-from runner.manifest.fields import FUNCTION, Role, Section, Sides
+from runner.manifest.fields import FUNCTION, Formula, Role, Section, Sides, TypeName
 
 IMAGE = "image2d_t"
 SAMPLER = "sampler_t"
@@ -38,6 +46,51 @@ class Distribution(Section):
         if self.normal and self.normal[1] < 0:
             raise ValueError("the standard deviation cannot be negative")
         return self
+
+
+class FormulaDistribution(Section):
+    """Random input data whose bounds are formulas, such as {integers: [0, n]}. Give one field."""
+
+    uniform: tuple[Formula, Formula] | None = None
+    """[low, high]: uniformly distributed numbers from low up to, but not including, high."""
+    normal: tuple[Formula, Formula] | None = None
+    """[mean, sd]: normally distributed numbers with this mean and standard deviation."""
+    integers: tuple[Formula, Formula] | None = None
+    """[low, high]: whole numbers from low up to, but not including, high."""
+
+    @model_validator(mode="after")
+    def _is_one_distribution(self) -> Self:
+        if sum(value is not None for value in (self.uniform, self.normal, self.integers)) != 1:
+            raise ValueError("give one of uniform, normal and integers")
+        return self
+
+    @property
+    def kind(self) -> str:
+        """The name of the field that is given."""
+        return "uniform" if self.uniform else "normal" if self.normal else "integers"
+
+    @property
+    def formulas(self) -> tuple[str, ...]:
+        return self.uniform or self.normal or self.integers or ()
+
+
+def _as_distribution(fields: dict[str, Any]) -> Distribution | FormulaDistribution:
+    """Parse a distribution. Bounds that read no name, such as 2**16, are evaluated at once."""
+    with suppress(ValidationError):
+        return Distribution.model_validate(fields)
+    for kind, bounds in fields.items():
+        if kind in Distribution.model_fields and not (
+            isinstance(bounds, list) and len(bounds) == 2
+        ):
+            raise ValueError(f"{kind} takes two numbers or formulas in brackets, not {bounds}")
+    declared = FormulaDistribution.model_validate(fields)
+    if any(map(formula.names_in, declared.formulas)):
+        return declared
+    try:
+        bounds = [formula.number(text, {}) for text in declared.formulas]
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    return Distribution.model_validate({declared.kind: bounds})
 
 
 class Tolerance(Section):
@@ -79,11 +132,14 @@ DeclaredTolerance = Annotated[NonNegativeFloat | Tolerance | None, BeforeValidat
 class Argument(Section):
     """One kernel argument. A scalar needs a `value`. A buffer needs a `shape` and a `role`."""
 
-    type: str
+    type: TypeName
     """The type of the scalar, or of each element of the buffer.
 
     It is an OpenCL type such as `int` or `float4`, a name from `structs`, `image2d_t` or
     `sampler_t`. `real` stands for the type that `dtype=` selects.
+
+    A formula in braces makes the type follow a param, as in "float{VW}" or "{T}". A vector width
+    of 1 gives the scalar type.
     """
     value: Any = None
     """The formula for a scalar argument, such as `n` or `2.5`.
@@ -111,7 +167,7 @@ class Argument(Section):
 
     `null_pointer`: the kernel gets NULL, and no `shape` is needed.
     """
-    init: Distribution | str | None = None
+    init: Distribution | FormulaDistribution | str | None = None
     """The buffer's initial data: `zeros`, a distribution, a data file or `file.py:function`.
 
     A data file is a NumPy array (.npy, .npz), an image or a Matrix Market file (.mtx). Its shape
@@ -123,7 +179,7 @@ class Argument(Section):
     """If true, a `scratch` buffer is initialised before every sample, not once for each point."""
     tolerance: DeclaredTolerance = None
     """The tolerance for this output. It replaces the manifest's top-level `tolerance`."""
-    pixel: str = "float4"
+    pixel: TypeName = "float4"
     """The type of one pixel of an image, such as `float`, `uchar4` or `half2`."""
     normalized: bool = False
     """Whether an image's pixel values, or a sampler's coordinates, are scaled to end at 1.
@@ -140,13 +196,18 @@ class Argument(Section):
     @classmethod
     def _known_init(cls, init: Any) -> Any:
         if isinstance(init, dict):
-            return Distribution.model_validate(init)
+            return _as_distribution(init)
         text = str(init)
         if init is None or text == "zeros" or is_data_file(text) or FUNCTION.fullmatch(text):
             return init
         forms = ["zeros", "{uniform: [lo, hi]}", "{normal: [mean, sd]}", "{integers: [lo, hi]}"]
         files = ["data.npy", "data.npz", "image.png", "matrix.mtx", "file.py:function"]
         raise ValueError(unknown("init", init, [*forms, *files]))
+
+    @property
+    def init_formulas(self) -> tuple[str, ...]:
+        """The bounds of `init`, if they are formulas that read a name."""
+        return self.init.formulas if isinstance(self.init, FormulaDistribution) else ()
 
     @model_validator(mode="after")
     def _fields_fit_the_kind(self) -> Self:

@@ -72,6 +72,41 @@ Role = Literal["in", "out", "inout", "scratch", "local", "null_pointer"]
 
 # A manifest names a Python function as `file.py:function`.
 FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
+# A type that follows a param has a formula in braces, as in `float{VW}`.
+BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+def is_pattern(text: str) -> bool:
+    """Whether `text` is a type with braces. A formula can have braces only inside quotes."""
+    return BRACES.search(text) is not None and not re.search("['\"]", BRACES.sub("", text))
+
+
+def _braces_as_text(value: Any) -> Any:
+    """YAML reads an unquoted `{T}` as a mapping with one key and no value. Undo that."""
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        return f"{{{next(iter(value))}}}"
+    return _as_text(value)
+
+
+def _well_formed_type(text: str) -> str:
+    if re.search(r"[{}$]", BRACES.sub("", text)):
+        raise ValueError(f"'{text}' is not a type. One that follows a param is like float{{VW}}")
+    for inner in BRACES.findall(text):
+        _well_formed(inner)
+    return text
+
+
+def _well_formed_define(text: str) -> str:
+    return _well_formed_type(text) if is_pattern(text) else _well_formed(text)
+
+
+TypeName = Annotated[str, BeforeValidator(_braces_as_text), AfterValidator(_well_formed_type)]
+# The value of a define is a formula, or a type that may follow a param.
+Define = Annotated[
+    str,
+    BeforeValidator(_braces_as_text, json_schema_input_type=_Plain),
+    AfterValidator(_well_formed_define),
+]
 
 
 class Section(BaseModel):

@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from runner.errors import UserError, unknown
-from runner.manifest import formula, validation
+from runner.manifest import formula, type_patterns, validation
 from runner.manifest.code import macros
 from runner.manifest.code.sources import Sources, Start, gather
+from runner.manifest.fields import is_pattern
 from runner.manifest.schema import KernelSpec
 
 DEFAULT_VARIANT = "default"  # A manifest without `variants` has one variant with this name.
@@ -44,8 +45,9 @@ class Variant:
     @cached_property
     def follows_dtype(self) -> bool:
         """Whether `dtype=` changes this variant, through the type `real` or the macro REAL."""
-        fields = (kind for struct in self.spec.structs.values() for kind in struct.values())
-        types = (*(arg.type for arg in self.spec.args.values()), *fields)
+        types = [text for _, text in type_patterns.written_types(self.spec)]
+        if any(map(is_pattern, types)):
+            types += (str(value) for values in self.spec.params.values() for value in values)
         is_fixed = "REAL" in (*self.spec.params, *self.spec.defines, *dict(self.sources.macros))
         has_real_argument = any(name.startswith("real") for name in types)
         return has_real_argument or (self.sources.takes_real and not is_fixed)
@@ -88,20 +90,18 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
         data = data | {_START: {"folder": relative, "param_values": list(start.param_values)}}
     elif kept := data.get(_START):
         start = Start((path.parent / kept["folder"]).resolve(), tuple(kept["param_values"]))
-    base = {key: value for key, value in data.items() if key not in ("variants", _START)}
     named = data.get("variants") or {}
     if not isinstance(named, dict) or not all(isinstance(v, dict | None) for v in named.values()):
         raise UserError(f"{path}: variants: give each name the fields that it overrides.")
     if "all" in named:
         raise UserError(f"{path}: variants: 'all' selects every variant. Choose another name.")
-    if extra := [key for key in base if key not in KernelSpec.model_fields]:
-        known = [*KernelSpec.model_fields, "variants"]
+    known = [*KernelSpec.model_fields, "variants"]
+    if extra := [key for key in data if key not in (*known, _START)]:
         raise UserError(f"{path}: {unknown('field', extra[0], known)}")
     variants = {}
-    for name, overrides in (named or {DEFAULT_VARIANT: None}).items():
+    for name, fields in variant_fields(data).items():
         try:
-            fields = _merge(_inherited(base, overrides or {}), overrides or {})
-            variants[str(name)] = _parse_variant(str(name), fields, path, start)
+            variants[name] = _parse_variant(name, fields, path, start)
         except UserError as error:
             where = f"{path}, variant {name}" if named else path
             full_stop = "" if str(error).endswith((".", "?")) else "."
@@ -109,9 +109,19 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
     return Manifest(str(data.get("name") or path.stem), path, data, variants)
 
 
+def variant_fields(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return each variant's fields, with its overrides merged in. No file is read."""
+    base = {key: value for key, value in data.items() if key not in ("variants", _START)}
+    variants = {}
+    for name, overrides in (data.get("variants") or {DEFAULT_VARIANT: None}).items():
+        merged = _merge(_inherited(base, overrides or {}), overrides or {})
+        variants[str(name)] = {key: value for key, value in merged.items() if value is not None}
+    return variants
+
+
 def _parse_variant(name: str, fields: dict[str, Any], path: Path, start: Start | None) -> Variant:
     try:
-        spec = KernelSpec.model_validate({k: v for k, v in fields.items() if v is not None})
+        spec = KernelSpec.model_validate(fields)
     except ValidationError as error:
         raise UserError(_first_problem(error)) from None
     if problem := next(validation.mistakes(spec), None):
@@ -136,10 +146,15 @@ def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Apply a variant's overrides. Mappings are merged, and any other value is replaced.
 
     An `init` is always replaced, because merging two distributions would give an invalid one.
+    So is a `type`, which YAML reads as a mapping if it is an unquoted `{T}`.
     """
     merged = dict(base)
     for key, value in overrides.items():
-        nested = key != "init" and isinstance(value, dict) and isinstance(base.get(key), dict)
+        nested = (
+            key not in ("init", "type")
+            and isinstance(value, dict)
+            and isinstance(base.get(key), dict)
+        )
         merged[key] = _merge(base[key], value) if nested else value
         if nested and key in _REMOVABLE:
             merged[key] = {name: kept for name, kept in merged[key].items() if kept is not None}

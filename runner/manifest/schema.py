@@ -10,10 +10,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.arguments import Argument, DeclaredTolerance
 from runner.manifest.fields import (
     FUNCTION,
+    Define,
     Formula,
     Identifier,
     LocalSize,
@@ -21,7 +23,9 @@ from runner.manifest.fields import (
     Several,
     Sides,
     Text,
+    TypeName,
 )
+from runner.manifest.types import parse_dtype
 
 Choices = Annotated[Several[int | float | str], Field(min_length=1)]
 Range = Annotated[Sides, Field(max_length=3)]
@@ -126,6 +130,11 @@ class KernelSpec(Section):
     """Options for the OpenCL compiler, such as `-cl-mad-enable`."""
     devices: Several[Literal["gpu", "cpu"]] = ()
     """The kinds of device on which this variant can be chosen as the default variant."""
+    dtypes: Several[Text] = ()
+    """The values of `dtype=` for which the kernel is written, such as [float, double].
+
+    A point with another value is skipped. By default, every value is tried.
+    """
     dims: Annotated[Several[Identifier], Field(min_length=1)]
     """The names of the problem's dimensions. With [m, n], `size=640x480` sets m=640 and n=480."""
     size: Text | None = None
@@ -150,14 +159,14 @@ class KernelSpec(Section):
 
     Each one can use the names that are defined before it.
     """
-    defines: dict[Identifier, Formula | None] = Field(default_factory=dict)
+    defines: dict[Identifier, Define | None] = Field(default_factory=dict)
     """Macros whose values are computed by formulas, such as {GROUP: local_x}.
 
-    A macro without a value is defined as 1.
+    A macro without a value is defined as 1. A value can also be a type, such as "float{VW}".
     """
     constraints: Several[Formula] = ()
     """Conditions that a point must meet, such as `n % TILE == 0`. Other points are skipped."""
-    structs: dict[Identifier, dict[Identifier, str]] = Field(default_factory=dict)
+    structs: dict[Identifier, dict[Identifier, TypeName]] = Field(default_factory=dict)
     """The struct types that arguments use, each with the types of its fields.
 
     For example: {Body: {pos: float4, id: "int[3]"}}.
@@ -223,6 +232,14 @@ class KernelSpec(Section):
     def _list_is_a_shape(cls, size: Any) -> Any:
         return f"[{','.join(map(str, size))}]" if isinstance(size, list) else size
 
+    @field_validator("dtypes")
+    @classmethod
+    def _opencl_names(cls, dtypes: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(map(parse_dtype, dtypes))
+        except UserError as error:
+            raise ValueError(str(error)) from None
+
     @field_validator("defines", mode="before", json_schema_input_type=_DefinesInput)
     @classmethod
     def _names_without_values(cls, defines: Any) -> Any:
@@ -247,6 +264,9 @@ class KernelSpec(Section):
     @property
     def outputs(self) -> list[str]:
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
+
+    def takes_dtype(self, dtype: str) -> bool:
+        return not self.dtypes or dtype in self.dtypes
 
     def dependencies(self, text: str) -> frozenset[str]:
         """Return the names on which the formula `text` depends, directly or through `let`."""

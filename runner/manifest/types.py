@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,16 @@ class ElementType:
     dtype: np.dtype[Any]
     width: int = 1
     members: tuple[Member, ...] = ()
+    # This is true if the point chose the type, through `real` or a param. The manifest's values and
+    # data were then written for several types, and may not suit this one.
+    is_generic: bool = field(default=False, compare=False)
+    # This is true if a param sets the vector width. NumPy then gets no axis for the components, so
+    # that the manifest's Python sees the same array at every width.
+    is_flat: bool = field(default=False, compare=False)
+
+    @property
+    def is_generic_integer(self) -> bool:
+        return self.is_generic and self.dtype.kind in "iu"
 
     @property
     def stored_width(self) -> int:
@@ -154,7 +164,7 @@ def split_user_fields(label: str, value: Any) -> dict[str, NDArray[Any]]:
     """
     if not isinstance(value, dict):
         return split_fields(label, np.asarray(value))
-    parts = (split_user_fields(f"{label}.{name}", field) for name, field in value.items())
+    parts = (split_user_fields(f"{label}.{name}", part) for name, part in value.items())
     return {name: leaf for part in parts for name, leaf in part.items()}
 
 
@@ -224,16 +234,18 @@ def element_type(name: str, real: str, structs: Structs | None = None) -> Elemen
     structs = structs or {}
     if name not in structs:
         if not _NAME.fullmatch(canonical(name)):
+            if name[-1:].isdecimal() and _NAME.fullmatch(name.rstrip("0123456789")):
+                raise UserError(f"there is no {name}. A vector has 2, 3, 4, 8 or 16 components")
             raise UserError(unknown("type", name, [*SCALARS, "real", "float4", *structs]))
         return _builtin(canonical(name), real)
     if not structs[name]:
         raise UserError(f"struct {name} has no fields")
     others = {other: fields for other, fields in structs.items() if other != name}
     members, end = [], 0
-    for field, text in structs[name].items():
+    for label, text in structs[name].items():
         kind, lengths = element_type(_LENGTH.sub("", text), real, others), _LENGTH.findall(text)
         count = math.prod(map(int, lengths)) if lengths else None
-        members.append(Member(field, kind, count, _align(end, kind.alignment), len(lengths)))
+        members.append(Member(label, kind, count, _align(end, kind.alignment), len(lengths)))
         end = members[-1].offset + kind.nbytes * (count or 1)
     return struct(name, members, _align(end, max(member.type.alignment for member in members)))
 
@@ -253,6 +265,7 @@ def require_pixel(name: str, normalized: bool) -> None:
 
 @functools.cache
 def _builtin(name: str, real: str) -> ElementType:
-    name = name.replace("real", real)
+    is_generic, name = name.startswith("real"), name.replace("real", real)
     scalar = name.rstrip("0123456789")
-    return ElementType(name, np.dtype(SCALARS[scalar]), int(name.removeprefix(scalar) or 1))
+    width = int(name.removeprefix(scalar) or 1)
+    return ElementType(name, np.dtype(SCALARS[scalar]), width, is_generic=is_generic)

@@ -13,10 +13,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from runner.errors import UserError, unknown
-from runner.manifest import formula
+from runner.manifest import formula, type_patterns
 from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
+from runner.manifest.fields import BRACES, is_pattern
 from runner.manifest.schema import KernelSpec
-from runner.manifest.types import element_type, is_builtin, require_pixel
+from runner.manifest.types import is_builtin, require_pixel
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capability", "itemsize")
@@ -29,7 +30,7 @@ WORK_FIELDS = ("flops", "bytes", "items")
 
 def is_type_name(define: str) -> bool:
     """Return whether a define's value is a type name, such as `float4`, and not a formula."""
-    return define == "REAL" or is_builtin(define)
+    return define == "REAL" or is_builtin(define) or is_pattern(define)
 
 
 def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
@@ -52,8 +53,9 @@ def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
     }
     fields |= {field: [getattr(spec, field)] for field in WORK_FIELDS}
     for name, text in spec.defines.items():
-        if not is_type_name(text or ""):
-            fields[f"defines.{name}"] = [text]
+        fields[f"defines.{name}"] = BRACES.findall(text) if text and is_type_name(text) else [text]
+    fields |= {field: BRACES.findall(text) for field, text in type_patterns.written_types(spec)}
+    fields |= {f"args.{name}.init": arg.init_formulas for name, arg in spec.args.items()}
     fields |= {f"args.{name}.value": value_formulas(arg.value) for name, arg in spec.args.items()}
     fields |= {f"args.{name}.shape": arg.shape for name, arg in spec.args.items()}
     for field, texts in fields.items():
@@ -81,8 +83,8 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
     yield from _source_mistakes(spec)
     yield from _range_mistakes(spec)
     yield from _tuned_mistakes(spec)
-    yield from _type_mistakes(spec)
     yield from _formula_mistakes(spec)
+    yield from _type_mistakes(spec)
     if isinstance(spec.reference, dict):
         for output, expression in spec.reference.items():
             if problem := _reference_mistake(spec, output, expression):
@@ -136,24 +138,27 @@ def _tuned_mistakes(spec: KernelSpec) -> Iterator[str]:
 
 
 def problem_names(spec: KernelSpec) -> set[str]:
-    """Return the names that determine the amount of work.
+    """Return the names that determine the amount or the kind of work.
 
-    These are the param that `repeats` names, and the names in `flops`, `bytes` and `items`.
+    These are the param that `repeats` names, the names in `flops`, `bytes`, `items` and the bounds
+    of an `init`, and the params that choose an argument's type of number.
     """
-    texts = (getattr(spec, field) for field in WORK_FIELDS)
+    texts = [getattr(spec, field) for field in WORK_FIELDS]
+    texts += (text for arg in spec.args.values() for text in arg.init_formulas)
     names = {name for text in texts if text for name in spec.dependencies(text)}
+    names |= type_patterns.problem_params(spec)
     return names | ({spec.repeats} if spec.repeats else set())
 
 
 def _type_mistakes(spec: KernelSpec) -> Iterator[str]:
     for name, arg in spec.args.items():
         try:
-            if arg.type == IMAGE:
-                require_pixel(arg.pixel, arg.normalized)
-            elif arg.type != SAMPLER:
-                kind = element_type(arg.type, "float", spec.structs)
-                if arg.value is not None:
-                    list(kind.components(arg.value))
+            # A type that follows a param is checked with that param's default.
+            kind = None if arg.type == SAMPLER else type_patterns.planned_type(spec, arg, {})
+            if kind and arg.type == IMAGE:
+                require_pixel(kind.name if is_pattern(arg.pixel) else arg.pixel, arg.normalized)
+            elif kind and arg.value is not None:
+                list(kind.components(arg.value))
         except UserError as error:
             yield f"args.{name}.{'pixel' if arg.type == IMAGE else 'type'}: {error}"
 

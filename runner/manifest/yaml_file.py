@@ -137,7 +137,10 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
     if re.search(rb"^ *code: *[^|\s]", content, re.MULTILINE):
         return " Write `code: |`, and the source on the lines below it, each one indented."
     if "flow" in (error.context or ""):
-        return " Inside [...] or {...}, a formula with a comma, a colon or brackets needs quotes."
+        return (
+            " Inside [...] or {...}, a formula with a comma, a colon or brackets needs quotes. "
+            'So does a type such as "float{VW}".'
+        )
     if error.context and re.search(rb"^ *\t", content, re.MULTILINE):
         return " Indent with spaces, not tabs."
     if re.search(rb"^ *code:", content, re.MULTILINE):

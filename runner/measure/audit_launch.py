@@ -7,7 +7,7 @@ from runner.manifest.arguments import Distribution
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build
-from runner.measure.inputs import Window, make_inputs
+from runner.measure.inputs import Window, make_inputs, random_bytes
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
@@ -81,7 +81,7 @@ def _window(name: str, buffer_cache: BufferCache, seed: int) -> Window:
         init = array.init if isinstance(array.init, Distribution) else None
         within = range_of(array.type.dtype, init)
         if name == USUAL or not array.is_input or not INPUTS[name].applies(within):
-            return buffer_cache.pool.window(array, distribution, pinned)
+            return random_bytes(buffer_cache.pool, array, distribution, pinned)
         memory = np.zeros(array.nbytes, np.uint8)
         generator = np.random.default_rng([seed, array.position])
         INPUTS[name].fill(array.view(memory), within, generator)

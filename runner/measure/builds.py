@@ -9,6 +9,7 @@ from runner.errors import UserError
 from runner.manifest.code import scripts
 from runner.manifest.spelling import Shape
 from runner.process.watchdog import Watchdog
+from runner.workload.arguments import ImageSampler
 from runner.workload.outcome import FatalSteps, PointAborted
 from runner.workload.resolved_point import ResolvedPoint
 from runner.workload.workload import Workload, build_workload
@@ -65,9 +66,11 @@ class BuildCache:
         return replace(workload, constant_buffers=executable.constant_buffers(workload)), build
 
     def get(self, workload: Workload) -> Build:
-        """Return the build for this variant and these macros, and compile it if it is new."""
+        """Return the build for this variant, macros and types, and compile it if it is new."""
         variant = workload.resolved.variant
-        identity = (workload.resolved.point.kernel, variant.name, workload.defines)
+        # The types are listed because a build is checked against them, and they can follow a dim.
+        types = [one.type.name for one in workload.arguments if not isinstance(one, ImageSampler)]
+        identity = (workload.resolved.point.manifest_key, variant.name, workload.defines, types)
         key = hashlib.sha256(repr(identity).encode()).hexdigest()
         outcome = self._cached.pop(key, None)
         if outcome is None:

@@ -1,6 +1,7 @@
 """Make a point's input data on the host, from each argument's `init`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from runner.manifest.types import (
     split_fields,
     split_user_fields,
 )
-from runner.measure.buffer_cache import BufferCache
+from runner.measure.buffer_cache import BLOCK, BufferCache, RandomPool
 from runner.workload.arguments import Array, Scalar
-from runner.workload.distributions import default_distribution
+from runner.workload.distributions import PointDistribution, default_distribution, draw
 from runner.workload.outcome import Announce, skip, unannounced, user_code
 from runner.workload.workload import Workload
 
@@ -54,7 +55,7 @@ def make_inputs(
     memory in `buffer_cache`, so a second set of inputs needs another purpose, or it would overwrite
     the first set.
     """
-    window = window or buffer_cache.pool.window
+    window = window or partial(random_bytes, buffer_cache.pool)
     pinned = workload.resolved.point.host_memory == "pinned"
     wanted = [array for array in workload.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
@@ -64,12 +65,14 @@ def make_inputs(
     # Arrays from functions are made last, in the manifest's order, so that each function can read
     # the arrays made before it.
     for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
-        if not isinstance(array.init, str) and not array.type.members:
+        if not isinstance(array.init, str | PointDistribution) and not array.type.members:
             inputs[array.name] = window(array, _distribution_of(array), pinned)
             continue
         memory = buffer_cache.host(purpose, array.position, array.nbytes, pinned)
         memory.fill(0)
-        if not isinstance(array.init, str):
+        if isinstance(array.init, PointDistribution) and not array.type.members:
+            memory[...] = window(array, array.init, False)
+        elif not isinstance(array.init, str):
             _fill_fields(array, window, memory)
         elif array.init != "zeros":
             made = {one.name: one.view(inputs[one.name]) for one in wanted if one.name in inputs}
@@ -83,6 +86,25 @@ def make_inputs(
                 _store(array, produced, memory)
         inputs[array.name] = memory
     return inputs
+
+
+def random_bytes(
+    pool: RandomPool, array: Array, distribution: Distribution, pinned: bool, shift: int = 0
+) -> Bytes:
+    """Return random bytes for `array`. Another `shift` gives other data from the same pool.
+
+    The pool keeps a stream for each distribution that it has served. Bounds that are formulas can
+    differ at every size, so such data takes only the pool's seed, and is not kept.
+    """
+    if not isinstance(array.init, PointDistribution):
+        return pool.window(array, distribution, pinned, shift)
+    generator = np.random.default_rng([pool.seed, array.position, shift])
+    memory = np.empty(array.nbytes, np.uint8)
+    values = memory.view(array.type.dtype)
+    for start in range(0, values.size, BLOCK):
+        block = values[start : start + BLOCK]
+        block[...] = draw(generator, distribution, values.dtype, block.size)
+    return memory
 
 
 def _distribution_of(array: Array) -> Distribution:
@@ -113,10 +135,10 @@ def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[
     `made` has the earlier arrays.
     """
     folder = workload.resolved.variant.sources.folder
-    extras = {"shape": array.shape, "rng": np.random.default_rng([seed, array.position])}
+    extras = {"shape": array.python_shape, "rng": np.random.default_rng([seed, array.position])}
     if is_data_file(init):
         declared = workload.resolved.variant.spec.args[array.name].shape or ()
-        return read_array(folder / init, array.name, image_channels(declared, array.type.width))
+        return read_array(folder / init, array.name, image_channels(declared, array.type))
     return scripts.call(init, folder, extras | offered_names(workload, seed) | made)
 
 
@@ -136,4 +158,8 @@ def _store(array: Array, produced: Any, memory: Bytes) -> None:
             raise UserError(f"{what} holds {values.dtype}, not numbers.")
         target[...] = values.reshape(target.shape)
         if target.dtype.kind != "f" and not np.array_equal(target, values.reshape(target.shape)):
-            raise UserError(f"{what} holds values that do not fit {target.dtype}.")
+            problem = f"{what} holds values that do not fit {target.dtype}."
+            raise skip(problem) if array.type.is_generic else UserError(problem)
+        is_half = array.type.is_generic and target.dtype == "f2"
+        if is_half and np.isinf(target).sum() > np.isinf(values).sum():
+            raise skip(f"{what} holds values over 65,504, which do not fit a half.")

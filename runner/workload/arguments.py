@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.manifest import formula
-from runner.manifest.arguments import IMAGE, SAMPLER, Argument, Distribution
+from runner.manifest.arguments import IMAGE, Argument, Distribution, FormulaDistribution
 from runner.manifest.fields import Role
 from runner.manifest.formula import Names
 from runner.manifest.spelling import Shape
 from runner.manifest.types import ElementType
 from runner.units import extent
+from runner.workload.distributions import at_point, require_fit
 from runner.workload.outcome import skip
 
 
@@ -47,11 +48,21 @@ class Array:
     def is_output(self) -> bool:
         return self.role in ("out", "inout")
 
+    @property
+    def python_shape(self) -> Shape:
+        """The `shape` that an `init` function gets. It has no axis for a vector's components."""
+        if self.type.is_flat:
+            return (*self.shape[:-1], self.shape[-1] * self.type.width)
+        return self.shape
+
     def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
-        """View raw bytes with this array's shape and dtype. A vector type adds a last axis."""
+        """View raw bytes with this array's shape and dtype.
+
+        A vector type adds a last axis. If a param sets its width, it lengthens the last axis.
+        """
         values = memory.view(self.type.dtype)
-        if self.type.width == 1:
-            return values.reshape(self.shape)
+        if self.type.width == 1 or self.type.is_flat:
+            return values.reshape(self.python_shape)
         return values.reshape(*self.shape, self.type.stored_width)[..., : self.type.width]
 
 
@@ -66,8 +77,11 @@ class Scalar:
     @property
     def value(self) -> Any:
         """The value that the kernel receives. For example, 0.1 is rounded if the type is float."""
-        if self.type.width > 1:
-            return self.packed[: self.type.width]
+        components = self.packed[: self.type.width]
+        # If a param sets the width, equal components count as one number, as they do at width 1.
+        is_one_number = self.type.is_flat and (components == components[0]).all()
+        if self.type.width > 1 and not is_one_number:
+            return components
         return self.packed[0] if self.type.members else self.packed[0].item()
 
 
@@ -95,11 +109,6 @@ class ImageSampler:
 ResolvedArgument = Array | Scalar | ImageSampler
 
 
-def element_type_name(declared: Argument) -> str | None:
-    """Return the name of an argument's element type. An image has its pixel's, a sampler none."""
-    return {IMAGE: declared.pixel, SAMPLER: None}.get(declared.type, declared.type)
-
-
 def resolve(
     name: str, position: int, declared: Argument, kind: ElementType | None, names: Names
 ) -> ResolvedArgument:
@@ -117,7 +126,7 @@ def resolve(
             kind,
             shape,
             declared.role,
-            declared.init,
+            _init(name, declared, kind, names),
             image,
             declared.normalized,
             declared.reset,
@@ -139,14 +148,42 @@ def sides(field: str, formulas: tuple[str, ...], names: Names) -> Shape:
     return shape
 
 
+def _init(
+    name: str, declared: Argument, kind: ElementType, names: Names
+) -> Distribution | str | None:
+    """Return an array's `init`, with the bounds of a distribution evaluated and checked."""
+    init = declared.init
+    if isinstance(init, FormulaDistribution):
+        init = at_point(name, init, names)
+    if isinstance(init, Distribution):
+        require_fit(name, init, kind)
+    return init
+
+
 def _number(name: str, kind: ElementType, text: str, names: Names) -> int | float:
-    """Evaluate one number of a scalar argument, and skip the point if an integer overflows."""
+    """Evaluate one number of a scalar argument, and skip the point if its type cannot hold it."""
+    given = formula.number(text, names)
     if kind.dtype.kind == "f":
-        return float(formula.number(text, names))
-    value, limits = formula.integer(text, names), np.iinfo(kind.dtype)
+        if kind.is_generic and kind.dtype.itemsize == 2:
+            with np.errstate(all="ignore"):
+                _require_kept(name, kind, given, float(np.float16(given)))
+        return float(given)
+    # A value such as 2.5 was written for the float types. An integer `real` truncates it, as in C.
+    value = int(given) if kind.is_generic else formula.integer(text, names)
+    _require_kept(name, kind, given, value)
+    limits = np.iinfo(kind.dtype)
     if not limits.min <= value <= limits.max:
         raise skip(
             f"Argument {name} would be {value:,}; {kind.name} holds {limits.min:,} to "
             f"{limits.max:,}. Use a wider type in the kernel and the manifest."
         )
     return value
+
+
+def _require_kept(name: str, kind: ElementType, given: float, stored: float) -> None:
+    """Skip the point if converting a number to `kind` leaves nothing of it."""
+    if math.isinf(stored) or (given and not stored):
+        raise skip(
+            f"Argument {name} is {given:g}, which becomes {stored:g} as a {kind.name}. "
+            "Use another type or another value."
+        )

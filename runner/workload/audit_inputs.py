@@ -15,11 +15,10 @@ from runner.manifest.arguments import Distribution
 from runner.manifest.types import split_fields
 from runner.results.point import Point
 from runner.workload.arguments import Array
-from runner.workload.distributions import default_distribution
+from runner.workload.distributions import DEVIATIONS, default_distribution
 from runner.workload.workload import Workload
 
 USUAL = "usual"  # This input is the data of an ordinary sweep.
-DEVIATIONS = 4  # A normal distribution's range ends this many deviations from its mean.
 # A value far outside the default range of floats. It fits a half, and its square fits a float.
 LARGE = 1e4
 

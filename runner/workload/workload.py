@@ -2,24 +2,28 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from runner import units
 from runner.errors import UserError
 from runner.manifest import formula
-from runner.manifest.arguments import value_formulas
+from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
 from runner.manifest.code.macros import macro_text
+from runner.manifest.fields import is_pattern
 from runner.manifest.formula import Names
 from runner.manifest.schema import Stage
 from runner.manifest.spelling import MAX_COUNT, Shape
-from runner.manifest.types import ElementType, element_type
+from runner.manifest.type_patterns import argument_type, fill
+from runner.manifest.types import ElementType, element_type, require_pixel
 from runner.manifest.validation import LOCAL_NAMES, is_type_name
-from runner.workload.arguments import Array, ResolvedArgument, element_type_name, resolve, sides
+from runner.workload.arguments import Array, ImageSampler, ResolvedArgument, resolve, sides
 from runner.workload.outcome import skip
 from runner.workload.resolved_point import ResolvedPoint
 
 MAX_LAUNCHES = 100_000  # This limits the launches of one pipeline, with its loops unrolled.
+LANE_BYTES = 4  # The float ceiling is measured with one number of this size in each lane.
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,25 @@ class Workload:
 
     @property
     def ceiling_factor(self) -> float:
-        """The factor by which the kernel may beat the arithmetic ceiling, as with matrix units."""
+        """The factor by which the kernel may beat the arithmetic ceiling of its `precision`.
+
+        Matrix units raise it, through the manifest's `ceiling_factor`. So do numbers that are
+        narrower than a float, if `dtype` or a param chose them: a lane of 32 bits can hold two
+        halves or four bytes, and many devices compute on all of them at once.
+        """
         text = self.resolved.variant.spec.ceiling_factor
         if (factor := formula.number(text, self.resolved.names)) < 1:
             raise UserError(f"`ceiling_factor: {text}` gives {factor:g}; it must be at least 1.")
-        return factor
+        sizes = [array.type.dtype.itemsize for array in self.arrays if array.type.is_generic]
+        real = element_type("real", self.resolved.point.dtype).nbytes
+        return factor * (LANE_BYTES // min(LANE_BYTES, real, *sizes))
+
+    @property
+    def computes_in_half(self) -> bool:
+        """Whether `dtype` or a param has chosen half, so that the arithmetic may be in half too."""
+        types = (one.type for one in self.arguments if not isinstance(one, ImageSampler))
+        chosen = any(kind.is_generic and kind.dtype == "f2" for kind in types)
+        return chosen or self.resolved.point.dtype == "half"
 
     @property
     def precision(self) -> str:
@@ -160,13 +178,26 @@ class _LaunchPlanner:
         return any(formula.names_in(text) & indices.keys() for text in texts)
 
     def _argument(self, name: str, indices: Names) -> ResolvedArgument:
-        spec, resolved = self._spec, self._resolved
-        kind = None
-        if element := element_type_name(spec.args[name]):
-            dtype = resolved.point.dtype
-            kind = self._structs.get(element) or element_type(element, dtype, spec.structs)
-        names = {**resolved.names, **self._first_indices, **indices}
-        return resolve(name, list(spec.args).index(name), spec.args[name], kind, names)
+        args, names = self._spec.args, {**self._resolved.names, **self._first_indices, **indices}
+        return resolve(name, list(args).index(name), args[name], self._type(name), names)
+
+    def _type(self, name: str) -> ElementType | None:
+        """Return an argument's element type, or None for a sampler."""
+        declared, resolved = self._spec.args[name], self._resolved
+        if declared.type == SAMPLER:
+            return None
+        # A type that follows a param can be invalid at some values, such as a width of 5.
+        try:
+            kind = argument_type(self._spec, declared, resolved.names, resolved.point.dtype)
+            if declared.type == IMAGE:
+                require_pixel(kind.name, declared.normalized)
+            elif declared.value is not None and kind.is_generic:
+                list(kind.components(declared.value))
+        except UserError as error:
+            raise skip(
+                f"Argument {name} has no valid type here: {str(error).rstrip('.')}."
+            ) from None
+        return self._structs.get(kind.name) or kind
 
 
 def _global_offset(stage: Stage, names: Names, global_size: Shape) -> tuple[int, ...] | None:
@@ -187,6 +218,11 @@ def _require_applicable(resolved: ResolvedPoint) -> None:
     variant, local = resolved.variant, resolved.local_size
     if resolved.point.dtype != "float" and not variant.follows_dtype:
         raise skip(f"dtype={resolved.point.dtype} changes nothing: the kernel uses no `real` type.")
+    if not variant.spec.takes_dtype(resolved.point.dtype):
+        raise skip(
+            f"dtype={resolved.point.dtype} does not suit this kernel, whose manifest has "
+            f"`dtypes: [{', '.join(variant.spec.dtypes)}]`."
+        )
     if local is None:
         if used := variant.formula_names.intersection(LOCAL_NAMES):
             raise skip(f"The manifest's formulas use {min(used)}, so the driver cannot choose it.")
@@ -202,7 +238,11 @@ def _defines(resolved: ResolvedPoint) -> tuple[tuple[str, str], ...]:
     spec, sources = resolved.variant.spec, resolved.variant.sources
     values = dict(resolved.params)
     for name, text in spec.defines.items():
-        if text and is_type_name(text):
+        if text and is_pattern(text):
+            values[name] = re.sub(
+                r"^real(?=\d*$)", resolved.point.dtype, fill(text, resolved.names)
+            )
+        elif text and is_type_name(text):
             values[name] = text
         elif text in resolved.params:  # The param's text is kept, so that 2.0f stays a float.
             values[name] = resolved.params[text]

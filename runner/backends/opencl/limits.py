@@ -4,6 +4,7 @@ Each reason quotes the limit, and suggests a value that fits where there is one.
 """
 
 import math
+import re
 
 from runner import units
 from runner.backends.opencl.program import Kernel
@@ -41,6 +42,29 @@ def require_device(workload: Workload, guard_overhead: int) -> None:
             f"The buffers need {units.memory(device_bytes(workload))} of device memory; "
             f"{device.name} has {units.memory(device.global_bytes)} (GLOBAL_MEM_SIZE)."
         )
+
+
+def extension_pragmas(workload: Workload) -> str:
+    """Return the lines that let a source compute in half, if `dtype` or a param asks for that."""
+    if not workload.computes_in_half:
+        return ""
+    return "#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif\n"
+
+
+def missing_half(workload: Workload, extensions: str, log: str) -> str | None:
+    """Return the reason to skip a point whose build failed because the device cannot use half.
+
+    Only a build can tell. A kernel that just stores halves, with `vload_half` and `vstore_half`,
+    needs no extension.
+    """
+    if not workload.computes_in_half or "cl_khr_fp16" in extensions.split():
+        return None
+    if not re.search(r"error.*(half|fp16)", log):
+        return None
+    return (
+        f"{workload.resolved.device.name} cannot compute in half precision (cl_khr_fp16). "
+        "Try float, or keep halves only in memory, with vload_half and vstore_half."
+    )
 
 
 def require_kernel(

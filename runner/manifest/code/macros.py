@@ -61,8 +61,11 @@ def misread_values(params: Names, spec: KernelSpec, sources: Sources) -> Iterato
     are checked, and so are the defines whose formulas are constant.
     """
     uses = sources.macro_uses
-    fixed = (name for name, text in spec.defines.items() if text and not formula.names_in(text))
-    constants = {name: formula.evaluate(str(spec.defines[name]), {}) for name in fixed}
+    constants = {
+        name: formula.evaluate(text, {})
+        for name, text in spec.defines.items()
+        if text and not validation.is_type_name(text) and not formula.names_in(text)
+    }
     for name, value in {**constants, **params}.items():
         text = macro_text(name, value, spec, uses)
         if text is None:

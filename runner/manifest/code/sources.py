@@ -87,7 +87,7 @@ class Sources:
         """Read the kernel's sources and headers, and return their texts by file name."""
         texts = {self.inline.file: self.inline.in_place} if self.inline else {}
         for name in self.fingerprints:
-            if not name.endswith(".py") and not is_data_file(name):
+            if not name.endswith((".py", ".cloudpickle")) and not is_data_file(name):
                 texts[name] = _read(self.folder / name)
         return texts
 
@@ -135,6 +135,8 @@ def gather(
     _add_headers(texts, include_dirs)
     host = [_existing(folder, name, key) for key, name in _host_files(spec)]
     files = [*texts, *imports.with_neighbours(host)]
+    # `runner.run` saves a function as a script, with the pickled function beside it.
+    files += filter(Path.is_file, (script.with_suffix(".cloudpickle") for script in host))
     macros = (word[2:].partition("=") for word in words if word.startswith("-D"))
     macro_values = tuple((name, value if equals else "1") for name, equals, value in macros)
     # REAL, or the name of a header, may appear only in the value of a macro.

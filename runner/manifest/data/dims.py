@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 from runner.errors import UserError
 from runner.manifest import formula
-from runner.manifest.arguments import IMAGE, Argument
 from runner.manifest.code.literals import python_value
 from runner.manifest.data.files import Header, is_data_file, read_header
 from runner.manifest.formula import Names, Value
 from runner.manifest.manifest import Variant
 from runner.manifest.schema import KernelSpec
-from runner.manifest.types import element_type
+from runner.manifest.type_patterns import planned_type
+from runner.manifest.types import ElementType
 
 _CANDIDATES = range(1, 2**40)  # A dim is looked for among these values.
 
@@ -66,13 +66,13 @@ def data_dims(variant: Variant, params: Names | None = None) -> dict[str, int]:
     return {dim: int(known[dim]) for dim in spec.dims if dim in origins}
 
 
-def image_channels(shape: Sequence[str], width: int) -> int | None:
+def image_channels(shape: Sequence[str], kind: ElementType) -> int | None:
     """Return how many channels a buffer takes from an image file. None means the file's own.
 
-    `shape` has the formulas of the buffer's shape, and `width` is that of its vector type.
+    `shape` has the formulas of the buffer's shape, and `kind` is the type of its elements.
     """
-    if width > 1:
-        return width
+    if kind.width > 1 and not kind.is_flat:
+        return kind.width
     sides = _factors(shape[0]) if len(shape) == 1 else shape
     if len(sides) == 2 and not any(side.isdecimal() for side in sides):
         return 1
@@ -84,24 +84,32 @@ def _equations(variant: Variant, params: Names) -> Iterator[_Equation]:
     for name, arg in variant.spec.args.items():
         if not (is_data_file(arg.init) and arg.shape) or arg.role == "null_pointer":
             continue
-        width = _width(arg, variant.spec, params)
+        if (kind := planned_type(variant.spec, arg, params)) is None:
+            continue
         path = variant.sources.folder / str(arg.init)
-        header = read_header(path, name, image_channels(arg.shape, width))
+        header = read_header(path, name, image_channels(arg.shape, kind))
         declared = f"args.{name} has the shape [{', '.join(arg.shape)}]"
         origin = f"{declared}, and its file {arg.init} has {header.shape}"
         if 0 in header.shape:
             raise DataMismatch(f"{origin}, which is empty.")
-        sides = (*arg.shape, str(width)) if width > 1 else arg.shape
+        sides = _array_sides(arg.shape, kind)
         if (pairs := _paired(sides, header)) is None:
-            vector = f", with a last one for the {width} components" if width > 1 else ""
+            vector = (
+                f" (the last for the parts of {kind.name})" if len(sides) > len(arg.shape) else ""
+            )
             raise DataMismatch(
                 f"{origin}. The file needs {len(sides)} dimensions{vector}, or a single one."
             )
         yield from (_Equation(text, value, origin) for text, value in pairs)
 
 
-def _width(arg: Argument, spec: KernelSpec, params: Names) -> int:
-    return element_type(arg.pixel if arg.type == IMAGE else arg.type, "float", spec.structs).width
+def _array_sides(shape: tuple[str, ...], kind: ElementType) -> tuple[str, ...]:
+    """Return the formulas of a buffer's shape in NumPy, where vector components count too."""
+    if kind.width == 1:
+        return shape
+    if kind.is_flat:
+        return (*shape[:-1], f"({shape[-1]}) * {kind.width}")
+    return (*shape, str(kind.width))
 
 
 def _paired(sides: Sequence[str], header: Header) -> list[tuple[str, int]] | None:
@@ -165,8 +173,9 @@ def _solve(spec: KernelSpec, equation: _Equation, dim: str, known: Names) -> int
             return math.inf
 
     # The search assumes that a side grows with its dim, as nearly all do.
-    first = bisect_left(_CANDIDATES, equation.value, key=side)
-    solutions = _CANDIDATES[first : bisect_right(_CANDIDATES, equation.value, key=side)]
+    wanted = float(equation.value)
+    first = bisect_left(_CANDIDATES, wanted, key=side)
+    solutions = _CANDIDATES[first : bisect_right(_CANDIDATES, wanted, key=side)]
     if not solutions:
         if side(_CANDIDATES[-1]) > side(1) and 0 < first < len(_CANDIDATES):
             raise DataMismatch(

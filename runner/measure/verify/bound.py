@@ -17,7 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.measure.verify.poison import holds_poison
-from runner.measure.verify.tolerance import Strictness, Tolerance, resolve_tolerance
+from runner.measure.verify.tolerance import (
+    HALF_EPSILON,
+    HALF_RTOL,
+    Strictness,
+    Tolerance,
+    resolve_tolerance,
+)
 
 Values = NDArray[Any]
 Doubles = NDArray[np.float64]
@@ -108,6 +114,7 @@ class Comparison:
         self._other: Values | None = None
         self.suspects, self.error = self._apply_cheap_bound()
         self.widest_allowance = 0.0  # The widest bound that any suspect needed to pass.
+        self.half_drift = 0.0  # The relative error that was needed and allowed for sums in half.
         self.hardly_tested = 0  # How many elements passed with an error over GROSS_ERROR.
         self._sensitivity = np.zeros(self.suspects.size)
         self._rounding = np.zeros(self.suspects.size)
@@ -223,6 +230,22 @@ class Comparison:
         if errors.size >= LEAST_PASSED and abs(errors.mean()) < np.abs(errors).mean() / 2:
             most = self.tolerance.sensitivity_rtol * min(median, self._inputs.typical())
             self._widen(0.0, min(8 * np.quantile(np.abs(errors), 0.99), most))
+
+    def allow_sums_in_half(self, flops: float) -> None:
+        """Allow the rounding of a serial sum in half, which is 8,192 times that in float.
+
+        So wide a bound could hide a small fault in every element. It is therefore given only if the
+        error of the whole output is no larger than such rounding explains.
+        """
+        if not (self.is_float and self.suspects.size and self.tolerance.rtol >= HALF_RTOL):
+            return
+        terms = max(self._inputs.largest_size, flops / 2) / self.actual.size
+        drift = HALF_EPSILON * math.sqrt(max(terms, 1)) / 2
+        is_rounding = self.error.rel_error <= max(drift / 2, 4 * HALF_EPSILON)
+        if self.tolerance.atol is None and (is_rounding or self.actual.size < LEAST_PASSED):
+            self.half_drift = drift
+            self._accumulation += drift
+            self._widen(0.0, 0.0)
 
     def assume_typical_sensitivity(self) -> None:
         """Give integers a typical magnitude as their sensitivity, which noise cannot measure."""

@@ -50,8 +50,13 @@ class Expectation:
         outputs: Arrays,
         strictness: Strictness,
         in_double: bool,
+        half_flops: float | None = None,
     ) -> None:
-        """With `in_double`, the reference gets its float inputs converted to double."""
+        """With `in_double`, the reference gets its float inputs converted to double.
+
+        `half_flops` is given if the kernel may compute in half. It is the manifest's `flops`, or 0.
+        """
+        self._half_flops = half_flops
         self._reference = reference
         self._inputs = inputs
         self._outputs = outputs
@@ -91,6 +96,10 @@ class Expectation:
         }
         if self._strictness != ON_TIMED_DATA:
             self._excuse_the_reference(comparisons)
+        else:
+            self._accept_wide_integers(
+                {k: comparisons[k] for k in comparisons.keys() & self._reference.wrapping}
+            )
         if not any(comparison.suspects.size for comparison in comparisons.values()):
             return comparisons
         if self.values is not self.as_written:
@@ -108,6 +117,8 @@ class Expectation:
         )
         for comparison in comparisons.values():
             comparison.assume_typical_sensitivity()
+            if self._half_flops is not None:
+                comparison.allow_sums_in_half(self._half_flops)
         return comparisons
 
     @cached_property
@@ -142,6 +153,10 @@ class Expectation:
         for comparison in comparisons.values():
             expected = comparison.expected[comparison.suspects]
             comparison.keep(np.isfinite(expected) & fits(expected, comparison.actual.dtype))
+        self._accept_wide_integers(comparisons)
+
+    def _accept_wide_integers(self, comparisons: dict[str, Comparison]) -> None:
+        """Pass the elements that match the reference evaluated on 64-bit integers."""
         has_integers = any(values.dtype.kind != "f" for values in self._arrays)
         if has_integers and any(comparison.suspects.size for comparison in comparisons.values()):
             # NumPy wraps in the inputs' type, where a kernel may rightly compute in a wider one.

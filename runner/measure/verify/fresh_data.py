@@ -11,6 +11,7 @@ import statistics
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from runner.manifest.types import split_fields
 from runner.measure.buffer_cache import BufferCache, RandomPool
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
-from runner.measure.inputs import Window, make_inputs
+from runner.measure.inputs import Window, make_inputs, random_bytes
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.bound import Values, differ
@@ -140,13 +141,14 @@ class FreshData:
         width, place = generator.uniform(0.5, 0.75), generator.uniform(0.15, 0.35)
 
         def window(array: Array, distribution: Distribution, pinned: bool) -> Bytes:
-            return pool.window(array, sub_range(distribution, width, place), pinned, shift)
+            return random_bytes(pool, array, sub_range(distribution, width, place), pinned, shift)
 
         return self._make(buffers, window)
 
     def in_whole_range(self, buffers: PointBuffers) -> InputSet:
         """Make inputs with the same distributions as the samples' data, from a new seed."""
-        return self._make(buffers, RandomPool(self._session.queue, self.next_seed()).window)
+        pool = RandomPool(self._session.queue, self.next_seed())
+        return self._make(buffers, partial(random_bytes, pool))
 
     def _make(self, buffers: PointBuffers, window: Window) -> InputSet:
         """Make inputs from `window`. If they equal the samples' data, scale them where possible."""

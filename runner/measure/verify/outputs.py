@@ -20,10 +20,17 @@ from runner.measure.verify import poison, weakness
 from runner.measure.verify.bound import Comparison, ErrorFigures, Values, arithmetic_epsilon
 from runner.measure.verify.expectation import Expectation, Output
 from runner.measure.verify.reference import Reference
-from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance, resolve_tolerance
+from runner.measure.verify.tolerance import (
+    ON_TIMED_DATA,
+    Strictness,
+    Tolerance,
+    resolve_tolerance,
+    tolerance_in_half,
+)
 from runner.results.result import Status
 from runner.workload.arguments import Array
 from runner.workload.outcome import PointAborted
+from runner.workload.workload import declared_work
 
 UNCHANGED_BY_CHANCE = 0.01  # Rounding may leave this share of an `inout`'s elements unchanged.
 OFF_BY_CHANCE = 0.25  # Rounding may spoil the update of this share of an `inout`'s elements.
@@ -52,6 +59,7 @@ class OutputChecker:
     def __init__(self, buffers: PointBuffers, reference: Reference, scrutiny: Scrutiny) -> None:
         self._reference = reference
         self._scrutiny = scrutiny
+        self._workload = buffers.workload
         self._spec = buffers.workload.resolved.variant.spec
         # These are views, which every download refreshes.
         self._inputs, self._outputs = buffers.inputs(), buffers.outputs()
@@ -109,6 +117,14 @@ class OutputChecker:
         others = (label for label in self._values if label not in comparisons)
         faults = (self._unwritten(label, label in suspect) for label in others)
         return next(filter(None, faults), None)
+
+    def compare_all(self) -> dict[str, Comparison]:
+        """Compare every output that the reference covers, even one that the check judges.
+
+        `inspect` uses this to say where the wrong elements lie.
+        """
+        with np.errstate(all="ignore"):
+            return self._compare(list(self._values))
 
     def _complaint(self) -> str | None:
         tolerance, started = self._check_tolerance(), time.perf_counter()
@@ -196,10 +212,15 @@ class OutputChecker:
             self._outputs,
             scrutiny.strictness,
             in_double=scrutiny.in_double and has_rounding,
+            half_flops=self._flops() if self._workload.computes_in_half else None,
         )
         if scrutiny.as_written_first:
             _ = expectation.as_written
         return expectation
+
+    def _flops(self) -> float:
+        """The FLOPs of one launch, or 0 if they are not known before the counting build runs."""
+        return 0.0 if self._spec.counting else declared_work(self._workload, {}).flops or 0.0
 
     def _test_the_reference(self, comparisons: dict[str, Comparison]) -> None:
         for label, comparison in comparisons.items():
@@ -325,8 +346,13 @@ class OutputChecker:
         if self._own_tolerance(label) is not None:
             sharing = split_fields(label, self._outputs[self._arrays[label].name])
         beside_floats = any(values.dtype.kind == "f" for values in sharing.values())
-        declared = self._declared_tolerance(label)
-        return resolve_tolerance(declared, self._values[label].dtype, beside_floats)
+        declared, dtype = self._declared_tolerance(label), self._values[label].dtype
+        if dtype.kind == "f" and self._workload.computes_in_half:
+            return tolerance_in_half(declared)
+        # If the output can be a float at other points, the relative tolerance is meant for those.
+        return resolve_tolerance(
+            declared, dtype, beside_floats or label in self._reference.wrapping
+        )
 
     def _check_tolerance(self) -> Tolerance:
         """The tolerance to pass to a check: the widest `rtol` and `atol` of all the outputs."""

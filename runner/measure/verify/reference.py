@@ -30,6 +30,10 @@ class Reference:
         self._spec = workload.resolved.variant.spec
         self._folder = workload.resolved.variant.sources.folder
         self._kernel = workload.resolved.point.kernel
+        # These outputs have an integer type that `dtype` or a param chose. They wrap around.
+        self.wrapping = {
+            a.name for a in workload.arrays if a.is_output and a.type.is_generic_integer
+        }
         self.announce = announce
         self.names = offered_names(workload, seed)
 
@@ -61,6 +65,8 @@ class Reference:
                 raise UserError(
                     f"The reference of {self._kernel}: {unknown('output', label, wanted)}"
                 )
+            for label in given.keys() & self.wrapping:
+                given[label] = _wrapped(given[label], wanted[label].dtype)
             return {label: _shaped_like(label, given[label], wanted[label]) for label in given}
 
     def _evaluate(self, inputs: Mapping[str, Any]) -> Any:
@@ -150,6 +156,17 @@ class _Witness:
 def _names_in(expression: str) -> frozenset[str]:
     nodes = ast.walk(ast.parse(expression.strip(), mode="eval"))
     return frozenset(node.id for node in nodes if isinstance(node, ast.Name))
+
+
+def _wrapped(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Wrap whole numbers into an integer type, as a kernel's arithmetic does.
+
+    NumPy widens some results, such as a sum, and `bincount` gives floats. A float is converted only
+    if it is small enough to be exact.
+    """
+    if values.dtype.kind == "f" and (np.abs(values) <= 2**53).all() and not (values % 1).any():
+        values = values.astype(np.int64)
+    return values.astype(dtype, copy=False) if values.dtype.kind in "iu" else values
 
 
 def _shaped_like(label: str, values: NDArray[Any], output: NDArray[Any]) -> NDArray[Any]:

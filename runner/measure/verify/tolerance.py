@@ -7,7 +7,9 @@ import numpy as np
 
 from runner.manifest import arguments
 
-_DEFAULT_RTOLS = {2: 1e-2, 4: 1e-4, 8: 1e-10}  # The key is the size of the float in bytes.
+HALF_RTOL = 1e-2
+HALF_EPSILON = 2**-10
+_DEFAULT_RTOLS = {2: HALF_RTOL, 4: 1e-4, 8: 1e-10}  # The key is the size of the float in bytes.
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,6 @@ def resolve_tolerance(
 
     `beside_floats` says that the same declaration also covers a float output. Its relative part
     then applies to the floats only, so that it cannot let an integer index be off by one.
-
     """
     default = _DEFAULT_RTOLS[dtype.itemsize] if dtype.kind == "f" else 0.0
     takes_rtol = dtype.kind == "f" or not beside_floats
@@ -70,3 +71,14 @@ def resolve_tolerance(
     if declared is None or not takes_rtol:
         return Tolerance(default, None, default)
     return Tolerance(declared, None if declared else 0.0, declared)
+
+
+def tolerance_in_half(declared: float | arguments.Tolerance | None) -> Tolerance:
+    """Return the tolerance for a float output of any width, of a kernel that computes in half.
+
+    A relative tolerance under half's own precision was written for the kernel's other types, so the
+    default for half replaces it. A tolerance of 0 still asks for an exact output.
+    """
+    half = np.dtype(np.float16)
+    tolerance = resolve_tolerance(declared, half)
+    return resolve_tolerance(None, half) if 0 < tolerance.rtol < HALF_EPSILON else tolerance

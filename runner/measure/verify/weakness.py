@@ -20,6 +20,8 @@ NEGLIGIBLE = 32
 ALL_VERSIONS = 6  # The most spoiled versions of one output that a check is shown.
 # A test is weak if over this share of the elements passed with a gross error, as poles or ties.
 MOSTLY_UNTESTED = 0.1
+# A test is weak if an output passed only because sums in half may be off by more than this share.
+MAX_HALF_DRIFT = 0.05
 LEAST_TIES = 8  # An integer output may always have this many ties, however short it is.
 # An output with this many inputs for each element may hold the partial results of a reduction.
 PARTIAL_RESULTS = 16
@@ -44,6 +46,12 @@ def weak_reference(
         return (
             f"No element of the reference for {label} is finite, so almost any formula matches it. "
             "Give the inputs an `init` within the kernel's domain."
+        )
+    if comparison.half_drift > MAX_HALF_DRIFT:
+        return (
+            f"{label} has a rel_error of {comparison.error.rel_error:.2g}. Sums this long can be "
+            f"{comparison.half_drift:.0%} off in half, so that may be rounding or a fault. "
+            "Add up in float, or verify the kernel at a smaller size."
         )
     least = max(MOSTLY_UNTESTED * output.values.size, 0 if comparison.is_float else LEAST_TIES)
     if comparison.hardly_tested > least and not _is_only_rounding(
@@ -152,7 +160,7 @@ class TestedChecks:
     @staticmethod
     def _key(workload: Workload) -> object:
         point = workload.resolved.point
-        return point.kernel, workload.resolved.variant.name, point.params, point.dtype
+        return point.manifest_key, workload.resolved.variant.name, point.params, point.dtype
 
     @staticmethod
     def _range(workload: Workload) -> int:
