@@ -19,7 +19,7 @@ from pydantic import (
 from runner.errors import UserError, unknown
 from runner.manifest import formula
 from runner.manifest.data.files import is_data_file
-from runner.manifest.fields import FUNCTION, Formula, Role, Section, Sides, TypeName
+from runner.manifest.fields import FUNCTION, Formula, Identifier, Role, Section, Sides, TypeName
 
 IMAGE = "image2d_t"
 SAMPLER = "sampler_t"
@@ -129,6 +129,20 @@ def _as_tolerance(value: Any) -> Any:
 DeclaredTolerance = Annotated[NonNegativeFloat | Tolerance | None, BeforeValidator(_as_tolerance)]
 
 
+class Csr(Section):
+    """Splits the matrix in this argument's data file into the three arrays of the CSR format.
+
+    This argument gets the stored values, row by row. Two other arguments get their places.
+    """
+
+    shape: tuple[Formula, Formula]
+    """The matrix's numbers of rows and columns, as formulas: [rows, cols]."""
+    row_starts: Identifier
+    """The argument that gets the index of each row's first value, and then the number of values."""
+    columns: Identifier
+    """The argument that gets the column of each value, counted from 0."""
+
+
 class Argument(Section):
     """One kernel argument. A scalar needs a `value`. A buffer needs a `shape` and a `role`."""
 
@@ -175,6 +189,8 @@ class Argument(Section):
 
     By default, an input is uniformly random in [-1, 1), or in [0, 100) for integers.
     """
+    csr: Csr | None = None
+    """Reads the file of `init` as a sparse matrix, whose values this argument holds."""
     reset: bool = False
     """If true, a `scratch` buffer is initialised before every sample, not once for each point."""
     tolerance: DeclaredTolerance = None
@@ -212,7 +228,7 @@ class Argument(Section):
     @model_validator(mode="after")
     def _fields_fit_the_kind(self) -> Self:
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        buffer = {"shape", "role", "init"}
+        buffer = {"shape", "role", "init", "csr"}
         if self.role == "scratch":
             buffer.add("reset")
         if self.role in ("out", "inout"):
@@ -239,6 +255,8 @@ class Argument(Section):
             raise ValueError(f"{kind} takes no {' or '.join(extra)}")
         if self.init and self.role in ("out", "local"):
             raise ValueError(f"role {self.role} takes no init. Use inout to start from known data")
+        if self.csr and not is_data_file(self.init):
+            raise ValueError("csr needs a data file as its init, such as `init: matrix.mtx`")
         if self.type == IMAGE and (len(self.shape or ()) != 2 or self.role == "local"):
             raise ValueError("an image has the shape [height, width], and is not local")
         return self

@@ -265,6 +265,13 @@ class KernelSpec(Section):
     def outputs(self) -> list[str]:
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
 
+    def csr_values(self, name: str) -> str | None:
+        """If an argument is one of a CSR matrix's arrays, name the one that has the values."""
+        for values, arg in self.args.items():
+            if arg.csr and name in (values, arg.csr.row_starts, arg.csr.columns):
+                return values
+        return None
+
     def takes_dtype(self, dtype: str) -> bool:
         return not self.dtypes or dtype in self.dtypes
 

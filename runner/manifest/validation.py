@@ -58,6 +58,9 @@ def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
     fields |= {f"args.{name}.init": arg.init_formulas for name, arg in spec.args.items()}
     fields |= {f"args.{name}.value": value_formulas(arg.value) for name, arg in spec.args.items()}
     fields |= {f"args.{name}.shape": arg.shape for name, arg in spec.args.items()}
+    fields |= {
+        f"args.{name}.csr.shape": arg.csr.shape for name, arg in spec.args.items() if arg.csr
+    }
     for field, texts in fields.items():
         yield from ((field, text) for text in texts or () if text is not None)
 
@@ -83,6 +86,7 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
     yield from _source_mistakes(spec)
     yield from _range_mistakes(spec)
     yield from _tuned_mistakes(spec)
+    yield from _csr_mistakes(spec)
     yield from _formula_mistakes(spec)
     yield from _type_mistakes(spec)
     if isinstance(spec.reference, dict):
@@ -135,6 +139,18 @@ def _tuned_mistakes(spec: KernelSpec) -> Iterator[str]:
                 yield f"tuned.params: {name} must be a number like {listed[0]}, not text"
         for name in row.params.keys() & problem_names(spec):
             yield f"tuned.params: {name} changes the work, so it cannot vary along a curve"
+
+
+def _csr_mistakes(spec: KernelSpec) -> Iterator[str]:
+    free = [name for name, arg in spec.args.items() if arg.role in ("in", "inout") and not arg.init]
+    for name, arg in spec.args.items():
+        for other in (arg.csr.row_starts, arg.csr.columns) if arg.csr else ():
+            if other in free:
+                free.remove(other)
+            elif other in spec.args:
+                yield f"args.{name}.csr: {other} must be an input that gets no other data"
+            else:
+                yield f"args.{name}.csr: {unknown('argument', other, free)}"
 
 
 def problem_names(spec: KernelSpec) -> set[str]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from runner.backends.base import Bytes
 from runner.errors import UserError
+from runner.manifest import formula
 from runner.manifest.arguments import Distribution
 from runner.manifest.code import scripts
 from runner.manifest.data.dims import image_channels
-from runner.manifest.data.files import is_data_file, read_array
+from runner.manifest.data.files import is_data_file, read_array, read_csr
 from runner.manifest.types import (
     ElementType,
     as_pairs,
@@ -59,8 +60,8 @@ def make_inputs(
     pinned = workload.resolved.point.host_memory == "pinned"
     wanted = [array for array in workload.arrays if array.is_input or array.init]
     inputs: dict[str, Bytes] = {}
-    # An `init` function may return several arrays in a dict. This keeps that dict, so that the
-    # function is called only once.
+    # An `init` function or a CSR matrix gives several arrays in a dict. This keeps that dict, so
+    # that it is made only once.
     shared: dict[str, dict[str, Any]] = {}
     # Arrays from functions are made last, in the manifest's order, so that each function can read
     # the arrays made before it.
@@ -78,9 +79,9 @@ def make_inputs(
             made = {one.name: one.view(inputs[one.name]) for one in wanted if one.name in inputs}
             announce("init", array.init)
             with user_code(f"args.{array.name}.init ({array.init})"):
-                produced = shared.get(array.init) or _produce(
-                    array, array.init, workload, seed, read_only(made)
-                )
+                produced: Any = shared.get(array.init)
+                if not produced or (is_data_file(array.init) and array.name not in produced):
+                    produced = _produce(array, array.init, workload, seed, read_only(made))
                 if isinstance(produced, dict) and array.name in produced:
                     shared[array.init], produced = produced, produced[array.name]
                 _store(array, produced, memory)
@@ -136,8 +137,15 @@ def _produce(array: Array, init: str, workload: Workload, seed: int, made: dict[
     """
     folder = workload.resolved.variant.sources.folder
     extras = {"shape": array.python_shape, "rng": np.random.default_rng([seed, array.position])}
+    spec = workload.resolved.variant.spec
+    if (values := spec.csr_values(array.name)) and (csr := spec.args[values].csr):
+        matrix = read_csr(folder / init, values)
+        wanted = tuple(formula.integer(side, workload.resolved.names) for side in csr.shape)
+        if matrix.shape != wanted:
+            raise skip(f"The matrix in {init} has shape {matrix.shape}; this size needs {wanted}.")
+        return matrix.arrays(values, csr.row_starts, csr.columns)
     if is_data_file(init):
-        declared = workload.resolved.variant.spec.args[array.name].shape or ()
+        declared = spec.args[array.name].shape or ()
         return read_array(folder / init, array.name, image_channels(declared, array.type))
     return scripts.call(init, folder, extras | offered_names(workload, seed) | made)
 

@@ -179,7 +179,10 @@ class _LaunchPlanner:
 
     def _argument(self, name: str, indices: Names) -> ResolvedArgument:
         args, names = self._spec.args, {**self._resolved.names, **self._first_indices, **indices}
-        return resolve(name, list(args).index(name), args[name], self._type(name), names)
+        declared = args[name]
+        if values := self._spec.csr_values(name):  # All three arrays come from one file.
+            declared = declared.model_copy(update={"init": args[values].init})
+        return resolve(name, list(args).index(name), declared, self._type(name), names)
 
     def _type(self, name: str) -> ElementType | None:
         """Return an argument's element type, or None for a sampler."""

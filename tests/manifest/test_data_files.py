@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kit import accepted, load_manifest, refused, write_kernel
+from kit import accepted, load_manifest, point, refused, skipped, write_kernel
 from PIL import Image
+from scipy import sparse
 
 from runner.errors import UserError
 from runner.manifest.data.dims import DataMismatch, data_dims
@@ -119,3 +120,64 @@ def test_an_archive_gives_each_argument_its_own_array(lab):
 def test_a_kernel_is_verified_on_an_image(lab):
     Image.fromarray(COLOURS).save(lab.folder / "x.bmp")
     accepted(lab.measure(n=72, args={"x": {"init": "x.bmp"}}))
+
+
+SPMV = """\
+code: |
+  kernel void spmv(global int *starts, global int *columns, global float *values,
+                   global float *x, global float *y) {
+      const int row = get_global_id(0);
+      y[row] = 0;
+      for (int i = starts[row]; i < starts[row + 1]; i++) y[row] += values[i] * x[columns[i]];
+  }
+dims: [rows, cols, nnz]
+args:
+  starts: {type: int, shape: [rows + 1], role: in}
+  columns: {type: int, shape: [nnz], role: in}
+  values:
+    type: float
+    shape: [nnz]
+    role: in
+    init: a.mtx
+    csr: {shape: [rows, cols], row_starts: starts, columns: columns}
+  x: {type: float, shape: [cols], role: in}
+  y: {type: float, shape: [rows], role: out}
+global_size: [rows]
+reference: {y: "np.array([[5, 0, -2], [0, 0, 0], [-2, 0, 0]]) @ x"}
+"""
+
+
+def spmv(folder, old="", new=""):
+    (folder / "a.mtx").write_text(SYMMETRIC)
+    (folder / "spmv.yaml").write_text(SPMV.replace(old, new))
+    return load_manifest(folder / "spmv.yaml")
+
+
+def test_a_sparse_matrix_fills_the_three_arrays_of_csr(lab):
+    manifest = spmv(lab.folder)
+    assert data_dims(manifest.variant(None, "cpu")) == {"rows": 3, "cols": 3, "nnz": 3}
+    point_runner = lab.point_runner(manifest)
+    accepted(point_runner.measure(point(manifest, (3, 3, 3)), 0).result)
+    # With too few columns, the kernel would read past the end of x.
+    skipped(point_runner.measure(point(manifest, (3, 2, 3)), 0).result, "this size needs (3, 2)")
+
+
+@pytest.mark.parametrize("name", ["dense.npy", "sparse.npz"])
+def test_other_files_can_be_read_as_csr(tmp_path, name):
+    np.save(tmp_path / "dense.npy", np.eye(2, 5))
+    sparse.save_npz(tmp_path / "sparse.npz", sparse.csc_array(np.eye(2, 5)))
+    variant = spmv(tmp_path, "a.mtx", name).variant(None, "cpu")
+    assert data_dims(variant) == {"rows": 2, "cols": 5, "nnz": 2}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("row_starts: starts", "row_starts: start", "Did you mean 'starts'"),
+        ("columns: columns", "columns: starts", "starts must be an input that gets no other data"),
+        ("init: a.mtx", "init: zeros", "csr needs a data file"),
+    ],
+)
+def test_mistakes_in_csr_are_explained(tmp_path, old, new, message):
+    with pytest.raises(UserError, match=message):
+        spmv(tmp_path, old, new)

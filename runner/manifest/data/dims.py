@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.code.literals import python_value
-from runner.manifest.data.files import Header, is_data_file, read_header
+from runner.manifest.data.files import Header, is_data_file, read_csr, read_header
 from runner.manifest.formula import Names, Value
 from runner.manifest.manifest import Variant
 from runner.manifest.schema import KernelSpec
@@ -39,9 +39,9 @@ class _Equation:
 def data_dims(variant: Variant, params: Names | None = None) -> dict[str, int]:
     """Return the dims that the variant's data files determine, in the order of its `dims`.
 
-    Only the files' headers are read. A shape that uses a param gets its value from `params`, or
-    else its default. Raise `DataMismatch` if the files do not fit the shapes or each other, and
-    `UserError` if a file cannot be read.
+    Only headers are read, except for a CSR matrix, whose values must be counted. A shape that uses
+    a param gets its value from `params`, or else its default. Raise `DataMismatch` if the files do
+    not fit the shapes or each other, and `UserError` if a file cannot be read.
     """
     spec = variant.spec
     chosen = {name: values[0] for name, values in spec.params.items()} | dict(params or {})
@@ -81,26 +81,40 @@ def image_channels(shape: Sequence[str], kind: ElementType) -> int | None:
 
 
 def _equations(variant: Variant, params: Names) -> Iterator[_Equation]:
-    for name, arg in variant.spec.args.items():
+    spec = variant.spec
+    for name, arg in spec.args.items():
         if not (is_data_file(arg.init) and arg.shape) or arg.role == "null_pointer":
             continue
-        if (kind := planned_type(variant.spec, arg, params)) is None:
-            continue
-        path = variant.sources.folder / str(arg.init)
-        header = read_header(path, name, image_channels(arg.shape, kind))
-        declared = f"args.{name} has the shape [{', '.join(arg.shape)}]"
-        origin = f"{declared}, and its file {arg.init} has {header.shape}"
-        if 0 in header.shape:
-            raise DataMismatch(f"{origin}, which is empty.")
-        sides = _array_sides(arg.shape, kind)
-        if (pairs := _paired(sides, header)) is None:
-            vector = (
-                f" (the last for the parts of {kind.name})" if len(sides) > len(arg.shape) else ""
-            )
-            raise DataMismatch(
-                f"{origin}. The file needs {len(sides)} dimensions{vector}, or a single one."
-            )
-        yield from (_Equation(text, value, origin) for text, value in pairs)
+        path, file = variant.sources.folder / str(arg.init), f"its file {arg.init}"
+        if arg.csr:
+            matrix = read_csr(path, name)
+            yield from _fitted(f"args.{name}.csr", arg.csr.shape, None, file, Header(matrix.shape))
+            for part, values in matrix.arrays(name, arg.csr.row_starts, arg.csr.columns).items():
+                declared, header = spec.args[part], Header(values.shape, values.dtype.kind == "c")
+                if kind := planned_type(spec, declared, params):
+                    source = f"its part of {arg.init}"
+                    yield from _fitted(f"args.{part}", declared.shape or (), kind, source, header)
+        elif kind := planned_type(spec, arg, params):
+            header = read_header(path, name, image_channels(arg.shape, kind))
+            yield from _fitted(f"args.{name}", arg.shape, kind, file, header)
+
+
+def _fitted(
+    field: str, shape: tuple[str, ...], kind: ElementType | None, source: str, header: Header
+) -> list[_Equation]:
+    """Return the equations under which data with this header has the `shape` of a field."""
+    origin = f"{field} has the shape [{', '.join(shape)}], and {source} has {header.shape}"
+    if 0 in header.shape:
+        raise DataMismatch(f"{origin}, which is empty.")
+    sides = _array_sides(shape, kind) if kind else shape
+    if (pairs := _paired(sides, header)) is None:
+        vector = (
+            f" (the last for the parts of a {kind.name})" if kind and sides[len(shape) :] else ""
+        )
+        raise DataMismatch(
+            f"{origin}. The file needs {len(sides)} dimensions{vector}, or a single one."
+        )
+    return [_Equation(text, value, origin) for text, value in pairs]
 
 
 def _array_sides(shape: tuple[str, ...], kind: ElementType) -> tuple[str, ...]:

@@ -32,6 +32,20 @@ class Header:
     is_complex: bool = False
 
 
+@dataclass(frozen=True)
+class CsrMatrix:
+    """A sparse matrix as compressed rows. Row r has `values[row_starts[r] : row_starts[r + 1]]`."""
+
+    shape: tuple[int, int]
+    values: NDArray[Any]
+    row_starts: NDArray[Any]
+    columns: NDArray[Any]
+
+    def arrays(self, values: str, row_starts: str, columns: str) -> dict[str, NDArray[Any]]:
+        """Return the three arrays under these names."""
+        return {values: self.values, row_starts: self.row_starts, columns: self.columns}
+
+
 def is_data_file(init: object) -> bool:
     """Return whether `init` is the name of a data file of a kind that the runner reads."""
     return isinstance(init, str) and init.lower().endswith(_ENDINGS)
@@ -77,6 +91,31 @@ def read_array(path: Path, argument: str, channels: int | None = None) -> NDArra
             return np.asarray(np.load(path, mmap_mode="r"))
         with _open_numpy(path, argument) as file:
             return np.lib.format.read_array(file)
+
+
+def read_csr(path: Path, argument: str) -> CsrMatrix:
+    """Read a matrix, sparse or not, in the CSR format. Entries in the same place are added up."""
+    from scipy import io, sparse
+
+    name = path.name.lower()
+    with _reading(path):
+        if name.endswith(_MATRICES):
+            stored = io.mmread(path)
+        elif name.endswith(".npz") and _is_from_scipy(path):
+            stored = sparse.load_npz(path)
+        else:
+            stored = read_array(path, argument, 1)
+        if stored.ndim != 2:
+            raise ValueError(f"it has the shape {stored.shape}, and a matrix has two dimensions")
+        matrix = sparse.csr_array(stored)
+        matrix.sum_duplicates()  # This also sorts each row by column.
+    return CsrMatrix(matrix.shape, matrix.data, matrix.indptr, matrix.indices)
+
+
+def _is_from_scipy(path: Path) -> bool:
+    """Whether `scipy.sparse.save_npz` wrote this archive."""
+    with zipfile.ZipFile(path) as archive:
+        return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
 
 
 @contextmanager
