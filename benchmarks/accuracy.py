@@ -32,6 +32,9 @@ def timer() -> None:
     # A point with no time misses the target.
     met = len(results) == len(SPINS_NS) and bool((used <= 1).all())
     report("Timer, against spins of 2 µs to 1 ms", text, "0.3 µs or 0.5%", met)
+    worst_s = error_s.max()
+    if results.clock_mhz.notna().all():
+        report("Its largest error", f"{worst_s * 1e6:.3f} µs", "0.15 µs", worst_s <= 0.15e-6)
 
 
 def repeatability() -> None:

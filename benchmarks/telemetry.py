@@ -85,8 +85,7 @@ def energy() -> None:
 def cost() -> None:
     """Time the sensors' calls during every seventh size of the headline.
 
-    Two whole sweeps differ by more than 1% by chance, so the calls are timed directly. That gives
-    an upper bound, because some of them overlap the samples.
+    Two whole sweeps differ by more than 1% by chance, so the calls are timed directly.
     """
     gpu = device("gpu")
     words = ["kernel=matmul", "size=range(128,8193,7)", f"device={gpu.id}", "tracking=none"]

@@ -85,7 +85,7 @@ class PointLaunches:
         if may_overlap and is_long and not is_new and not self._warm_up_criterion():
             count = min(self._fixed_count or MIN_SAMPLES, MIN_SAMPLES)
             self._session.monitor.begin()
-            self._samples = sampler.kernels(count, self._check_beside_samples)
+            self._samples = sampler.kernels(count, partial(verifier.require_first_outputs, checker))
         else:
             verifier.require_first_outputs(checker)
         if is_new:
@@ -104,7 +104,7 @@ class PointLaunches:
     def take_samples(self, automatic: StoppingCriterion) -> None:
         """Take the timed samples. `automatic` decides how many, unless `iterations` fixes that.
 
-        The device's sensors are read between the samples.
+        The device's sensors are read between the samples, so that no query can disturb a launch.
         """
         monitor = self._session.monitor
         take = self._sampler.sample_function(self._point.timing, self._point.launches_per_sample)
@@ -158,16 +158,14 @@ class PointLaunches:
             device_state=self._device_state,
         )
 
-    def energy_j(self) -> float | None:
-        """Measure the energy of one launch. Return None if the device cannot measure it."""
-        launch_s = median(sample.span_s for sample in self._samples)
+    def add_energy(self, result: Result) -> Result:
+        """Return `result` with the energy of one launch, if the device can measure that."""
         meter = EnergyMeter(self._session, self._launch, self._buffers)
-        return meter.launch_energy_j(launch_s) if launch_s else None
-
-    def _check_beside_samples(self) -> None:
-        """Check the first outputs and read the sensors, while the device runs the samples."""
-        self.verifier.require_first_outputs(self._checker)
-        self._session.monitor.poll()
+        if not (result.span_s and (energy := meter.measure(result.span_s))):
+            return result
+        # This power is the kernel's own. A reading during short samples still shows earlier work.
+        state = replace(result.device_state or DeviceState(), power_w=energy.power_w)
+        return replace(result, energy_j=energy.launch_j, device_state=state)
 
     def _require_same_work(self) -> None:
         """Refuse a kernel whose samples are much faster than a launch on freshly reset buffers.

@@ -157,7 +157,8 @@ class PointRunner:
         self._tested_checks.note(workload, is_weak=bool(weakness))
 
         # These optional measurements need the samples' data, which the next step replaces.
-        energy_j = launches.energy_j() if self._options.energy else None
+        if self._options.energy:
+            result = launches.add_energy(result)
         result = self._with_baseline(result, reference, buffers)
         repeats_removed = self._repeats_removed(buffers)
 
@@ -195,7 +196,6 @@ class PointRunner:
             peak_gbps=self.ceiling_cache.value("memory") or None,
             counting_s=counted.kernel_s if counted else None,
             repeats_removed=repeats_removed,
-            energy_j=energy_j,
             finished_at=time.time(),
         )
 

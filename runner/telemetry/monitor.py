@@ -12,9 +12,9 @@ from runner.telemetry.nvidia import nvidia_sensors
 from runner.telemetry.sensors import Reading, Sensors
 
 SWITCH_VARIABLE = "OPENCL_RUNNER_TELEMETRY"  # With the value "off", no sensor is read.
-# A card updates its sensors only every few tens of milliseconds. So they are not read more often
-# than this, and a point that is shorter may get the reading of the point just before it.
-READ_EVERY_S = 0.05
+# An H100 updates its power reading only this often. So the sensors are not read more often, and a
+# point that is shorter may get the reading of the point just before it.
+READ_EVERY_S = 0.1
 # Each function returns the sensors of a device that it knows, and None for any other device.
 _VENDORS = (cpu_sensors, nvidia_sensors)
 

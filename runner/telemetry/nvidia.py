@@ -25,10 +25,10 @@ INSTANT_POWER = 186
 # Another process is load if it kept the card busy for this percentage of the time. A desktop that
 # only shows its windows stays below it.
 BUSY_PERCENT = 5
-# NVML samples each process's use a few times a second, so short samples are judged together with
-# the time just before them.
+# NVML samples each process's use five times a second, so short samples are judged together with the
+# time just before them.
 SHORTEST_PERIOD_S = 0.5
-ASK_EVERY_S = 0.1
+ASK_EVERY_S = 0.2
 MAX_NAMES = 3
 
 

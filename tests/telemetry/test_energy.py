@@ -56,11 +56,13 @@ def counter(lab, monkeypatch):
 
 def test_energy_is_the_power_times_the_time_of_a_launch(lab, counter, monkeypatch):
     monkeypatch.setattr(lab.session.queue, "span_s", lambda first, last: 0.004)
+    monkeypatch.setattr(energy, "SHORT_LAUNCH_S", 0)
     manifest = load_manifest(lab.write(flops="n"))
     point_runner = lab.point_runner(manifest, energy=True)
     row = as_row(point_runner.measure(point(manifest, 1000), 0).result)
     assert row["verified"]
     assert row["energy_j"] == pytest.approx(1.0, rel=0.1)
+    assert row["power_w"] == pytest.approx(row["energy_j"] / 0.004)
     assert row["gflops_per_w"] == pytest.approx(1e-6 / row["energy_j"])
 
     counter.load = "Other programs used the GPU."

@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from threading import Event
 
 from runner.backends.base import BoundLaunch
@@ -26,7 +27,18 @@ MAX_BATCH_LAUNCHES = 2000
 # A repeated launch saves work if it takes less than this fraction of a launch on restored buffers.
 SAVES_WORK_BELOW = 0.5
 
+# The host cannot keep the queue full of shorter launches, and their events then include its delay.
+SHORT_LAUNCH_S = 50e-6
+
 Step = tuple[float, float]  # The time at which the counter moved, and its new value in joules.
+
+
+@dataclass(frozen=True)
+class Energy:
+    """The whole card's power while it repeats a launch, and the energy of one such launch."""
+
+    power_w: float
+    launch_j: float
 
 
 def mean_power_w(
@@ -58,8 +70,8 @@ class EnergyMeter:
         self._launch = launch
         self._buffers = buffers
 
-    def launch_energy_j(self, launch_s: float) -> float | None:
-        """Return the joules of one launch that takes about `launch_s`, or None if not known."""
+    def measure(self, launch_s: float) -> Energy | None:
+        """Measure a launch whose samples took `launch_s`. Return None if that is not possible."""
         sensors = self._session.monitor.sensors
         if sensors.energy_j() is None or self._session.clock.fault:
             return None
@@ -80,7 +92,11 @@ class EnergyMeter:
         # The counter is the whole card's, so it would include the energy of other programs.
         if not (power_w and times_s) or sensors.other_load(began):
             return None
-        return power_w * statistics.median(times_s)
+        # A card that reaches its power limit slows down, so the time is taken beside the power.
+        time_s = statistics.median(times_s)
+        if launch_s < SHORT_LAUNCH_S:
+            time_s = min(time_s, launch_s)
+        return Energy(power_w, power_w * time_s)
 
     def _launches_in_a_row(self, wanted: int) -> int:
         """Return how many launches may follow each other before the buffers are restored.
