@@ -236,7 +236,11 @@ class _SavedConfig:
         plan = self._record.get("plan", {})
         launcher = plan.get("settings", {}).get("launcher")
         if launcher and "hydra/launcher" not in self._command_line:
-            words = " ".join(f"{key}={value}" for key, value in launcher["overrides"].items())
+            words = " ".join(
+                f"{key}={value}"
+                for key, value in launcher["overrides"].items()
+                if "launcher" in key
+            )
             self._warn(
                 f"its sweep used a launcher, which it does not hold. To use that, add {words}"
             )

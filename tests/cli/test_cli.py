@@ -14,7 +14,7 @@ import yaml
 from kit import RIGHT, write_kernel
 
 import runner
-from runner.cli.usage import RUN_SWEEP, SHOW_CONFIG, VERBS
+from runner.cli.usage import SHOW_CONFIG, SWEEP, VERBS
 from runner.config.compose import Composer
 from runner.config.schema import KEYS
 from runner.errors import UserError
@@ -28,7 +28,7 @@ pct_roofline bound baseline_s speedup system_speedup
 """
 
 
-@pytest.mark.parametrize("target", [RUN_SWEEP, SHOW_CONFIG, *(v.target for v in VERBS.values())])
+@pytest.mark.parametrize("target", [SWEEP.target, SHOW_CONFIG, *(v.target for v in VERBS.values())])
 def test_each_verb_names_a_function_that_exists(target):
     assert callable(pkgutil.resolve_name(target))
 

@@ -18,10 +18,6 @@ from runner.results.naming import title
 from runner.results.result import Status
 from runner.workload.audit_inputs import INPUTS, USUAL, AuditPoint
 
-# `audit` uses the config keys that say what to launch, and not those for timing or logging.
-_POINT_KEYS = ("experiment", "kernel", "variant", "size", "local_size", "params", "dtype", "device")
-_SETTING_KEYS = ("seed", "timeout")
-
 
 def audit(options: Namespace) -> int:
     terminal, given = Terminal(), parse_overrides(options.words)
@@ -29,8 +25,6 @@ def audit(options: Namespace) -> int:
         raise UserError(unknown("input", options.input, [USUAL, *INPUTS]))
     every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
     request = Request([*every_variant, *options.words], options.config_dir)
-    if idle := [key for key in given if key.split(".")[0] not in (*_POINT_KEYS, *_SETTING_KEYS)]:
-        terminal.notice(f"audit times and saves nothing, so it has no use for {', '.join(idle)}.")
     tried: list[Audited] = []
     with DeviceFinder(terminal.notice, "an audit") as finder:
         plan = request.plan(finder.find)

@@ -1,11 +1,9 @@
-"""The `plan` verb and the `--cfg` flag, which show what a command would do and run nothing."""
+"""The `plan` verb, which shows what a command would measure and runs nothing."""
 
 import itertools
 from argparse import Namespace
-from typing import Any
 
 from runner.cli.display.terminal import Terminal
-from runner.config.compose import to_plain, to_yaml
 from runner.config.launcher import LauncherKind
 from runner.devices import nominal
 from runner.devices.selection import DeviceFinder
@@ -15,7 +13,6 @@ from runner.plan.grid import Grid
 from runner.plan.request import Request
 from runner.results.device import Device
 from runner.results.naming import size_text
-from runner.tracking.passwords import redact
 
 MAX_GRIDS = 30
 
@@ -48,25 +45,3 @@ def _row(grid: Grid) -> list[str]:
     ends = dict.fromkeys(size_text(grid.sizes[index]) for index in (0, -1))
     variant = grid.variant or DEFAULT_VARIANT
     return [grid.kernel, variant, grid.timing, grid.device, " to ".join(ends), str(len(grid))]
-
-
-def config(options: Namespace) -> int:
-    """Print the composed configuration as YAML, for `--cfg`."""
-    request = Request(options.words, options.config_dir)
-    shown = {} if options.cfg == "hydra" else request.config
-    if options.cfg != "job":
-        shown["hydra"] = to_plain(request.composer.compose(request.hydra_arguments).hydra)
-    Terminal().say(to_yaml(_without_passwords(shown)).rstrip())
-    return 0
-
-
-def _without_passwords(value: Any) -> Any:
-    """Hide the passwords in every string of a config.
-
-    This is done before the config becomes YAML, which may split a long URI over several lines.
-    """
-    if isinstance(value, dict):
-        return {key: _without_passwords(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_passwords(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
