@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from runner.analysis.search_record import is_search
 from runner.invocation import command
 from runner.plan.plan import Plan
 from runner.plan.stored import read_stored
@@ -60,9 +61,9 @@ def incomplete(
 
     A `tune` never measures its whole plan, so it gets None. See `unfinished_search`.
     """
-    stored = read_stored(sweep.plan)
-    if stored.searched:
+    if is_search(sweep):
         return None
+    stored = read_stored(sweep.plan)
     plan = Plan(stored.name, stored.grids, {}, stored.settings, stored.sampling)
     rounds = plan.settings.rounds
     done = len({result.key for result in results if result.round < rounds})
@@ -72,23 +73,21 @@ def incomplete(
     if rounds > 1:
         whole = f"{plan.n_points * rounds:,} results ({plan.n_points:,} points in {rounds} rounds)"
         extent = f"It has {done:,} of {whole}."
-    return Incomplete(
-        extent, _cause(folder, plan.settings.budget_s), command("resume", folder.path)
-    )
+    return Incomplete(extent, _cause(folder, sweep), command("resume", folder.path))
 
 
 def unfinished_search(folder: SweepFolder, sweep: SweepInfo) -> Incomplete:
     """Describe a `tune` that has more to measure."""
-    cause = _cause(folder, read_stored(sweep.plan).settings.budget_s)
+    cause = _cause(folder, sweep)
     return Incomplete("The search has not finished.", cause, command("resume", folder.path))
 
 
-def _cause(folder: SweepFolder, budget_s: float | None) -> str:
+def _cause(folder: SweepFolder, sweep: SweepInfo) -> str:
     try:
         record = json.loads((folder.path / ENDING).read_bytes())
         ending, message = Ending(record["ending"]), str(record["message"])
     except (OSError, ValueError, KeyError, TypeError):
-        if budget_s:
+        if budget_s := sweep.plan.get("settings", {}).get("budget_s"):
             budget = seconds(budget_s) if budget_s < 1 else duration(budget_s)
             return f"Its budget of {budget} was spent, or it was stopped or is still running."
         return "It was stopped, or it is still running."

@@ -76,6 +76,18 @@ def reasons(results: Iterable[Result]) -> list[ResultGroup]:
     return sorted(groups, key=lambda group: not group.example.status.failed)
 
 
+def short_reason(reason: str) -> str:
+    """Shorten a reason to its first line, plus the first error if a compiler log follows."""
+    first, *log = reason.splitlines() or [""]
+    errors = [line for line in log if "error" in line.lower()]
+    return f"{first} {errors[0]}" if errors else first
+
+
+def baseline_name(result: Result) -> str:
+    """Name what the result's `baseline_s` is the time of."""
+    return "NumPy"
+
+
 def findings(diagnosed: Diagnosed) -> list[tuple[Finding, ResultGroup]]:
     """Return one entry for each finding code, the most serious code first.
 
@@ -139,9 +151,11 @@ def _name(standing: Standing, swept_axes: Sequence[str]) -> str:
 
 def _warnings(sizes: SizeRange, swept_axes: Sequence[str]) -> Iterator[str]:
     others = sizes.tied[:MAX_TIED] or filter(None, [sizes.runner_up])
-    for standing in (sizes.winner, *others):
-        if standing.warnings:
-            yield f"{_name(standing, swept_axes)} {'. It '.join(standing.warnings)}."
+    doubtful = (standing for standing in (sizes.winner, *others) if standing.warnings)
+    for warnings, alike in group_by(doubtful, lambda standing: standing.warnings).items():
+        first, *rest = (_name(standing, swept_axes) for standing in alike)
+        also = f" The same holds for {' and '.join(rest)}." if rest else ""
+        yield f"{first} {'. It '.join(warnings)}.{also}"
 
 
 def _claim(sizes: SizeRange, swept_axes: Sequence[str], is_only_range: bool) -> str:
@@ -157,7 +171,7 @@ def _claim(sizes: SizeRange, swept_axes: Sequence[str], is_only_range: bool) -> 
         claim = _tie(sizes, sizes.margin, swept_axes)
     else:
         claim = (
-            f"Best at {sizes.sizes} is {winner}: {figure(sizes.margin)}× the speed of the "
+            f"Best at {sizes.sizes} is {winner}: {_times(sizes, sizes.margin)} the speed of the "
             f"runner-up, {_name(sizes.runner_up, swept_axes)}."
         )
     if sizes.beaten_at:
@@ -170,6 +184,10 @@ def _claim(sizes: SizeRange, swept_axes: Sequence[str], is_only_range: bool) -> 
     return f"{claim} {winner if sizes.is_tie else 'It'} reaches {_figures(peak)}"
 
 
+def _times(sizes: SizeRange, margin: float) -> str:
+    return f"{'a median of ' if len(sizes.contests) > 1 else ''}{figure(margin)}×"
+
+
 def _tie(sizes: SizeRange, margin: float, swept_axes: Sequence[str]) -> str:
     names = [_name(standing, swept_axes) for standing in (sizes.winner, *sizes.tied[:MAX_TIED])]
     if more := len(sizes.tied[MAX_TIED:]):
@@ -178,7 +196,7 @@ def _tie(sizes: SizeRange, margin: float, swept_axes: Sequence[str]) -> str:
     noise = sizes.contests[0].noise
     if sizes.is_same:
         return f"{claim}: the first two are within {noise.threshold:.0%} of each other."
-    claim += f". The first runs at {figure(margin)}× the speed of the second"
+    claim += f". The first runs at {_times(sizes, margin)} the speed of the second"
     if len(sizes.contests) > 1:
         claim += f" and is ahead at {sizes.ahead_at:,} of {len(sizes.contests):,} sizes"
     rounds = min(len(each.entries[0].counted.rounds_s()) for each in (sizes.winner, sizes.tied[0]))

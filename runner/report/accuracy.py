@@ -8,7 +8,7 @@ from runner.analysis import summary
 from runner.analysis.series import PointRounds
 from runner.report import chart
 from runner.report.chart import Chart, Json, short
-from runner.report.data import Line, by_kernel, fastest
+from runner.report.data import Line, by_problem, fastest
 from runner.results.naming import size_text
 
 MAX_LINES = 24
@@ -20,8 +20,8 @@ Markers = list[tuple[Line, PointRounds, float]]
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
-    """Yield one chart for each kernel, at the size where most series can be compared."""
-    for kernel, kernel_lines in by_kernel(lines).items():
+    """Yield one chart for each problem, at the size where most series can be compared."""
+    for kernel, kernel_lines in by_problem(lines).items():
         by_shape: dict[tuple[int, ...], Markers] = defaultdict(list)
         for line in fastest(kernel_lines, MAX_LINES):
             for point in line.curve.measured:

@@ -1,30 +1,35 @@
-"""Assemble the text and the charts of one or more sweeps into a single HTML file."""
+"""Assemble the text, the tables and the charts of one or more sweeps into a single HTML file."""
 
-import itertools
 import json
 import shlex
-import string
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib import metadata
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
 
 from runner.analysis import summary
-from runner.analysis.problems import Problems
-from runner.analysis.series import PointRounds
+from runner.analysis.completeness import incomplete, unfinished_search
+from runner.analysis.ranking import rank
 from runner.report import accuracy, roofline, throughput, timings, work_groups
-from runner.report.data import Line, PlotPoint, ReportData, lines_of, selection
+from runner.report.changes import changes
+from runner.report.chart import Chart
+from runner.report.data import ReportData, lines_of
+from runner.report.search import searches
+from runner.report.tables import Table, tables
 from runner.results import outputs
-from runner.results.folder import SweepFolder
-from runner.results.rates import Rates, rates
-from runner.units import counted, figure, seconds
+from runner.results.folder import SweepFolder, short_names
+from runner.results.naming import title
+from runner.units import counted
 
-MAX_ROWS = 60
 MAX_REASONS = 40
+MAX_REASONS_ON_TOP = 5
 MAX_REASON_CHARACTERS = 6000
+MAX_SHORT_REASON_CHARACTERS = 300
 
+_FILES = Path(__file__).parent
 # The page shows the charts in this order.
 _CHARTS = (
     throughput.charts,
@@ -36,70 +41,180 @@ _CHARTS = (
 )
 
 
-def write_report(folders: list[SweepFolder]) -> Path:
-    """Write one report of all the sweeps into the first folder, and return its path.
+def write_report(folders: list[SweepFolder], path: Path | None = None) -> Path:
+    """Write one report of all the sweeps to `path`, or else into the first folder. Return its path.
 
     No code from the folders is run, and their kernels need not exist on this machine.
     """
-    if len(folders) == 1:
-        return write_page([ReportData(folders[0])])
-    labels = itertools.chain(string.ascii_uppercase, itertools.count(27))  # A to Z, then 27 and up.
-    return write_page([ReportData(folder, f"{next(labels)}: ") for folder in folders])
+    return write_page(read_sweeps(folders), path)
 
 
-def write_page(sweeps: list[ReportData]) -> Path:
-    """Write the report of sweeps that are already read into the first sweep's folder."""
-    lines = lines_of(sweeps)
-    charts = [chart for make in _CHARTS for chart in make(lines)]
-    figures = [{"data": chart.traces, "layout": chart.layout} for chart in charts]
+def read_sweeps(folders: list[SweepFolder]) -> list[ReportData]:
+    names = short_names([folder.describe() for folder in folders]) if folders[1:] else [""]
+    return list(map(ReportData, folders, names))
+
+
+def write_page(sweeps: list[ReportData], path: Path | None = None) -> Path:
+    """Write the report of sweeps that are already read to `path`, or into the first's folder."""
+    path = path or sweeps[0].folder.path / outputs.REPORT
+    outputs.write_atomically(path, render(sweeps))
+    return path
+
+
+def render(sweeps: list[ReportData]) -> bytes:
+    """Return the report as an HTML file in UTF-8."""
+    lines, content = lines_of(sweeps), _ScriptContent()
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(_FILES / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # Each template is rendered once, so compiling it fast matters more.
     )
-    page = templates.get_template("page.html").render(
+    values = [_sweep_values(data) for data in sweeps]
+    body = templates.get_template("page.html").render(
         title=", ".join(dict.fromkeys(data.sweep.name for data in sweeps)),
-        sweeps=[_sweep_values(data) for data in sweeps],
-        charts=charts,
-        table=_table(lines),
-        # Escaping `<` keeps a name such as "</script>" from ending the script element.
-        figures=json.dumps(figures, separators=(",", ":")).replace("<", "\\u003c"),
-        plotly=_plotly() if charts else "",
+        sweeps=values,
+        has={name: any(each[name] for each in values) for name in values[0]},
+        searches=list(searches(sweeps)),
+        comparisons=list(changes(sweeps)),
+        charts=[chart for make in _CHARTS for chart in make(lines)],
+        tables=list(tables(lines)),
+        content=content,
+        style=(_FILES / "page.css").read_text(encoding="utf-8"),
         max_reason_characters=MAX_REASON_CHARACTERS,
     )
-    path = sweeps[0].folder.path / outputs.REPORT
-    outputs.write_atomically(path, page)
-    return path
+    # plotly.js has over 4 MB, so it is copied as bytes, and does not pass through the template.
+    scripts = [_plotly() if content.charts else b"", (_FILES / "page.js").read_bytes()]
+    parts = [body.encode(errors="replace"), *content.elements()]
+    for script in scripts:
+        parts += [b"<script>", script, b"</script>\n"]
+    return b"".join([*parts, b"</body>\n</html>\n"])
 
 
-def _plotly() -> str:
+class _ScriptContent:
+    """Collects the charts and tables as the template places them, for page.js to draw and sort."""
+
+    def __init__(self) -> None:
+        self.charts: list[Chart] = []
+        self.tables: list[Table] = []
+
+    def add_chart(self, chart: Chart) -> int:
+        self.charts.append(chart)
+        return len(self.charts) - 1
+
+    def add_table(self, table: Table) -> int:
+        self.tables.append(table)
+        return len(self.tables) - 1
+
+    def elements(self) -> Iterator[bytes]:
+        figures = [
+            {"data": c.traces, "layout": c.layout, "height": c.height_px} for c in self.charts
+        ]
+        for name, data in (("figures", figures), ("tables", [t.as_json() for t in self.tables])):
+            # Escaping `<` keeps a name such as "</script>" from ending the script element.
+            text = json.dumps(data, separators=(",", ":"), ensure_ascii=False).replace(
+                "<", "\\u003c"
+            )
+            element = f'<script type="application/json" id="{name}">{text}</script>\n'
+            yield element.encode(errors="replace")
+
+
+def _plotly() -> bytes:
     """Read plotly.js from the installed package, without the slow import of `plotly`."""
-    script = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    return Path(str(script)).read_text(encoding="utf-8")
+    package = find_spec("plotly")
+    if not (package and package.origin):
+        raise ModuleNotFoundError("No module named 'plotly'")
+    return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+
+
+@dataclass(frozen=True)
+class _Notice:
+    """Something that a reader must know before any figure, shown at the top of the page."""
+
+    badge: str
+    text: str
+    command: str = ""
+
+
+def _notices(data: ReportData) -> Iterator[_Notice]:
+    """Say that the sweep is incomplete, and that other programs used its device."""
+    lacking = incomplete(data.folder, data.sweep, data.results)
+    if data.tuning and not data.tuning.is_finished:
+        lacking = unfinished_search(data.folder, data.sweep)
+    if lacking:
+        text = f"{lacking.extent} {lacking.cause} To continue:"
+        yield _Notice("incomplete", text, lacking.command)
+    if loaded := [result for result in data.results if result.is_loaded]:
+        evidence = loaded[0].device_state.other_load if loaded[0].device_state else ""
+        yield _Notice(
+            "shared_device",
+            f"Other programs used the device during {len(loaded):,} of "
+            f"{counted(len(data.results), 'result')}, so those times may be too long. "
+            f"At {title(loaded[0], data.swept_axes)}: {evidence}",
+        )
 
 
 def _sweep_values(data: ReportData) -> dict[str, object]:
-    """Return the values that page.html shows for one sweep."""
-    sweep, reasons = data.sweep, summary.reasons(data.results)
-    rounds = len({result.round for result in data.results})
-    points, axes = counted(len(data.points), "point"), data.swept_axes
+    """Return the values that the templates show for one sweep."""
+    sweep, axes, reasons = data.sweep, data.swept_axes, summary.reasons(data.results)
+    answer = outputs.saved_answer(data.folder)
+    # Skipped points are expected, unless they are the reason why the report has no figures.
+    has_figures = any(point.measured for point in data.points)
+    urgent = [group for group in reasons if group.example.status.failed or not has_figures]
     return {
         "prefix": data.prefix,
-        "description": sweep,
+        "facts": " · ".join(filter(None, _facts(data))),
         "command": _command_to_repeat(sweep.command),
-        "devices": list(sweep.all_devices.values()),
-        "extent": f"{points} in {rounds} rounds" if rounds > 1 else points,
         "tally": summary.tally(data.results) or "no results",
         "failed": sum(result.status.failed for result in data.results),
-        "answer": outputs.saved_answer(data.folder),
-        "headline": summary.headline(data.points, axes, Problems(sweep, data.folder)),
+        "notices": list(_notices(data)),
+        "urgent": [
+            (group.example, group.where(axes), _short_reason(group.example.reason))
+            for group in urgent[:MAX_REASONS_ON_TOP]
+        ],
+        "more_urgent": len(urgent[MAX_REASONS_ON_TOP:]),
+        "answer": answer,
+        "best": []
+        if answer or data.tuning
+        else summary.answers(rank(data.points, data.problems), axes),
         "findings": [(f, group.where(axes)) for f, group in summary.findings(data.diagnosed)],
         "reasons": [(group.example, group.where(axes)) for group in reasons[:MAX_REASONS]],
         "more_reasons": len(reasons[MAX_REASONS:]),
-        "sources": sorted({(r.kernel, r.variant, r.source_hash) for r in data.results}),
+        "provenance": list(_provenance(data)),
     }
+
+
+def _facts(data: ReportData) -> Iterator[str]:
+    """Yield what the line under the title says about a sweep, before its count of results."""
+    sweep, rounds = data.sweep, len({result.round for result in data.results})
+    yield sweep.label if sweep.label and sweep.label != data.name else ""
+    yield ", ".join(dict.fromkeys(device.name for device in sweep.all_devices.values()))
+    yield f"{sweep.started:%Y-%m-%d %H:%M}"
+    points = counted(len(data.points), "point")
+    yield f"{points} in {rounds} rounds" if rounds > 1 and not data.tuning else points
+
+
+def _provenance(data: ReportData) -> Iterator[tuple[str, str]]:
+    sweep = data.sweep
+    yield "sweep", f"{sweep.id}, begun {sweep.created}"
+    for device in sweep.all_devices.values():
+        facts = [device.label, counted(device.compute_units, "compute unit"), device.opencl]
+        facts.append(f"driver {device.driver}")
+        if sweep.shards:
+            facts.append(f"on {', '.join(sweep.hosts(device.id))}")
+        yield f"device {device.id}", ", ".join(facts)
+    yield from sweep.provenance.items()
+    sources = {(result.kernel, result.variant, result.source_hash) for result in data.results}
+    for kernel, variant, source_hash in sorted(sources):
+        yield f"source of {kernel} {variant}", source_hash
+
+
+def _short_reason(reason: str) -> str:
+    text = summary.short_reason(reason)
+    limit = MAX_SHORT_REASON_CHARACTERS
+    return text if len(text) <= limit else f"{text[:limit]}..."
 
 
 def _command_to_repeat(command: str) -> str:
@@ -110,33 +225,3 @@ def _command_to_repeat(command: str) -> str:
         if kept != words:
             return shlex.join(kept)
     return command
-
-
-def _table(lines: list[Line]) -> dict[str, object]:
-    """Build the table of results. Columns in which every cell is empty are left out."""
-    plot_points, omitted = selection(lines, MAX_ROWS)
-    cells: dict[str, Callable[[PlotPoint], str]] = {
-        "point": lambda entry: entry.name,
-        "time": lambda entry: seconds(entry.point.time_s),
-        "interval": lambda entry: " to ".join(map(seconds, entry.point.interval_s() or ())),
-        "GFLOPS": lambda entry: _rate(entry.point, lambda r: r.gflops),
-        "GB/s": lambda entry: _rate(entry.point, lambda r: r.gbps),
-        "Gitems/s": lambda entry: _rate(entry.point, lambda r: (r.items_per_s or 0) / 1e9),
-        "% of roofline": lambda entry: _rate(entry.point, lambda r: r.pct_roofline),
-        "× NumPy": lambda entry: _rate(entry.point, lambda r: r.speedup),
-        "error": lambda entry: _error(entry.point),
-    }
-    columns = {name: list(map(cell, plot_points)) for name, cell in cells.items()}
-    columns = {name: column for name, column in columns.items() if any(column)}
-    rows = list(zip(*columns.values(), strict=True))
-    return {"header": list(columns), "rows": rows, "omitted": omitted}
-
-
-def _rate(point: PointRounds, pick: Callable[[Rates], float | None]) -> str:
-    value = point.median(lambda result: pick(rates(result)))
-    return figure(value) if value else ""
-
-
-def _error(point: PointRounds) -> str:
-    error = point.median(lambda result: result.rel_error)
-    return "" if error is None else f"{error:.2g}"

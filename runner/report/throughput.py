@@ -1,78 +1,74 @@
-"""Chart each kernel's throughput: as curves over size, or as ranked bars for a single size."""
+"""Chart throughput: as curves over size, or as ranked bars for a single size.
+
+The kernels that solve one problem share a chart, with their baseline.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from runner.analysis.series import PointRounds, spaced, thinned
-from runner.analysis.summary import Unit, unit_for
-from runner.palette import colour
+from runner.analysis.series import PointRounds, group_by, spaced, thinned
+from runner.analysis.summary import Unit, baseline_name, unit_for
+from runner.palette import COLOURS, colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
-from runner.report.data import Line, by_kernel, fastest
-from runner.results.naming import size_text
+from runner.report.data import LEADERS_NOTE, Line, by_problem, fastest
+from runner.results.naming import curve_step, size_text
 from runner.results.rates import least_times_s
 from runner.results.result import Result
+from runner.units import figure, seconds
 
 MAX_LINES = 24
 MAX_POINTS = 20_000  # All curves of a report together show at most this many points.
-MAX_MARKERS = 300
 # A curve with more points has no markers, and its intervals are drawn as a shaded band.
 MARKERS_UP_TO = 48
 INTERVALS = "Error bars are the median's 95% interval, or the range of the rounds' medians."
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
-    kernels = by_kernel(lines)
-    for kernel, kernel_lines in kernels.items():
-        if not any(line.throughput for line in kernel_lines):
+    families = by_problem(lines)
+    for name, family in families.items():
+        if not any(line.throughput for line in family):
             continue
-        unit = unit_for(point for line in kernel_lines for point in line.curve.points)
-        single = [line for line in kernel_lines if len(line.curve.points) == 1]
-        ranked = single if sum(bool(line.throughput) for line in single) > 1 else []
-        if curves := [line for line in kernel_lines if len(line.curve.points) > 1]:
+        unit = unit_for(point for line in family for point in line.curve.points)
+        single = [line for line in family if len(line.curve.points) == 1]
+        bars = sum(bool(line.throughput) for line in single) + len(_host_baselines(single))
+        ranked = single if bars > 1 else []
+        curves = [line for line in family if len(line.curve.points) > 1]
+        for axis, drawn in group_by(curves, lambda line: line.curve.axis).items():
             # A series with one size is drawn among the curves, unless it is in the ranking.
-            drawn = curves if ranked else kernel_lines
-            yield _against_size(kernel, drawn, unit, MAX_POINTS // len(kernels))
+            drawn += [] if ranked else [line for line in single if line.curve.axis == axis]
+            yield _against_size(name, drawn, unit, MAX_POINTS // len(families))
         if ranked:
-            yield _ranking(kernel, ranked, unit)
+            yield _ranking(name, ranked, unit)
 
 
-def _against_size(kernel: str, lines: list[Line], unit: Unit, max_points: int) -> Chart:
-    """Draw the curves of one kernel. The y axis is logarithmic if all are far below the ceiling."""
+def _against_size(kernels: str, lines: list[Line], unit: Unit, max_points: int) -> Chart:
+    """Draw curves along one axis. The y axis is logarithmic if all are far below the ceiling."""
     kept = fastest(lines, MAX_LINES)
     shown = [thinned(line.curve.points, max(max_points // len(kept), 8)) for line in kept]
     traces = [t for line, part in zip(kept, shown, strict=True) for t in _curve(line, part, unit)]
     ceilings = list(_ceilings(kept, shown, unit))
-    sizes = sorted({point.first.shape[0] for points in shown for point in points})
+    baselines = list(_baseline_curves(kept, unit))
+    sizes = sorted({curve_step(point.first) for points in shown for point in points})
     measured = [rate for points in shown for point in points if (rate := unit.of(point))]
-    roofs = [rate for trace in ceilings for rate in trace["y"]]
+    roofs = [rate for trace in ceilings + baselines for rate in trace["y"] if rate]
     far_below_ceiling = measured and max(roofs, default=0) > 4 * max(measured)
     linear = chart.axis(unit.name, rangemode="tozero")
     layout = {
-        "xaxis": _size_axis(sizes),
+        "xaxis": chart.size_axis(lines[0].curve.axis, sizes),
         "yaxis": chart.log_axis(unit.name, measured + roofs) if far_below_ceiling else linear,
-        "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        "yaxis2": chart.BOTTOM_AXIS,
     }
-    caption = f"{INTERVALS} The ceiling is the measured roofline at each size."
+    caption = INTERVALS + (
+        " The ceiling is the measured roofline at each size." if ceilings else ""
+    )
     if len(kept) < len(lines):
         caption += f" Shown: the fastest {len(kept)} of {len(lines)} series."
     if any(len(points) < len(line.curve.points) for line, points in zip(kept, shown, strict=True)):
         caption += " Long curves keep the fastest and the slowest size of each segment."
-    traces += [*ceilings, *_unmeasured(lines)]
-    height_px = max(440, 90 + 20 * (len(kept) + len(ceilings)))
-    title = f"{kernel}: throughput against size"
-    return Chart("throughput", title, caption, traces, layout, height_px)
-
-
-def _size_axis(sizes: list[int]) -> Json:
-    """Return the x axis, which is logarithmic if most sizes are small, as powers of two are."""
-    if sizes[(len(sizes) - 1) // 2] >= 0.3 * (sizes[0] + sizes[-1]) or len(sizes) < 3:
-        return chart.axis("size", tickformat=",~f")
-    step, ticks = (sizes[-1] / sizes[0]) ** (1 / 11), sizes[:1]
-    for size in sizes:
-        if size >= step * ticks[-1]:
-            ticks.append(size)
-    return chart.log_axis("size", sizes) | {"tickvals": ticks, "tickformat": ",d"}
+    traces += [*baselines, *ceilings, *_unmeasured(lines)]
+    title = f"{kernels}: throughput against {lines[0].curve.axis}"
+    return Chart("throughput", title, caption, traces, layout)
 
 
 def _bounds(point: PointRounds, unit: Unit) -> tuple[float | None, float | None]:
@@ -100,7 +96,7 @@ def _curve(line: Line, points: list[PointRounds], unit: Unit) -> Iterator[Json]:
     trace = {
         "name": plain(line.name),
         "legendgroup": str(line.number),
-        "x": [point.first.shape[0] for point in points],
+        "x": [line.curve.step(point) for point in points],
         "y": [short(unit.of(point)) for point in points],
         "hovertext": [chart.hover(point) if point.measured else "" for point in points],
         "hoverinfo": "text+name",
@@ -110,7 +106,7 @@ def _curve(line: Line, points: list[PointRounds], unit: Unit) -> Iterator[Json]:
     if len(points) <= MARKERS_UP_TO:
         yield trace | {"mode": "lines+markers", "error_y": _error_bars(points, unit)}
         return
-    sizes, bounds = [p.first.shape[0] for p in measured], [_bounds(p, unit) for p in measured]
+    sizes, bounds = list(map(line.curve.step, measured)), [_bounds(p, unit) for p in measured]
     yield {
         "x": sizes + sizes[::-1],
         "y": [low for low, _ in bounds] + [high for _, high in reversed(bounds)],
@@ -140,9 +136,9 @@ def _ceilings(lines: list[Line], shown: list[list[PointRounds]], unit: Unit) -> 
             if ceiling := _ceiling(result, unit):
                 device = line.data.prefix + line.data.device_name(result)
                 roof = roofs[device, result.dtype]
-                roof[result.shape[0]] = max(ceiling, roof.get(result.shape[0], 0))
+                roof[curve_step(result)] = max(ceiling, roof.get(curve_step(result), 0))
     for (device, dtype), roof in roofs.items():
-        sizes = spaced(sorted(roof), MAX_MARKERS)
+        sizes = spaced(sorted(roof), chart.MAX_MARKERS)
         yield {
             "name": plain(f"ceiling, {device}, {dtype}" if len(roofs) > 1 else "ceiling"),
             "x": sizes,
@@ -154,31 +150,83 @@ def _ceilings(lines: list[Line], shown: list[list[PointRounds]], unit: Unit) -> 
 
 
 def _unmeasured(lines: list[Line]) -> Iterator[Json]:
-    """Yield markers for the failed and the skipped points, along the bottom of the chart.
-
-    These points have no throughput, so they are placed on a second, hidden y axis.
-    """
+    """Yield markers for the failed and the skipped points, along the bottom of the chart."""
     plot_points = [line.plot_point(point) for line in lines for point in line.curve.points]
     failed = [entry for entry in plot_points if entry.point.failure]
     skipped = [entry for entry in plot_points if not (entry.point.failure or entry.point.measured)]
     for name, group, marker in (
-        ("failed", failed, {"symbol": "x", "color": chart.RED}),
-        ("skipped", skipped, {"symbol": "circle-open", "color": "#8a929e"}),
+        ("failed", failed, chart.FAILED),
+        ("skipped", skipped, {"symbol": "circle-open", "color": chart.GREY}),
     ):
-        if shown := spaced(group, MAX_MARKERS):
-            yield {
-                "name": f"{name} ({len(group):,})",
-                "x": [entry.point.first.shape[0] for entry in shown],
-                "y": [0.03] * len(shown),
-                "yaxis": "y2",
-                "mode": "markers",
-                "marker": marker | {"size": 9},
-                "hovertext": [plain(f"{entry.name}: {entry.point.status}") for entry in shown],
-                "hoverinfo": "text",
-            }
+        if shown := spaced(group, chart.MAX_MARKERS):
+            marks = [
+                (curve_step(e.point.first), plain(f"{e.name}: {e.point.status}")) for e in shown
+            ]
+            yield chart.bottom_marks(f"{name} ({len(group):,})", marks, marker)
 
 
-def _ranking(kernel: str, lines: list[Line], unit: Unit) -> Chart:
+def _baseline_rate(point: PointRounds, unit: Unit) -> float | None:
+    return point.median(lambda result: unit.rate(result, result.baseline_s))
+
+
+def _host_baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
+    """Return the name and the points of each baseline, such as NumPy, that is not a line itself.
+
+    Lines that compute the same answer have the same baseline, which is drawn once.
+    """
+    timed = [line for line in lines if any(p.measured[0].baseline_s for p in line.curve.measured)]
+
+    def key(line: Line) -> Hashable:
+        return line.data, line.answer, line.curve.first.dtype, line.curve.shapes
+
+    groups = list(group_by(timed, key).values())
+    found = []
+    for group in groups:
+        points = [p for line in group for p in line.curve.measured if p.measured[0].baseline_s]
+        by_shape = {size_text(point.first.shape): point for point in reversed(points)}
+        data = group[0].data
+        name = f"{data.prefix}{baseline_name(points[0].measured[0])} (baseline)"
+        if sum(other[0].data is data for other in groups) > 1:
+            name += f" for {group[0].curve.title(data.swept_axes)}"
+        found.append((name, sorted(by_shape.values(), key=lambda p: curve_step(p.first))))
+    return found
+
+
+def _baseline_hover(name: str, point: PointRounds, unit: Unit) -> str:
+    time = seconds(point.median(lambda result: result.baseline_s) or 0)
+    rate = f"{figure(_baseline_rate(point, unit) or 0)} {unit.name}"
+    return f"{plain(name)}<br>n={size_text(point.first.shape)}, {time}, {rate}"
+
+
+def _baseline_curves(lines: list[Line], unit: Unit) -> Iterator[Json]:
+    for number, (name, all_points) in enumerate(_host_baselines(lines)):
+        points = spaced(all_points, chart.MAX_MARKERS)
+        yield {
+            "name": plain(name),
+            "x": [curve_step(point.first) for point in points],
+            "y": [short(_baseline_rate(point, unit)) for point in points],
+            "mode": "lines+markers" if len(points) <= MARKERS_UP_TO else "lines",
+            "line": {"color": chart.GREY, "dash": "dot", "width": 2},
+            "marker": chart.style(number * len(COLOURS))["marker"] | {"color": chart.GREY},
+            "hovertext": [_baseline_hover(name, point, unit) for point in points],
+            "hoverinfo": "text",
+        }
+
+
+def _baseline_bars(baselines: list[tuple[str, PointRounds]], unit: Unit, first_row: int) -> Json:
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "x": [short(_baseline_rate(point, unit)) for _, point in baselines],
+        "y0": first_row,
+        "marker": {"color": chart.GREY},
+        "hovertext": [_baseline_hover(name, point, unit) for name, point in baselines],
+        "hoverinfo": "text",
+        "showlegend": False,
+    }
+
+
+def _ranking(kernels: str, lines: list[Line], unit: Unit) -> Chart:
     """Draw one bar for each series that has only one size, fastest first."""
     kept = sorted(fastest(lines, MAX_LINES), key=lambda line: -line.throughput)
     points = [line.curve.points[0] for line in kept]
@@ -194,11 +242,18 @@ def _ranking(kernel: str, lines: list[Line], unit: Unit) -> Chart:
         "x": [short(unit.of(point)) for point in points],
         "marker": {"color": colour(0)},
         "error_x": _error_bars(points, unit),
-        "hovertext": [chart.hover(point) if point.measured else "" for point in points],
+        "hovertext": [
+            f"{plain(line.name)}<br>{chart.hover(point)}" if point.measured else ""
+            for line, point in zip(kept, points, strict=True)
+        ],
         "hoverinfo": "text",
         "showlegend": False,
     }
     traces = [bars]
+    if baselines := [(name, p) for name, own in _host_baselines(kept) for p in own]:
+        traces.append(_baseline_bars(baselines, unit, first_row=len(names)))
+        for name, point in baselines:
+            names.append(name if len(sizes) == 1 else f"{name} n={size_text(point.first.shape)}")
     roofs = [short(_ceiling(p.measured[0], unit)) if p.measured else None for p in points]
     if any(roofs):
         far = max(filter(None, roofs)) > 4 * (unit.of(points[0]) or 0)
@@ -206,7 +261,13 @@ def _ranking(kernel: str, lines: list[Line], unit: Unit) -> Chart:
         ceiling = {"name": "ceiling", "x": roofs, "mode": "markers", "hoverinfo": "x+name"}
         traces.append(ceiling | {"marker": symbol, "visible": "legendonly" if far else True})
     omitted = f" Shown: the fastest {len(kept)} of {len(lines)}." if len(kept) < len(lines) else ""
-    layout = {"xaxis": chart.axis(unit.name, rangemode="tozero"), "yaxis": chart.row_axis(names)}
-    title = f"{kernel}: throughput" + (f" at n={min(sizes)}" if len(sizes) == 1 else "")
-    height_px = chart.rows_height_px(len(kept))
+    if any(line.data.tuning for line in kept):
+        omitted += LEADERS_NOTE
+    layout = {
+        "barmode": "overlay",
+        "xaxis": chart.axis(unit.name, rangemode="tozero"),
+        "yaxis": chart.row_axis(names),
+    }
+    title = f"{kernels}: throughput" + (f" at n={min(sizes)}" if len(sizes) == 1 else "")
+    height_px = chart.rows_height_px(len(names))
     return Chart("ranking", title, INTERVALS + omitted, traces, layout, height_px)

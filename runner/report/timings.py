@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from runner.analysis.series import PointRounds, spaced
+from runner.analysis.series import PointRounds, group_by, spaced
 from runner.palette import colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, short
@@ -29,12 +29,14 @@ def breakdown(lines: list[Line]) -> Iterator[Chart]:
     stages = dict.fromkeys(name for times_s in parts for name in times_s if name not in _FILLS)
     fills = _FILLS | dict(zip(stages, itertools.cycle(_STAGE_FILLS)))
     names = ("upload", "kernel", *stages, "download", "host")
-    traces = [_bars(n, fills[n], parts) for n in names if any(times_s.get(n) for times_s in parts)]
+    rows = [entry.name for entry in plot_points]
+    present = [name for name in names if any(times_s.get(name) for times_s in parts)]
+    traces = [_bars(name, fills[name], parts, rows) for name in present]
     layout = {
         "barmode": "stack",
         "legend": {"traceorder": "normal"},
         "xaxis": chart.axis("share of the round trip", tickformat=".0%", range=[0, 1]),
-        "yaxis": chart.row_axis([entry.name for entry in plot_points]),
+        "yaxis": chart.row_axis(rows),
     }
     caption = "One upload, launch and download. Host is the rest of the time on the host's clock."
     height_px = chart.rows_height_px(len(plot_points))
@@ -55,7 +57,7 @@ def _parts_s(point: PointRounds) -> dict[str, float]:
     return parts | {"host": max(total_s - sum(parts.values()), 0)}
 
 
-def _bars(name: str, fill: str, parts: list[dict[str, float]]) -> Json:
+def _bars(name: str, fill: str, parts: list[dict[str, float]], rows: list[str]) -> Json:
     times = [(times_s.get(name, 0), sum(times_s.values())) for times_s in parts]
     return {
         "type": "bar",
@@ -66,8 +68,11 @@ def _bars(name: str, fill: str, parts: list[dict[str, float]]) -> Json:
         "textposition": "inside",
         "insidetextanchor": "middle",
         "textangle": 0,
-        "hovertext": [f"{seconds(part_s)} of {seconds(whole_s)}" for part_s, whole_s in times],
-        "hoverinfo": "text+name",
+        "hovertext": [
+            f"{chart.plain(row)}<br>{chart.plain(name)}: {seconds(part_s)} of {seconds(whole_s)}"
+            for row, (part_s, whole_s) in zip(rows, times, strict=True)
+        ],
+        "hoverinfo": "text",
         "marker": {"color": fill},
     }
 
@@ -80,8 +85,9 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
     if not sampled:
         return
     traces: list[Json] = []
-    for row, (_, samples_s) in enumerate(sampled):
+    for row, (entry, samples_s) in enumerate(sampled):
         median_s = statistics.median(samples_s) or 1
+        name = chart.plain(entry.name)
         shown = spaced(sorted(samples_s), MAX_SAMPLES)
         traces.append(
             {
@@ -89,13 +95,13 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
                 "y0": row,
                 "orientation": "h",
                 "x": [short(sample_s / median_s - 1) for sample_s in shown],
-                "text": [seconds(sample_s) for sample_s in shown],
+                "text": [f"{name}<br>{seconds(sample_s)}" for sample_s in shown],
                 "hoverinfo": "text",
                 "hoveron": "points",
                 "boxpoints": "all",
                 "pointpos": 0,
                 "jitter": 0.6,
-                "width": 0.7,
+                "width": 0.4,
                 "line": {"color": colour(0), "width": 1},
                 "fillcolor": colour(0) + "22",
                 "marker": {"size": 3.5, "opacity": 0.55},
@@ -118,14 +124,12 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
 
 
 def _samples(plot_points: list[PlotPoint]) -> list[list[float]]:
-    """Read the samples of these points from the journals again.
-
-    `ReportData` drops the samples, because those of a whole sweep might not fit in memory.
-    """
-    rows = {(s.data, r.key): row for row, s in enumerate(plot_points) for r in s.point.measured}
-    found: list[list[float]] = [[] for _ in plot_points]
-    for data in {entry.data for entry in plot_points}:
-        for result in data.folder.reader(data.sweep):
-            if (row := rows.get((data, result.key))) is not None:
-                found[row] += result.samples_s
-    return found
+    """Return the samples of each point, over all its measured rounds."""
+    kept = {
+        data: data.samples_s({result.key for entry in own for result in entry.point.measured})
+        for data, own in group_by(plot_points, lambda entry: entry.data).items()
+    }
+    return [
+        [sample_s for result in entry.point.measured for sample_s in kept[entry.data][result.key]]
+        for entry in plot_points
+    ]

@@ -1,13 +1,13 @@
 """Draw heat maps of throughput over the shapes of a work-group."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from runner.analysis.series import PointRounds, group_by
-from runner.analysis.summary import unit_for
+from runner.analysis.summary import Unit, unit_for
 from runner.report import chart
-from runner.report.chart import Chart, plain, short
+from runner.report.chart import Chart, Json, plain, short
 from runner.report.data import Line, ReportData
 from runner.results.naming import axes, point_title, series
 from runner.results.result import Result
@@ -24,9 +24,10 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
     """Yield one heat map for each variant and combination of settings.
 
     A map shows the size at which most work-group shapes were measured, or the largest such size.
+    The maps of one kernel share a colour scale, so that equal colours mean equal speeds.
     """
     swept = filter(_sweeps_work_group, lines)
-    groups = group_by(swept, lambda line: (line.data, series(_without_tunables(line.curve.first))))
+    groups = group_by(swept, lambda line: (line.data, _map_key(line)))
     maps = []
     for (data, _), group in groups.items():
         points = (point for line in group for point in line.curve.points)
@@ -36,8 +37,25 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
         if len(cells) > 1 and _measured(cells):
             maps.append((data, cells))
     omitted = f" Shown: {MAX_MAPS} of {len(maps)} maps." if len(maps) > MAX_MAPS else ""
-    for data, cells in maps[:MAX_MAPS]:
-        yield _heat_map(data, cells, omitted)
+    for own in group_by(maps[:MAX_MAPS], lambda pair: _first(pair[1]).kernel).values():
+        points = [point for _, cells in own for point in cells.values()]
+        unit = unit_for(points)
+        rates = [rate for point in points if (rate := short(unit.of(point)))]
+        scale = {"zmin": min(rates, default=0), "zmax": max(rates, default=0)}
+        shared = " The maps of this kernel share one scale." if len(own) > 1 else ""
+        for data, cells in own:
+            yield _heat_map(data, cells, unit, scale, shared + omitted)
+
+
+def _map_key(line: Line) -> Hashable:
+    """Return a key that is equal for the lines of one map, which differ only in their tunables."""
+    # The work-group is left out, because the map must exist even if the work depends on it.
+    first = replace(line.curve.first, local_size="")
+    return series(_without_tunables(first)), line.data.problems.of(first)
+
+
+def _first(cells: Cells) -> Result:
+    return next(iter(cells.values())).first
 
 
 def _sweeps_work_group(line: Line) -> bool:
@@ -47,7 +65,7 @@ def _sweeps_work_group(line: Line) -> bool:
 
 
 def _without_tunables(result: Result) -> Result:
-    return replace(result, local_size="", params={}, tuned=())
+    return replace(result, local_size="", params={}, tuned=(), follows={})
 
 
 def _best(points: list[PointRounds]) -> Cells:
@@ -71,8 +89,7 @@ def _measured(cells: Cells) -> int:
     return sum(bool(point.measured) for point in cells.values())
 
 
-def _heat_map(data: ReportData, cells: Cells, omitted: str) -> Chart:
-    unit = unit_for(cells.values())
+def _heat_map(data: ReportData, cells: Cells, unit: Unit, scale: Json, remarks: str) -> Chart:
     placed = {name.partition("x")[::2]: point for name, point in cells.items()}
     xs = sorted({x for x, _ in placed}, key=int)
     ys = sorted({y for _, y in placed}, key=lambda y: [int(side or 0) for side in y.split("x")])
@@ -94,8 +111,8 @@ def _heat_map(data: ReportData, cells: Cells, omitted: str) -> Chart:
         "texttemplate": "%{text}",
         "hovertext": [[hover_text(point) for point in row] for row in grid],
         "hoverinfo": "text",
-        "colorscale": [[0, "#e8effd"], [1, "#1746b0"]],
-        "showscale": False,  # Each cell shows its value, so no colour scale is needed.
+        "colorbar": {"thickness": 10, "outlinewidth": 0, "tickformat": ",.6~r"},
+        **scale,
         "xgap": 3,
         "ygap": 3,
     }
@@ -103,9 +120,9 @@ def _heat_map(data: ReportData, cells: Cells, omitted: str) -> Chart:
     y_axis = chart.axis("local_y", tickvals=list(range(len(ys))), ticktext=ys, visible=any(ys))
     no_grid = {"showgrid": False, "zeroline": False}
     layout = {"xaxis": x_axis | no_grid, "yaxis": y_axis | no_grid}
-    first = next(iter(cells.values())).first
+    first = _first(cells)
     mixed = any(point.first.params != first.params for point in cells.values())
     shared = _without_tunables(first) if mixed else replace(first, local_size="")
     title = f"{data.prefix}{point_title(shared, data.swept_axes)}: work-group shapes"
-    caption = f"{unit.name} of each shape{', with its best params' if mixed else ''}.{omitted}"
+    caption = f"{unit.name} of each shape{', with its best params' if mixed else ''}.{remarks}"
     return Chart("work_groups", title, caption, [trace], layout, 130 + 46 * len(ys))

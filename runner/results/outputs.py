@@ -20,11 +20,11 @@ def saved_answer(folder: SweepFolder) -> str:
     return path.read_text(encoding="utf-8", errors="replace").rstrip()
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace the file in one step, so that a reader never sees it partly written."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -119,9 +119,9 @@ def test_each_range_of_sizes_has_its_winner_runner_up_and_margin(said):
         for variant, each in times_s.items()
         for size, time_s in zip((8, 16, 32, 64), each, strict=True)
     ]
-    assert [line.split(". ")[0] for line in said(results)] == [
-        "Best at n=8 to 16 is matmul a 16x16: 2.00× the speed of the runner-up, matmul b 16x16",
-        "Best at n=32 to 64 is matmul b 16x16: 3.00× the speed of the runner-up, matmul c 16x16",
+    assert [line.split(". ")[0].replace(" 16x16", "") for line in said(results)] == [
+        "Best at n=8 to 16 is matmul a: a median of 2.00× the speed of the runner-up, matmul b",
+        "Best at n=32 to 64 is matmul b: a median of 3.00× the speed of the runner-up, matmul c",
     ]
 
 
