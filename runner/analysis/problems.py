@@ -22,6 +22,7 @@ from runner.manifest.code.sources import Sources, file_sha256
 from runner.manifest.fields import FUNCTION
 from runner.manifest.manifest import variant_fields
 from runner.manifest.schema import KernelSpec
+from runner.manifest.type_patterns import fill
 from runner.plan.search_space import problem_params, work_group_changes_problem
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
 from runner.results.naming import param_axis, size_text
@@ -252,6 +253,8 @@ def _content(arg: Argument, names: dict[str, Any], dtype: str) -> object:
     So an image equals a buffer of its pixels, and n/4 `float4` elements equal n `float` elements.
     """
     declared = arg.pixel if arg.type == IMAGE else arg.type
+    with suppress(UserError):
+        declared = fill(declared, names)
     vector = re.fullmatch(r"([a-z]+)(2|3|4|8|16)", declared)
     scalar, lanes = (vector[1], int(vector[2])) if vector else (declared, 1)
     sides = [_value(side, names) for side in arg.shape or ()]

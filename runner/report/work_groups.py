@@ -38,9 +38,9 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
             maps.append((data, cells))
     omitted = f" Shown: {MAX_MAPS} of {len(maps)} maps." if len(maps) > MAX_MAPS else ""
     for own in group_by(maps[:MAX_MAPS], lambda pair: _first(pair[1]).kernel).values():
-        points = [point for _, cells in own for point in cells.values()]
-        unit = unit_for(points)
-        rates = [rate for point in points if (rate := short(unit.of(point)))]
+        shown = [point for _, cells in own for point in cells.values()]
+        unit = unit_for(shown)
+        rates = [rate for point in shown if (rate := short(unit.of(point)))]
         scale = {"zmin": min(rates, default=0), "zmax": max(rates, default=0)}
         shared = " The maps of this kernel share one scale." if len(own) > 1 else ""
         for data, cells in own:

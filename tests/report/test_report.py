@@ -434,7 +434,8 @@ OUTSIDE = """parts => [...document.querySelectorAll(`.chart text, .chart, ${part
     .filter(part => {
         const box = part.getBoundingClientRect(), chart = part.closest(".chart");
         const bottom = chart ? chart.getBoundingClientRect().bottom : Infinity;
-        return box.width && (box.left < -1 || box.right > innerWidth + 1 || box.bottom > bottom + 1);
+        const isInside = box.left > -1 && box.right < innerWidth + 1 && box.bottom < bottom + 1;
+        return box.width && !isInside;
     })
     .map(part => part.textContent)"""
 COLOURS = """[
