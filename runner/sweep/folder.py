@@ -1,6 +1,7 @@
 """Create the folder of a new sweep, with its plan, its sources and a record of the host."""
 
 import copy
+import json
 import os
 import platform
 import secrets
@@ -15,11 +16,13 @@ from typing import Any
 from runner.analysis.series import group_by
 from runner.config.compose import to_yaml
 from runner.errors import UserError
+from runner.manifest.manifest import Manifest
+from runner.manifest.yaml_file import read_mapping
 from runner.plan import stored
 from runner.plan.plan import Plan
 from runner.results.device import Device
+from runner.results.folder import RERUN_OF, SOURCES, SweepFolder, SweepInfo, file_name
 from runner.results.folder import RESULTS as RESULTS
-from runner.results.folder import SweepFolder, SweepInfo, file_name
 from runner.tracking.passwords import redact
 
 MAX_COPIED_BYTES = 16 * 2**20  # A larger data file is not copied. Only its hash is saved.
@@ -53,7 +56,7 @@ def create_folder(
         created=now.isoformat(timespec="seconds"),
         command=command,
         devices=devices,
-        provenance=_provenance(next(iter(plan.manifests.values())).path.parent),
+        provenance=describe_software() | _version(plan),
         plan=stored.store(public, folder.path),
         label=config["label"],
         started_at=now.timestamp(),
@@ -95,17 +98,51 @@ def describe_software() -> dict[str, str]:
     return facts
 
 
-def _provenance(kernel_folder: Path) -> dict[str, str]:
-    """Return `describe_software()`, and the commit of the Git repository that holds the kernel.
+def _version(plan: Plan) -> dict[str, str]:
+    """Say which commit the plan's sources come from.
 
-    If the kernel is not in a repository, the one in the working directory is used.
+    That is the commit of the Git repository that holds the first kernel, or else of the one in the
+    working directory. Copies in an earlier sweep's folder belong to that sweep's commit.
     """
-    facts = describe_software()
-    for folder in (kernel_folder, Path.cwd()):
+    manifests = list(plan.manifests.values())
+    owners = {_sweep_that_saved(manifest.path) for manifest in manifests}
+    if owners != {None}:
+        owner = owners.pop()
+        return _saved_version(owner, manifests) if owner and not owners else {}
+    for folder in (manifests[0].path.parent, Path.cwd()):
         if _git(folder, "ls-files") and (commit := _git(folder, "rev-parse", "HEAD")):
             dirty = bool(_git(folder, "status", "--porcelain", "--untracked-files=no"))
-            return facts | {"git_commit": commit, "git_dirty": str(dirty).lower()}
-    return facts
+            return {"git_commit": commit, "git_dirty": str(dirty).lower()}
+    return {}
+
+
+def _sweep_that_saved(path: Path) -> SweepFolder | None:
+    """Return the sweep whose sources/ folder holds `path`, if there is one."""
+    holders = (folder.parent for folder in path.parents if folder.name == SOURCES)
+    return next((SweepFolder(each) for each in holders if (each / "sweep.json").is_file()), None)
+
+
+def _saved_version(owner: SweepFolder, manifests: list[Manifest]) -> dict[str, str]:
+    """Return the commit of the sweep `owner`, or nothing if a file is not as that sweep had it."""
+    try:
+        sweep = owner.describe()
+    except UserError:
+        return {}
+    for manifest in manifests:
+        entries = sweep.stored_manifests(manifest.name)
+        saved = {sha256 for entry in entries for sha256 in entry["fingerprints"].values()}
+        if not saved >= set(stored.fingerprints(manifest).values()):
+            return {}
+        if not any(declares(manifest.path, entry) for entry in entries):
+            return {}
+    kept = ("git_commit", "git_dirty", RERUN_OF)
+    return {RERUN_OF: sweep.id} | {k: v for k, v in sweep.provenance.items() if k in kept}
+
+
+def declares(path: Path, entry: dict[str, Any]) -> bool:
+    """Whether the file at `path` has the content that an entry of a stored plan was read from."""
+    # JSON has only text as keys, so the file's content takes the same way as the stored one did.
+    return bool(json.loads(json.dumps(read_mapping(path), default=str)) == entry["declared"])
 
 
 def require_build_options(provenance: dict[str, str]) -> None:

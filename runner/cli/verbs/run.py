@@ -1,16 +1,17 @@
-"""The verbs that measure: starting a new sweep, and `resume`."""
+"""The verbs that measure: starting a new sweep, `resume` and `rerun`."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 
 from runner import dispatch
-from runner.analysis.search_record import is_search
-from runner.cli.arguments import folder_and_words
+from runner.analysis.search_record import is_search, read_record
+from runner.cli.arguments import folder_and_words, notice
 from runner.cli.display.progress import ProgressDisplay
 from runner.cli.display.summary import conclude, show_outcome
 from runner.cli.display.terminal import Terminal
 from runner.config.overrides import parse_overrides
+from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.request import Request
 from runner.sweep.run import SweepOutcome, SweepStopped
@@ -35,6 +36,28 @@ def resume(options: Namespace) -> int:
         return resume_search(folder, words, options.config_dir)
     overrides = parse_overrides(words)
     return _execute(lambda display: dispatch.resume(folder, overrides, display, options.config_dir))
+
+
+def rerun(options: Namespace) -> int:
+    # An ordinary sweep does not load these.
+    from runner.cli.verbs.tune import run_search
+    from runner.history.rerun import prepare_rerun
+    from runner.tuning.options import SearchOptions, search_request, split_options
+
+    folder, words = folder_and_words("rerun", options.words)
+    given, overrides = split_options(words)
+    again = prepare_rerun(folder, overrides, options.config_dir, notice)
+    if not again.is_search:
+        if len(overrides) < len(words):
+            raise UserError("trials= and objective= apply only to a search, and this is none.")
+        request = again.request()
+        return _execute(lambda display: dispatch.start(request, command_line(), display))
+    record = read_record(folder, folder.describe(), [])
+    chosen = SearchOptions(given.trials or record.trials, given.objective or record.objective)
+    request = search_request(again.overrides, chosen, again.config_dir, again.kernels)
+    return run_search(
+        chosen, lambda display, search: dispatch.start(request, command_line(), display, search)
+    )
 
 
 def _execute(sweep: Callable[[ProgressDisplay], SweepOutcome]) -> int:
