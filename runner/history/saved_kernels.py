@@ -6,6 +6,7 @@ the loaded kernel are then checked against the hashes in sweep.json. So a rerun 
 edited file in place of a saved one.
 """
 
+import itertools
 import json
 import os
 import re
@@ -212,5 +213,5 @@ def _places(path: Path, sweep: Path) -> Iterator[Path]:
 
 def _common_ending(first: str, second: str) -> int:
     """Count the last parts that two paths have in common."""
-    endings = [[part for part in PurePath(p).parts[::-1] if part != ".."] for p in (first, second)]
-    return len(os.path.commonprefix(endings))
+    pairs = zip(reversed(PurePath(first).parts), reversed(PurePath(second).parts), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1] != "..", pairs))
