@@ -23,7 +23,9 @@ def project(tmp_path, monkeypatch):
     for name in ("k", "inc", "unused", "lib", "data"):
         Path("src", name).mkdir(parents=True)
     Path("src/inc/two.h").write_text("#define TWO 2\n")
-    Path("src/lib/host.py").write_text("from factor import TWO\ndef twice(x): return TWO * x\n")
+    Path("src/lib/host.py").write_text(
+        "from factor import TWO\ndef twice(x): return {'y': TWO * x}\n"
+    )
     Path("src/lib/factor.py").write_text("TWO = 2\n")
     np.save("src/data/x.npy", np.arange(64, dtype=np.float32))
     Path("src/k/linked").symlink_to("../data")
