@@ -130,9 +130,10 @@ def sweep_paths(parent: Path, notify: Notify, depth: int = MAX_DEPTH) -> list[st
     found, pending, linked = [], [(str(parent), depth)], set[str]()
     while pending:
         path, levels_left = pending.pop()
-        if os.access(f"{path}/sweep.json", os.F_OK):
+        if is_sweep := os.access(f"{path}/sweep.json", os.F_OK):
             found.append(path)
-            continue
+            if path != str(RESULTS):  # After `out=results`, later sweeps lie inside that one.
+                continue
         try:
             entries = list(os.scandir(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -140,7 +141,7 @@ def sweep_paths(parent: Path, notify: Notify, depth: int = MAX_DEPTH) -> list[st
         except OSError as error:
             notify(f"Passed over {path}: {error.strerror}.")
             continue
-        if any(entry.name in (JOURNAL, SHARDS) for entry in entries):
+        if not is_sweep and any(entry.name in (JOURNAL, SHARDS) for entry in entries):
             notify(f"Passed over {path}: it has results, but no sweep.json.")
             continue
         for entry in entries if levels_left else ():

@@ -85,7 +85,8 @@ def _advice(rows: list[Row]) -> Iterator[str]:
     if any(row.pair.on_gpu and row.always_loaded for row in loaded):
         yield _BUSY_GPU
     elif loaded:
-        yield f"Other programs' load may have changed {counted(len(loaded), 'point')}."
+        where = f" at {counted(len(loaded), 'point')}" if len(loaded) < len(rows) else ""
+        yield f"The load of other programs may have changed the time{where}."
     undecided = [row for row in rows if row.change and row.verdict is Verdict.INCONCLUSIVE]
     if not undecided:
         return

@@ -131,7 +131,9 @@ def _show_best(terminal: Terminal, outcome: SweepOutcome, swept_axes: list[str])
     if contested := [ranking for ranking in rankings if ranking.is_contested]:
         terminal.say()
         for answer in summary.answers(contested, swept_axes):
-            terminal.say(answer.line)
+            terminal.say(answer.text)
+            for warning in answer.warnings:
+                terminal.say(warning, "yellow", "Warning: ")
 
 
 def _show_findings(terminal: Terminal, diagnosed: Diagnosed, swept_axes: list[str]) -> None:
