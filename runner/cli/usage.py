@@ -111,7 +111,7 @@ VERBS = {
         arguments="[DIR]",
         summary="list the sweeps under results/",
         description="List the sweeps under results/, or under DIR.",
-        examples=("", "--limit all --format json"),
+        examples=("", "--limit 10", "--format json"),
         statuses="0 listed",
         page="history.md",
         paths=Paths.SWEEPS,
@@ -140,7 +140,7 @@ VERBS = {
         statuses=_SWEEP_STATUSES,
         page="history.md",
         paths=Paths.SWEEPS,
-        keys=(*(key for key in SWEEP_KEYS if key not in ("experiment", "kernel")), "trials"),
+        keys=(*(key for key in SWEEP_KEYS if key != "experiment"), "trials", "objective"),
     ),
     "history": Verb(
         target="runner.cli.verbs.history:history",
