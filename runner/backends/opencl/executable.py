@@ -228,7 +228,8 @@ class Compiler:
         # Drivers cache builds by their source text, and can miss an edited header. So a hash of all
         # the source files goes into the text.
         defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *workload.defines]
-        text, options = f"{prefix}{sources.text}\n{appendix}", [*sources.options, *options]
+        text = f"{limits.extension_pragmas(workload)}{prefix}{sources.text}\n{appendix}"
+        options = [*sources.options, *options]
         with _in_source_folder(sources):
             return build_user(self._queue, text, defines, options, sources.include_dirs)
 
@@ -238,6 +239,8 @@ class Compiler:
         if len(log) > MAX_LOG_CHARACTERS:
             log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
         device = self._queue.device
+        if reason := limits.missing_half(workload, self._queue.handle.extensions, log):
+            return BuildRefused(Status.SKIPPED, reason, whole_log)
         # Some compilers refuse a kernel that needs too much local memory. That is a limit of the
         # device and not an error in the source, so the point is skipped.
         if re.search(r"too much shared data|local memory .*exceeds", log):

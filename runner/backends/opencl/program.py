@@ -210,6 +210,11 @@ class Program:
         return Kernel(self._queue, self._program, name)
 
 
+def kernel_from_binary(queue: Queue, binary: bytes, name: str) -> Kernel:
+    """Load one kernel from a binary like those that `Program.binary` returns."""
+    return Kernel(queue, cl.Program(queue.context, [queue.handle], [binary]).build(), name)
+
+
 def with_source_line_numbers(log: str, source: str) -> str:
     """Rewrite the places in a build log as the user's file names and line numbers.
 
