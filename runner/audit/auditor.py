@@ -65,6 +65,9 @@ class Auditor:
                     planned.params,
                     planned.dtype,
                     device=selector,
+                    seed=planned.seed,
+                    fields=planned.fields,
+                    follows=planned.follows,
                 )
                 if point not in seen:
                     seen.add(point)

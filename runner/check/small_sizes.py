@@ -12,6 +12,8 @@ from dataclasses import replace
 
 from runner.errors import UserError
 from runner.manifest import formula
+from runner.manifest.data.dims import data_dims
+from runner.manifest.data.files import is_data_file
 from runner.manifest.manifest import Manifest
 from runner.manifest.spelling import Shape
 from runner.plan.sizes import parse_sizes
@@ -57,8 +59,8 @@ def _edge_case_shapes(resolved: ResolvedPoint) -> list[Shape]:
     """
     spec = resolved.variant.spec
     dims = len(resolved.point.shape)
-    if spec.size and any(str(arg.init).endswith(".npy") for arg in spec.args.values()):
-        return [parse_sizes(spec.size, spec.dims)[0]]  # A data file fits only one size.
+    if any(is_data_file(arg.init) for arg in spec.args.values()):
+        return [_shape_of_data(resolved)]  # A data file fits only one size.
     tile = math.lcm(*resolved.local_size) if resolved.local_size else 16
     # The larger 1-D sizes need several work-groups, even if each work-item handles many elements.
     if max(dims, spec.rank) == 1:
@@ -67,6 +69,16 @@ def _edge_case_shapes(resolved: ResolvedPoint) -> list[Shape]:
     if not spec.round_up:
         return [(tile * math.ceil(side / tile),) * dims]
     return [(1,) * dims, (side,) * dims, tuple(side + 3 + 2 * dim for dim in range(dims))]
+
+
+def _shape_of_data(resolved: ResolvedPoint) -> Shape:
+    """Return the dims that the data files determine, with the manifest's size for the others."""
+    spec = resolved.variant.spec
+    shape = parse_sizes(spec.size, spec.dims)[0] if spec.size else resolved.point.shape
+    sides = dict(zip(spec.dims, shape, strict=True))
+    with suppress(UserError):  # The point is then skipped, with the reason.
+        sides |= data_dims(resolved.variant, resolved.params)
+    return tuple(sides.values())
 
 
 class _ShapeSearch:

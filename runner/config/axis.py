@@ -10,13 +10,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
-from hydra.core.override_parser.types import ChoiceSweep, Glob, RangeSweep
+from hydra.core.override_parser.types import ChoiceSweep, Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
 from runner.config.hydra_internals import parse_value
 from runner.errors import UserError, unknown
-from runner.manifest.spelling import parse_count
+from runner.manifest.spelling import parse_count, quote
 
 MAX_POINTS = 10_000_000
 LISTED_UP_TO = 10_000  # A range with more values than this is counted, and not expanded.
@@ -26,6 +27,18 @@ _CALL = re.compile(
 )
 _SPELLED_COUNT = re.compile(r"(?<![\w.])[0-9.]+(?:e\+?[0-9]+|[kmg])(?![\w.])", re.IGNORECASE)
 _SHAPE_KEYS = ("size", "local_size")
+_FIELD = r"kernel(\.variants\.[^.]+)?\."
+# These fields of a manifest never hold a list, so a list gives the values of an axis.
+_SINGLE_FIELD = re.compile(
+    _FIELD + r"(entry|flops|bytes|items|reference|check|tolerance(\.\w+)?|(let|defines)\.\w+"
+    r"|args\.\w+\.(init|type|role|pixel|addressing|filter|tolerance))"
+)
+# These hold a flat list, so a list of lists gives the values of an axis.
+_LIST_FIELD = re.compile(
+    _FIELD + r"(source|options|include_dirs|constraints|global_size|global_offset|local_size"
+    r"|args\.\w+\.(shape|init\.\w+))"
+)
+_CODE_FIELD = re.compile(_FIELD + r"(code|reference\.\w+)")  # Brackets in these are code.
 
 
 @dataclass(frozen=True)
@@ -105,6 +118,76 @@ def unquote(item: str) -> str:
     if len(item) > 1 and item[0] == item[-1] and item[0] in "'\"":
         return item[1:-1].replace("\\" + item[0], item[0])
     return item
+
+
+def field_items(key: str, text: str) -> list[str]:
+    """Split the text of `kernel.FIELD=` into the text of each value. See `field_value`.
+
+    A comma in brackets or quotes separates nothing, so `min(n,64)` and `[-w,-Werror]` are each one
+    value.
+    """
+    is_one = key.endswith(".code") or _one_hydra_value(text) is not None
+    items: list[str] = []
+    for item in [text] if is_one else split_items(text):
+        inner = split_items(item[1:-1]) if item.startswith("[") and item.endswith("]") else []
+        is_nested = inner and all(each.startswith("[") for each in inner)
+        if item.startswith("glob(") and item.endswith(")"):
+            items.append(item[5:-1].strip())
+        elif item.startswith(("range(", "pow2:")):
+            if len(axis := parse_axis(key, item)) > LISTED_UP_TO:
+                raise UserError(f"{key}={text} is over the limit of {LISTED_UP_TO:,} values.")
+            items += axis
+        elif item.startswith("choice(") and item.endswith(")"):
+            items += split_items(item[7:-1])
+        elif (inner and _SINGLE_FIELD.fullmatch(key)) or (is_nested and _LIST_FIELD.fullmatch(key)):
+            items += inner
+        else:
+            items.append(item)
+    if not key.endswith(".options"):
+        if "" in items:
+            raise UserError(f"{key}={text}: a value is empty. Remove the extra comma.")
+    elif stray := [item for item in items[1:] if not re.match(r"""[-'"\[$]|(null)?$""", item)]:
+        raise UserError(
+            f"{key}={text}: a comma separates values, and '{stray[0]}' is not a build option. "
+            f"Write each option in full. For one value with a comma, write \"{key}='{text}'\"."
+        )
+    return items
+
+
+def field_value(key: str, item: str) -> Any:
+    """Parse one value of a manifest's field: a number, text, a list, a mapping or `null`."""
+    if (override := _one_hydra_value(item)) is not None:
+        return override.value()
+    # Hydra's grammar rejects much that a manifest needs, such as `[cdiv(n,4)]` or `-DX=1`.
+    inner = split_items(item[1:-1])
+    if not _CODE_FIELD.fullmatch(key):
+        if item.startswith("[") and item.endswith("]"):
+            return [field_value(key, each) for each in inner]
+        if item.startswith("{") and item.endswith("}") and all(":" in each for each in inner):
+            pairs = (each.split(":", 1) for each in inner)
+            return {unquote(name.strip()): field_value(key, text.strip()) for name, text in pairs}
+    return unquote(item)
+
+
+def field_text(value: Any) -> str:
+    """Write a value of a manifest's field so that `field_value` reads it back."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{field_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(field_text, value))}]"
+    if isinstance(value, str):
+        is_plain = re.fullmatch(r"[\w./:+-]+", value) and field_value("", value) == value
+        return value if is_plain else quote(value)
+    return "null" if value is None else str(value)
+
+
+def _one_hydra_value(text: str) -> Override | None:
+    """Return what Hydra's grammar makes of `text`, or None if that is an error or a sweep."""
+    try:
+        override = parse_value(text)
+    except (HydraException, RecursionError):
+        return None
+    return None if override.is_sweep_override() else override
 
 
 def _parse_item(key: str, item: str, options: Sequence[str]) -> Part:

@@ -189,14 +189,14 @@ class Composer:
                 raise _as_user_error(error) from None
         return self._composed[key]
 
-    def job(self, arguments: list[str]) -> dict[str, Any]:
-        """Return the composed config as plain dicts, without the section `hydra`.
+    def job(self, arguments: list[str], keys: list[str]) -> dict[str, Any]:
+        """Return these top-level keys of the composed config, as plain dicts.
 
         Every `${...}` in it is resolved.
         """
         config = self.compose(arguments)
         try:
-            return {str(key): _resolved(config[key]) for key in config if key != "hydra"}
+            return {key: _resolved(config[key]) for key in keys}
         except _HYDRA_ERRORS as error:
             raise _as_user_error(error) from None
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.axis import parse_axis, pick, split_items, unquote
+from runner.config.axis import field_items, parse_axis, pick, split_items, unquote
 from runner.config.overrides import Overrides, require_key
 from runner.config.schema import is_axis
 from runner.errors import UserError, unknown
@@ -39,7 +39,7 @@ class Experiment:
     """The parsed content of one experiment file."""
 
     path: Path
-    # These overrides are not axes, and apply to the whole sweep. `seed` is an example.
+    # These overrides are not axes, and apply to the whole sweep. `rounds` is an example.
     settings: Overrides
     blocks: tuple[Block, ...]
     # This function summarises the sweep's results. It is given as /path/file.py:function.
@@ -55,7 +55,7 @@ def read_experiment(path: Path, data: dict[str, Any] | None = None) -> Experimen
             raise UserError("grids: give a list, each item with the axes of one grid.")
         together = data.pop("together", None)
         shared = dict(_overrides(data, path.parent))
-        axes = {key: value for key, value in shared.items() if is_axis(key)}
+        axes = {key: text for key, text in shared.items() if _is_own_axis(key, text)}
         settings = {key: value for key, value in shared.items() if key not in axes}
         blocks: list[Block] = []
         for grid in grids:
@@ -66,12 +66,22 @@ def read_experiment(path: Path, data: dict[str, Any] | None = None) -> Experimen
         raise UserError(f"{path}: {error}") from None
 
 
+def _is_own_axis(key: str, text: str | None) -> bool:
+    """Return whether a top-level key applies only to its file's grids, and not to the whole sweep.
+
+    One `seed`, or one value of a `kernel.FIELD`, also applies to a command's other experiments.
+    """
+    if key.startswith("kernel."):
+        return len(field_items(key, text or "null")) > 1
+    return len(parse_axis(key, text or "0")) > 1 if key == "seed" else is_axis(key)
+
+
 def _blocks(shared: Overrides, grid: dict[str, Any], folder: Path) -> Iterator[Block]:
     """Yield the blocks of one item of `grids`. `shared` has the axes from the file's top level."""
     kind, together = grid.pop("only_on", None), grid.pop("together")
     grid_axes = dict(_overrides(grid, folder))
     for key in grid_axes:
-        if not is_axis(key):
+        if not (is_axis(key) or key.startswith("kernel.")):
             raise UserError(f"grids: {key} holds for the whole sweep. Move it to the top level.")
     kind = kind and pick("only_on", str(kind), ("gpu", "cpu"))
     for step in _zip_axes(shared | grid_axes, together) if together else [{}]:
@@ -87,9 +97,13 @@ def _zip_axes(axes: Overrides, together: Any) -> list[Overrides]:
     for key in map(str, together if isinstance(together, list) else [together]):
         if not (text := axes.get(key)):
             raise UserError(f"together: {unknown('axis', key, axes)}")
-        if len(axis := parse_axis(key, text)) > MAX_TOGETHER:
+        is_field = key.startswith("kernel.")
+        if (
+            len(axis := field_items(key, text) if is_field else parse_axis(key, text))
+            > MAX_TOGETHER
+        ):
             raise UserError(f"together: {key} is over the limit of {MAX_TOGETHER} values.")
-        columns[key] = list(map(quote, axis))
+        columns[key] = list(axis if is_field else map(quote, axis))
     if len(set(map(len, columns.values()))) > 1:
         counts = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
         raise UserError(f"together: these axes need equally many values, and {counts}.")
@@ -132,7 +146,8 @@ def _as_text(key: str, value: Any) -> str:
     """Write a YAML value in the syntax of the command line.
 
     A list becomes the values of an axis, and a nested list becomes one shape: `[[4, 2], 8]` gives
-    `[4,2],8`. For a field of the manifest or of Hydra, a list stays one value.
+    `[4,2],8`. For a field of the manifest or of Hydra, a list stays a list, and `field_items`
+    decides whether that is one value.
     """
     if not isinstance(value, list):
         return str(value)

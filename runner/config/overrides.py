@@ -26,7 +26,7 @@ _FREE_TEXT = (
     "hydra.sweep.subdir",
 )
 # These keys contain a name that the user chooses, so `KEYS` cannot list them.
-_OPEN_KEY = re.compile(r"params\.[A-Za-z_]\w*|kernel(\.[\w-]+)+|hydra[./].+", re.ASCII)
+_OPEN_KEY = re.compile(r"(params|dims)\.[A-Za-z_]\w*|kernel(\.[\w-]+)+|hydra[./].+", re.ASCII)
 
 
 def parse_overrides(arguments: Iterable[str], config_dir: Path | None = None) -> Overrides:

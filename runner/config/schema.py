@@ -38,6 +38,7 @@ class Config:
     kernel: dict[str, Any] = field(default_factory=dict)
     variant: str | None = None
     size: str | None = None
+    dims: dict[str, str] = field(default_factory=dict)
     local_size: str | None = None
     params: dict[str, str] = field(default_factory=dict)
     dtype: str = MISSING
@@ -49,7 +50,7 @@ class Config:
     device: str = MISSING
     rounds: int = MISSING
     baseline: str = MISSING
-    seed: int = MISSING
+    seed: str = MISSING
     energy: bool = False
     timeout: str = MISSING
     budget: str | None = None
@@ -67,14 +68,18 @@ CHOICES = {
     "timing.mode": tuple(mode.value for mode in Timing),
 }
 # These axes need nothing from the manifest to be parsed.
-PLAIN_AXES = ("dtype", "iterations", "warmup", "cache", "host_memory")
+PLAIN_AXES = ("dtype", "iterations", "warmup", "cache", "host_memory", "seed")
+NAMED_AXES = ("params", "dims")  # These hold one axis for each name, such as `params.TILE`.
 AXES = ("kernel", "variant", "size", "local_size", "timing", "device", *PLAIN_AXES)
-_TOP_LEVEL_KEYS = [key.name for key in fields(Config) if key.name != "params"]
+_TOP_LEVEL_KEYS = [key.name for key in fields(Config) if key.name not in NAMED_AXES]
 _NESTED_KEYS = ("timing.precision", "timing.time_cap", "tracking.uri", "tracking.experiment")
-# These are the keys that an override can set, apart from `params.*`, `kernel.*` and Hydra's keys.
+# An override can set these keys, and also `params.*`, `dims.*`, `kernel.*` and Hydra's keys.
 KEYS = (*_TOP_LEVEL_KEYS, "experiment", *_NESTED_KEYS)
 
 
 def is_axis(key: str) -> bool:
-    """Return whether `key` can take several values in one sweep."""
-    return key in AXES or key.startswith("params.")
+    """Return whether `key` can take several values in one sweep.
+
+    `kernel.FIELD` can too, but its values have a syntax of their own. See `axis.field_items`.
+    """
+    return key in AXES or key.startswith(("params.", "dims."))

@@ -1,7 +1,8 @@
 """The plan of a sweep: its points, and the order in which they are measured."""
 
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -22,7 +23,7 @@ class Plan:
 
     name: str
     grids: tuple[Grid, ...]
-    manifests: dict[str, Manifest]
+    manifests: dict[str, Manifest]  # The keys are those of `Point.manifest_key`.
     settings: Settings
     sampling: dict[Timing, Sampling]
     # These are the experiments' `answer` functions, as /path/file.py:function.
@@ -79,11 +80,17 @@ class Plan:
 
     @cached_property
     def _earlier_in_family(self) -> list[list[Grid]]:
-        """For each grid, the earlier grids that could have some of the same points."""
-        return [
-            [earlier for earlier in self.grids[:index] if earlier.family == grid.family]
-            for index, grid in enumerate(self.grids)
-        ]
+        """For each grid, the earlier grids that could have some of the same points.
+
+        Only plain grids are listed. Other grids have their repeated points in `left_out`.
+        """
+        families: dict[Hashable, list[Grid]] = defaultdict(list)
+        earlier = []
+        for grid in self.grids:
+            family = families[grid.family] if grid.is_plain else []
+            earlier.append(list(family))
+            family.append(grid)
+        return earlier
 
 
 def coarse_to_fine(count: int) -> Iterator[int]:

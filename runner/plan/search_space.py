@@ -12,6 +12,7 @@ from runner.manifest.code.sources import Sources
 from runner.manifest.formula import Value
 from runner.manifest.manifest import Variant
 from runner.manifest.schema import KernelSpec
+from runner.manifest.type_patterns import only_regroups
 from runner.manifest.validation import LOCAL_NAMES, problem_names
 from runner.plan.plan import Plan
 from runner.results.device import Device
@@ -75,9 +76,15 @@ def work_group_changes_problem(spec: KernelSpec) -> bool:
 
 
 def _names_in_shapes(spec: KernelSpec, *roles: str) -> set[str]:
-    """Return the names on which the shapes of the arguments with these roles depend."""
-    sides = (side for arg in spec.args.values() if arg.role in roles for side in arg.shape or ())
-    return {name for side in sides for name in spec.dependencies(side)}
+    """Return the names on which the amount of data in the arguments with these roles depends."""
+    return {
+        name
+        for arg in spec.args.values()
+        if arg.role in roles
+        for side in arg.shape or ()
+        for name in spec.dependencies(side)
+        if not only_regroups(spec, arg, name)
+    }
 
 
 def _read_by_expressions(spec: KernelSpec) -> set[str]:

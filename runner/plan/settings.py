@@ -24,7 +24,7 @@ class Settings:
 
     rounds: int
     baseline: bool
-    seed: int
+    seed: int  # If `seed` is an axis, this is its first value, and each point has its own.
     timeout_s: float
     budget_s: float | None
     tracking_uri: str | None  # This is None with tracking=none.
@@ -52,15 +52,16 @@ def default_experiment(name: str) -> str:
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or name
 
 
-def read_settings(config: dict[str, Any], name: str, launcher: Launcher | None) -> Settings:
-    for key, least in (("rounds", 1), ("seed", 0)):
-        if config[key] < least:
-            raise UserError(f"{key}={config[key]} is too small: it must be at least {least}.")
+def read_settings(
+    config: dict[str, Any], name: str, launcher: Launcher | None, seed: int
+) -> Settings:
+    if config["rounds"] < 1:
+        raise UserError(f"rounds={config['rounds']} is too small: it must be at least 1.")
     tracking = config["tracking"]
     return Settings(
         rounds=config["rounds"],
         baseline=pick("baseline", config["baseline"], CHOICES["baseline"]) == "numpy",
-        seed=config["seed"],
+        seed=seed,
         timeout_s=parse_duration("timeout", config["timeout"]),
         budget_s=parse_budget(config["budget"]),
         tracking_uri=(tracking["uri"] or DEFAULT_URI) if tracking["enabled"] else None,

@@ -1,18 +1,91 @@
-"""Remove the duplicates from an axis, without building a list of the values of a long range.
+"""Parse the values of an axis, and remove its duplicates without listing a long range.
 
 `params.TILE=range(1,9000001),16` has nine million distinct values. This module counts them and
 tests membership by arithmetic, so that planning needs little time and memory.
 """
 
 import itertools
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from runner.config.axis import LISTED_UP_TO, Axis, FloatRange
+from runner import units
+from runner.config.axis import LISTED_UP_TO, Axis, FloatRange, pick
+from runner.errors import UserError, unknown
+from runner.manifest.code.literals import SWITCH_WORDS, c_number
+from runner.manifest.formula import Value
+from runner.manifest.spelling import parse_count, parse_shape
+from runner.results.point import DRIVER, Count
 
 T = TypeVar("T")
+
+
+def parse_value(key: str, text: str, listed: tuple[Value, ...] = ()) -> Any:
+    """Parse one value of `local_size`, `iterations`, `warmup`, `seed` or `params.NAME`.
+
+    For a param, `listed` has the manifest's values.
+    """
+    if key.startswith("params."):
+        return _param_value(key.removeprefix("params."), listed, text)
+    if key == "local_size":
+        return _as_local_size(text)
+    if key == "seed":
+        return _as_seed(text)
+    return _auto_or_count(text, least=1 if key == "iterations" else 0)
+
+
+def _as_seed(text: str) -> int:
+    if (seed := int(text) if text.isdecimal() else parse_count(text)) < 0:
+        raise UserError("it must be at least 0")
+    return seed
+
+
+def _auto_or_count(text: str, least: int) -> Count:
+    if text.lower() == "auto":
+        return "auto"
+    if text.isalpha():
+        raise UserError(unknown("value", text, ["auto", "a number"]))
+    if (count := parse_count(text)) < least:
+        raise UserError(f"it must be auto, or at least {least}")
+    return count
+
+
+def _as_local_size(text: str) -> str:
+    if text.isalpha():
+        return pick("local_size", text, [DRIVER, "64", "16x16"])
+    return units.extent(parse_shape(text))
+
+
+def _param_value(name: str, listed: tuple[Value, ...], text: str) -> Value:
+    """Parse one value of `params.NAME=`. `listed` has the manifest's values for that param.
+
+    The value need not be among the listed ones, but it must be a number if they all are. `2.0`
+    stays a float, and `2.0f` or `0xFF` stays text, so that the compiler gets what the user typed.
+    An integer becomes a float if the manifest lists only floats.
+    """
+    takes_text = any(isinstance(value, str) for value in listed)
+    takes_integers = not all(isinstance(value, float) for value in listed)
+    word = text.lower()
+    # An octal literal, such as 010, stays text.
+    if re.fullmatch(r"[-+]?0[0-7]+", word) and c_number(text) is not None:
+        return text
+    if takes_integers and re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,38})", word):
+        return int(text)
+    if takes_integers and ("." not in word or word.endswith(("k", "m", "g"))):
+        with suppress(UserError):
+            return parse_count(text)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    if word in SWITCH_WORDS and not takes_text:
+        return SWITCH_WORDS[word]
+    if not takes_text and c_number(text) is None:
+        raise UserError(f"params.{name}={text} must be a number like {listed[0]}, or all.")
+    return text
 
 
 def distinct_values(axis: Axis, convert: Callable[[str], Iterable[T]]) -> Sequence[T]:

@@ -56,7 +56,9 @@ def dim_values(result: Result) -> dict[str, int]:
 
 def curve_axis(result: Result) -> str:
     """Return the axis along which the result's curve runs: `size`, or one such as `dims.k`."""
-    return f"dims.{result.dims[result.along[0]]}" if result.along else "size"
+    if not result.along or (result.along[0] == 0 and len(result.along) > 1):
+        return "size"
+    return f"dims.{result.dims[result.along[0]]}"
 
 
 def curve_step(result: Result) -> int:

@@ -100,7 +100,7 @@ class Estimator:
             indices = (int((i + 0.5) * len(grid.sizes) / count) for i in range(count))
             per_size = max(1, 4 * SAMPLED_SIZES // count)
             points = [p for i in indices for p in itertools.islice(grid.points(i), per_size)]
-            total += sum(map(self._weight, points)) * len(grid) / len(points)
+            total += sum(map(self._weight, points)) * len(grid) / max(len(points), 1)
         return total / sum(map(len, grids))
 
 
@@ -131,4 +131,4 @@ def _samples(point: Point) -> int:
 
 
 def _series(point: Point) -> object:
-    return point.kernel, point.variant, point.dtype, point.timing, point.device
+    return point.manifest_key, point.variant, point.dtype, point.timing, point.device

@@ -16,6 +16,7 @@ from runner.manifest.formula import Names, Value
 from runner.manifest.manifest import Manifest, Variant
 from runner.manifest.schema import KernelSpec, Tuned
 from runner.manifest.spelling import Shape, parse_shape
+from runner.manifest.type_patterns import argument_type
 from runner.manifest.types import element_type
 from runner.manifest.validation import DEVICE_KIND, DEVICE_NAMES, LOCAL_NAMES
 from runner.results.device import Device
@@ -138,6 +139,8 @@ def _fits_device(resolved: ResolvedPoint) -> bool:
     device.
     """
     spec, device = resolved.variant.spec, resolved.device
+    if not spec.takes_dtype(resolved.point.dtype):
+        return False
     local_size = resolved.local_size or ()
     too_long = (side > most for side, most in zip(local_size, device.max_work_items, strict=False))
     if math.prod(local_size) > device.max_work_group or any(too_long):
@@ -159,7 +162,7 @@ def _fits_device(resolved: ResolvedPoint) -> bool:
 def _local_bytes(resolved: ResolvedPoint) -> int:
     spec = resolved.variant.spec
     return sum(
-        element_type(arg.type, resolved.point.dtype, spec.structs).nbytes
+        argument_type(spec, arg, resolved.names, resolved.point.dtype).nbytes
         * math.prod(formula.integer(side, resolved.names) for side in arg.shape or ())
         for arg in spec.args.values()
         if arg.role == "local"

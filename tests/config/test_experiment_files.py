@@ -61,7 +61,7 @@ def test_grids_can_be_for_one_kind_of_device(experiment):
         ("size: []", "empty"),
         ("local_size: [16, 16]", "16x16"),
         ("size: [range(1,5), 8]", "needs quotes"),
-        ("grids: [{seed: 1}]", "top level"),
+        ("grids: [{rounds: 1}]", "top level"),
         ("variant: tild", "Did you mean 'tiled'"),
     ],
 )

@@ -122,7 +122,8 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
             swept += dict.fromkeys(["size", *(curve_axis(point.first) for point in points)])
         raise UserError(f"--by needs an axis that the sweep varies. {unknown('axis', axis, swept)}")
     # A device's value is "ID NAME", and the user may give only the ID.
-    names = [value for value in groups if not base or base in (value, value.split()[0])]
+    # A file may be given with the folder that its label leaves out.
+    names = [v for v in groups if not base or base in (v, v.split()[0]) or base.endswith(f"/{v}")]
     if not names:
         raise UserError(unknown(label, base, groups))
     base = base if base in groups else names[0]

@@ -86,7 +86,7 @@ def show_results(terminal: Terminal, results: list[Result]) -> None:
     columns: dict[str, Cell] = {_header(name): _axis(name) for name in names}
     left = [*columns, "status"]
     columns["size"] = _size
-    columns |= {curve_axis(row): _dim(curve_axis(row)) for row in rows if row.along}
+    columns |= {axis: _dim(axis) for axis in map(curve_axis, rows) if axis != "size"}
     if any(result.round for result in rows):
         columns["round"] = lambda r: str(r.round)
     cells = {name: [cell(row) for row in rows] for name, cell in (columns | _FIGURES).items()}

@@ -8,10 +8,12 @@ from runner import locations, units
 from runner.audit.auditor import Audited, Auditor
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import REFUSED
+from runner.config.axis import field_text
 from runner.config.overrides import Overrides, parse_overrides
 from runner.devices.selection import DeviceFinder
 from runner.errors import UserError, unknown
 from runner.invocation import command
+from runner.plan.manifests import UNCHANGED, value_at
 from runner.plan.plan import Plan
 from runner.plan.request import Request
 from runner.results.naming import title
@@ -33,7 +35,7 @@ def audit(options: Namespace) -> int:
                 own = []
                 for audited in auditor.audit(point, options.input):
                     own.append(audited)
-                    repeat = _repeating_command(audited.point, plan, given, options)
+                    repeat = _repeating_command(audited.point, plan, given)
                     _show(terminal, audited, plan, repeat)
                 _show_passed(terminal, own, plan)
                 tried += own
@@ -88,19 +90,24 @@ def _conclude(terminal: Terminal, tried: list[Audited]) -> int:
     return 1 if broken or not passed else 0
 
 
-def _repeating_command(point: AuditPoint, plan: Plan, given: Overrides, options: Namespace) -> str:
-    path = plan.manifests[point.manifest_key].path
+def _repeating_command(point: AuditPoint, plan: Plan, given: Overrides) -> str:
+    manifest = plan.manifests[point.manifest_key]
+    path = manifest.path
     keys: dict[str, object] = {
         "kernel": path.stem if path.is_relative_to(locations.CONF) else os.path.relpath(path),
-        "variant": point.variant if len(plan.manifests[point.manifest_key].variants) > 1 else None,
+        "variant": point.variant if len(manifest.variants) > 1 else None,
         "size": units.extent(point.shape),
         "local_size": point.local_size,
         **{f"params.{name}": value for name, value in point.params},
         "dtype": None if point.dtype == "float" else point.dtype,
         "device": None if point.device == "auto" else point.device,
-        "seed": plan.settings.seed or None,
+        "seed": (plan.settings.seed if point.seed is None else point.seed) or None,
         "timeout": given.get("timeout"),
     }
     words = [f"{key}={value}" for key, value in keys.items() if value is not None]
-    words += [word for word in options.words if word.lstrip("+~").startswith("kernel.")]
+    # The manifest has each field's one value, where the command may have an axis or a `${...}`.
+    typed = [key for key in given if key.startswith("kernel.")]
+    fields = dict.fromkeys(typed, "") | dict(point.fields)
+    for key in (key for key, label in fields.items() if label != UNCHANGED):
+        words.append(f"{key}={field_text(value_at(manifest.data, key))}")
     return command("audit", *words, "--input", point.input)

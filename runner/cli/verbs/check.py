@@ -1,13 +1,12 @@
 """The `check` verb: run kernels in Oclgrind, and print the races and bad accesses it finds."""
 
-import linecache
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
 from runner.check.oclgrind import Checker
-from runner.check.oclgrind_log import Hazard, Place, Race
+from runner.check.oclgrind_log import Hazard, Race
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import REFUSED
 from runner.config.overrides import parse_overrides
@@ -17,6 +16,8 @@ from runner.results.naming import title
 from runner.results.result import Status
 from runner.units import counted
 
+# With `dims.NAME=` and no `size=`, the other dims get this value. It is small and odd.
+SMALL_SIZE = "19"
 _RACES = {
     Race.READ_AND_WRITE: "Harmful: one work-item reads what another writes, so what it reads "
     "depends on their order.",
@@ -32,27 +33,30 @@ def check(options: Namespace) -> int:
     """Check the points, printing each distinct problem once. Return the exit status."""
     terminal, given = Terminal(), parse_overrides(options.words)
     every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
-    any_size = [] if "size" in given else ["size=1"]
-    request = Request([*every_variant, *any_size, *options.words], options.config_dir)
+    has_dims = any(text and key.startswith("dims.") for key, text in given.items())
+    # `~size` removes an experiment's sizes, which are too large to simulate.
+    words = [*every_variant, "~size", *options.words]
+    request = Request(words, options.config_dir, default_size=SMALL_SIZE)
     statuses: Counter[Status] = Counter()
     shown: set[object] = set()
     problems, refused = 0, False
     with closing(Checker()) as checker:
         plan = request.plan(lambda _: [checker.device()])
-        for checked in checker.run(plan, choose_sizes="size" not in given):
+        for checked in checker.run(plan, choose_sizes=not (given.get("size") or has_dims)):
             result = checked.result
             name = title(result, dict.fromkeys([*plan.swept_params, *result.tuned]))
-            variant = plan.manifests[result.kernel].variants[result.variant]
+            variant = plan.manifests[result.manifest_key].variants[result.variant]
             statuses[result.status] += 1
             refused |= checked.refused
-            cause = result.kernel, result.variant, result.reason
+            cause = result.manifest_key, result.variant, result.reason
             if result.status is not Status.OK and cause not in shown:
                 shown.add(cause)
                 terminal.say(f"{name}: {result.reason}", "yellow", f"{result.status}  ")
             elif result.status is Status.OK and not checked.hazards:
                 terminal.say(name, "green", "clean  ")
             for hazard in checked.hazards:
-                if (line := (result.kernel, _problem_kind(hazard), hazard.places)) not in shown:
+                line = result.manifest_key, _problem_kind(hazard), hazard.places
+                if line not in shown:
                     problems += 1
                     shown.add(line)
                 # The same source line can write equal values at one size and different values at
@@ -88,14 +92,7 @@ def _show(terminal: Terminal, hazard: Hazard, point: str, variant: Variant) -> N
     where = " and ".join(f"{Path(place.file).name}:{place.line}" for place in hazard.places)
     terminal.say(f"  {where or 'at an unknown line'}", "bold red", hazard.kind)
     for place in hazard.places:
-        terminal.say(f"  {place.line:>5} | {_source_line(place, variant)}")
+        terminal.say(f"  {place.line:>5} | {variant.sources.line(place.file, place.line)}")
     terminal.say(f"  First in {point}{', ' if hazard.detail else ''}{hazard.detail}.", "dim")
     if hazard.race:
         terminal.say(f"  {_RACES[hazard.race]}")
-
-
-def _source_line(place: Place, variant: Variant) -> str:
-    """Read the source line from its file, because the line that Oclgrind quotes ignores #line."""
-    paths = (variant.sources.folder / name for name in variant.sources.fingerprints)
-    path = next((path for path in paths if path.name == Path(place.file).name), None)
-    return linecache.getline(str(path), place.line).strip() if path else ""

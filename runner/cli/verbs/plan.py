@@ -1,8 +1,10 @@
 """The `plan` verb, which shows what a command would measure and runs nothing."""
 
 import itertools
+import math
 from argparse import Namespace
 
+from runner import units
 from runner.cli.display.terminal import Terminal
 from runner.config.launcher import LauncherKind
 from runner.devices import nominal
@@ -24,8 +26,10 @@ def plan(options: Namespace) -> int:
         on_slurm = request.launcher and request.launcher.backend is LauncherKind.SLURM
         planned = request.plan(_on_a_node if on_slurm else finder.find)
     terminal.say(planned.describe(), "bold")
-    header = ["kernel", "variant", "timing", "device", "sizes", "points"]
-    terminal.table(header, map(_row, itertools.islice(planned.grids, MAX_GRIDS)), left=header[:-1])
+    grids = planned.grids[:MAX_GRIDS]
+    fields = list(dict.fromkeys(key for grid in grids for key, _ in grid.fields))
+    header = ["kernel", "variant", *fields, "timing", "device", "sizes", "points"]
+    terminal.table(header, (_row(grid, fields) for grid in grids), left=header[:-1])
     if len(planned.grids) > MAX_GRIDS:
         terminal.say(f"and {len(planned.grids) - MAX_GRIDS} more grids")
     return 0
@@ -41,7 +45,18 @@ def _on_a_node(selector: str) -> list[Device]:
     return [nominal.DEVICES[selector]]
 
 
-def _row(grid: Grid) -> list[str]:
-    ends = dict.fromkeys(size_text(grid.sizes[index]) for index in (0, -1))
-    variant = grid.variant or DEFAULT_VARIANT
-    return [grid.kernel, variant, grid.timing, grid.device, " to ".join(ends), str(len(grid))]
+def _row(grid: Grid, fields: list[str]) -> list[str]:
+    variant, labels = grid.variant or DEFAULT_VARIANT, dict(grid.fields)
+    names = [grid.kernel, variant, *(labels.get(key, "") for key in fields)]
+    return [*names, grid.timing, grid.device, _sizes(grid), str(len(grid))]
+
+
+def _sizes(grid: Grid) -> str:
+    """Name a grid's smallest and largest shape."""
+    shapes = [grid.sizes[index] for index in (0, -1)]
+    if any(link.sets_shape for link in grid.links):
+        # Only the points know their shapes, and a long axis may give millions of points.
+        ends = (itertools.islice(grid.points(index), 100_000) for index in (0, len(grid.sizes) - 1))
+        shapes = sorted((point.shape for end in ends for point in end), key=math.prod) or shapes
+    as_text = units.extent if grid.along else size_text
+    return " to ".join(dict.fromkeys(as_text(shapes[index]) for index in (0, -1)))
