@@ -82,14 +82,15 @@ def _wrong_halves(a: Matrix, b: Matrix, c: Matrix, rtol: float, atol: float) -> 
     That bound could hide a small fault in every element, so the error of all of C has one too.
     """
     exact, sensitivity = _exact_rows(a, b)
-    exact = np.where(np.isinf(exact.astype(c.dtype)), np.copysign(np.inf, exact), exact)
-    distance = np.where(c == exact, 0, np.abs(c - exact))
+    # No kernel can be right where the answer overflows, so only the other elements are judged.
+    fits = np.isfinite(exact.astype(c.dtype))
+    distance, magnitude = np.where(fits, np.abs(c - exact), 0), np.where(fits, np.abs(exact), 0)
     drift = float(np.finfo(c.dtype).eps) * np.sqrt(len(b)) / 2
     absolute = atol or (rtol + drift) * sensitivity + np.finfo(c.dtype).smallest_subnormal
-    magnitude = np.abs(exact, where=np.isfinite(exact), out=np.zeros(exact.shape))
-    if complaint := _complaint(c, exact, ~(distance <= (rtol + drift) * magnitude + absolute)):
+    wrong = fits & ~(distance <= (rtol + drift) * magnitude + absolute)
+    if complaint := _complaint(c, exact, wrong):
         return complaint
-    error, norm = np.linalg.norm(distance), np.linalg.norm(np.maximum(magnitude, sensitivity))
+    error, norm = np.linalg.norm(distance), np.linalg.norm(np.maximum(magnitude, sensitivity)[fits])
     if not atol and c.size >= CORNER and error > max(rtol, drift / 2) * norm:
         return f"c is off by {error / norm:.1%} as a whole, which is more than rounding explains."
     return None

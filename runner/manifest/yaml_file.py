@@ -134,7 +134,8 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
         return " Remove the ``` lines: they belong to Markdown."
     if "\N{NO-BREAK SPACE}".encode() in content:
         return " The file has a no-break space, as pasted text often does. Type a plain one."
-    if re.search(rb"^ *code: *[^|\s]", content, re.MULTILINE):
+    is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
+    if is_syntax and re.search(rb"^ *code: *[^|\s\"']", content, re.MULTILINE):
         return " Write `code: |`, and the source on the lines below it, each one indented."
     if "flow" in (error.context or ""):
         return (
@@ -143,6 +144,6 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
         )
     if error.context and re.search(rb"^ *\t", content, re.MULTILINE):
         return " Indent with spaces, not tabs."
-    if re.search(rb"^ *code:", content, re.MULTILINE):
+    if is_syntax and re.search(rb"^ *code:", content, re.MULTILINE):
         return " Under `code: |`, indent every line at least as far as the first one."
     return ""
