@@ -1,12 +1,21 @@
-"""Declarative, verified benchmarks of OpenCL kernels. The names in `__all__` are the public API."""
+"""Declarative, verified benchmarks of OpenCL kernels.
+
+    results = runner.run(kernel="saxpy", size=[1024, "1M"])  # a pandas DataFrame
+    leaders = runner.tune(kernel="matmul", size=512, trials=20)
+    changes = runner.compare("results/before", "latest")
+    history = runner.load("results")
+
+The names in `__all__` are the public API. The packages are not.
+"""
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from runner.api import load, run
-    from runner.errors import UserError
+from runner.errors import UserError
 
-__all__ = ["UserError", "load", "run"]
+if TYPE_CHECKING:
+    from runner.api import compare, load, run, tune
+
+__all__ = ["UserError", "compare", "load", "run", "tune"]
 
 
 def __getattr__(name: str) -> object:
@@ -16,3 +25,7 @@ def __getattr__(name: str) -> object:
 
         return getattr(api, name)
     raise AttributeError(f"module 'runner' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -50,10 +50,12 @@ def start(
     command: str,
     listener: ProgressListener,
     search: Search | None = None,
+    identifier: str | None = None,
 ) -> SweepOutcome:
     """Run a new sweep. `command` is the command line, which is saved in the sweep's folder.
 
     By default every point is measured. `tune` passes `search`, which chooses the points itself.
+    A caller that has to know the folder in advance passes the sweep's `identifier`.
     """
     out = request.config["out"]
     if out:
@@ -65,14 +67,14 @@ def start(
         shared_folder = Path(out).expanduser().parent if out else RESULTS
         nodes = NodeDeviceFinder(launcher, shared_folder, listener)
         plan = replace(_with_absolute_uri(request.plan(nodes.find)), device_kinds=nodes.kinds)
-        folder = create_folder(plan, request.config, command, {})
+        folder = create_folder(plan, request.config, command, {}, identifier)
         cluster = ClusterRun(plan, launcher, folder, listener)
         with folder.locked():
             return run_sweep(plan, folder, listener, cluster.measure)
     with DeviceFinder(listener.notice, "a sweep that is starting") as finder:
         plan = _with_absolute_uri(request.plan(finder.find))
         devices = {selector: finder.find(selector)[0] for selector in plan.devices}
-        folder = create_folder(plan, request.config, command, devices)
+        folder = create_folder(plan, request.config, command, devices, identifier)
         run_points = search or partial(_run_rounds_in_hydra, request)
         local = LocalRun(plan, folder, finder, devices, listener, run_points)
         with folder.locked(), _interrupt_on_hang_up():

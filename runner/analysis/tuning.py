@@ -204,18 +204,15 @@ def decide(
     finals = [final for final in _finals(results) if _rounds_in(final) >= MIN_FINAL_ROUNDS]
     final = finals[-1] if finals else []
     by_point = group_by(final, lambda result: result.point_id).values()
-    passed = [
-        rounds
-        for rounds in by_point
-        if all(map(Objective.TIME.cost, rounds)) and any(map(objective.cost, rounds))
-    ]
+    passed = [rounds for rounds in by_point if all(map(Objective.TIME.cost, rounds))]
     load = _load_in_final(passed)
     is_refused = bool(load) and on_gpu
+    leaders = () if is_refused else _ranked(passed, objective, problem, on_gpu)
     warnings, no_winner = [_load_in_trials(trials)], None
-    if not passed:
-        no_winner = _why_none_passed(trials, objective, had_final=bool(final))
-    elif is_refused:
+    if is_refused:
         no_winner = f"{load} A GPU's figures then include their work. Resume when the GPU is free."
+    elif not leaders:
+        no_winner = _why_none_passed(trials, had_final=bool(final))
     elif load:
         warnings.append(f"{load} The order of the leaders may be wrong.")
     is_searched = len(trials) >= min(valid or 0, limit or math.inf)
@@ -226,7 +223,7 @@ def decide(
         objective=objective,
         trials=trials,
         valid=valid,
-        leaders=() if is_refused else _ranked(passed, objective, problem, on_gpu),
+        leaders=leaders,
         no_winner=no_winner,
         warnings=tuple(filter(None, warnings)),
         is_finished=is_searched and not needs_final,
@@ -274,15 +271,16 @@ def _ranked(
     )
 
 
-def _why_none_passed(trials: Sequence[Trial], objective: Objective, had_final: bool) -> str:
+def _why_none_passed(trials: Sequence[Trial], had_final: bool) -> str:
+    is_timed = any(Objective.TIME.cost(trial.result) for trial in trials)
+    if is_timed and not any(trial.cost for trial in trials):
+        return "The device reported no energy."
     if had_final:
         return "Every leader failed when it was measured again."
     if any(trial.cost for trial in trials):
         return "The search was cut short before its leaders were measured again."
     if not trials:
         return "No point was tried."
-    if objective is Objective.ENERGY and any(Objective.TIME.cost(t.result) for t in trials):
-        return "The device reported no energy."
     if any(trial.result.time_s for trial in trials):
         return "Only a verified point can win, and an output has no `reference` or `check`."
     return "No point ran correctly."

@@ -1,6 +1,7 @@
 """What `resume` and `sync` may change in a sweep, and what must have stayed the same."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -82,6 +83,9 @@ def changed_launcher(
     """
     given = {key: value for key, value in overrides.items() if key.startswith("hydra")}
     if not (first or given or "tasks" in overrides):
+        if config_dir:
+            reason = "resume reads only a launcher's settings from it"
+            warnings.warn(f"--config-dir has no effect, because {reason}.", stacklevel=2)
         return None
     kept: Overrides = dict(first.overrides) if first else {}
     tasks = first and first.tasks

@@ -30,6 +30,7 @@ from runner.tuning.space import SearchSpace, search_spaces
 
 DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor `budget`.
 LEADERS = 4
+MAX_TRIALS_WITHOUT_ENERGY = 3
 MAX_FINALS_FRACTION = 0.4  # At most this part of a budget is kept for measuring the leaders again.
 
 
@@ -74,7 +75,7 @@ class Tuner:
         self._objective = record.objective
         states = self._unfinished(record, results)
         if results and not states:
-            scheduler.listener.notice(_nothing_left(record, folder))
+            scheduler.listener.notice(_nothing_left(record, results, folder))
         self._total = sum(
             state.trials_left + min(len(state.space.points), LEADERS + 1) * FINAL_ROUNDS
             for state in states
@@ -138,16 +139,24 @@ class Tuner:
         return search
 
     def _require_energy(self, state: _ProblemState, result: Result) -> None:
-        """End a search for the least energy at its first good trial, if that has no energy."""
-        is_unloaded_and_ok = result.status is Status.OK and not result.is_loaded
-        needs_energy = self._objective is Objective.ENERGY and is_unloaded_and_ok
-        if needs_energy and not any(earlier.energy_j for earlier in state.results):
+        """End a search for the least energy if its first or its last few good trials have none."""
+        if self._objective is not Objective.ENERGY or result.status is not Status.OK:
+            return
+        good = [trial for trial in state.tried if trial.status is Status.OK]
+        if any(trial.energy_j for trial in good[-MAX_TRIALS_WITHOUT_ENERGY:]):
+            return
+        on_gpu = self._scheduler.devices[state.space.default.device].kind == "gpu"
+        if on_gpu and result.device_state and result.is_loaded:
             raise UserError(
-                f"objective=energy needs a device that reports its energy, and {result.device} "
-                "reported none. The runner reads energy through NVML, from NVIDIA GPUs since "
-                "Volta. Choose such a GPU with device=, or leave `objective` out to search for "
-                "the least time."
+                f"objective=energy needs {result.device} to itself, because its energy counter "
+                f"includes other programs. {result.device_state.other_load} Continue with "
+                "`resume` when the GPU is free."
             )
+        raise UserError(
+            f"objective=energy needs a device that reports its energy, and {result.device} "
+            "reported none. The runner reads energy through NVML, from NVIDIA GPUs. Choose such a "
+            "GPU with device=, or leave `objective` out to search for the least time."
+        )
 
     def _passed(self, state: _ProblemState) -> list[Result]:
         """Return the trials that can win, the best first."""
@@ -166,7 +175,9 @@ class Tuner:
         """
         points = {point.id: point for point in state.space.points}
         passed = [points[result.point_id] for result in self._passed(state)]
-        default = [point for point in passed if point is next(iter(state.space.points))]
+        # Other programs' load can have left the default's trial with a time but no energy.
+        timed = {result.point_id for result in state.tried if Objective.TIME.cost(result)}
+        default = [point for point in list(points.values())[:1] if point.id in timed]
         leaders = list(dict.fromkeys([*passed[:LEADERS], *default]))
         begun = state.open_final
         measured = {(result.point_id, result.round) for result in begun}
@@ -197,11 +208,12 @@ class Tuner:
         return result
 
 
-def _nothing_left(record: SearchRecord, folder: SweepFolder) -> str:
+def _nothing_left(record: SearchRecord, results: list[Result], folder: SweepFolder) -> str:
     """Tell the user that a resumed search was finished, and how to search further."""
+    tried = max(sum(not result.round for result in own) for own in record.split(results))
     largest = max(len(problem.point_ids) for problem in record.problems)
     text = "This search is finished, so nothing is measured."
-    if record.limit and record.limit < largest:
-        further = command("resume", folder.path, f"trials={min(2 * record.limit, largest)}")
-        text += f" To search further, raise its limit of {record.limit} trials: {further}"
+    if tried < largest:
+        further = command("resume", folder.path, f"trials={min(2 * tried, largest)}")
+        text += f" To search further: {further}"
     return text

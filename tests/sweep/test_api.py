@@ -1,5 +1,7 @@
 """Tests of `runner.run`, called as a notebook or a script would call it."""
 
+import json
+import pydoc
 import signal
 import subprocess
 import sys
@@ -11,9 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kit import wait_for, write_kernel
+from sweeps import rounds, write_sweep
 
 import runner
-from runner.api import _axis
+from runner.api import _axis, _call
+from runner.cli.main import _dispatch
 from runner.config.axis import parse_axis
 from runner.plan.sizes import parse_sizes
 
@@ -38,11 +42,72 @@ print(sizes, state() == before, "mlflow" in sys.modules, hydra.compose(overrides
 """
 
 
+def test_dir_and_help_show_the_api_and_importing_it_loads_no_library():
+    script = "import sys, runner; print(*dir(runner), {'numpy', 'pandas'} & set(sys.modules))"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    public = [word for word in printed.split() if not word.startswith("__")]
+    assert public == ["UserError", "compare", "load", "run", "tune", "set()"]
+    page = pydoc.render_doc(runner, renderer=pydoc.plaintext)
+    assert all(f"\n    {name}(" in page for name in public[1:5])
+
+
+def test_keywords_become_the_overrides_of_the_command_line():
+    keys = {"dims": {"k": (8, 16)}, "seed": [1, 2], "energy": True, "label": "a, b"}
+    call, _ = _call((), keys | {"dtype": [np.float16, np.dtype("u1"), "int"]}, None, False)
+    words = ["dims.k=8,16", "dtype=half,uchar,int", "energy=true", "label=a, b", "seed=1,2"]
+    assert sorted(call.overrides) == words
+
+
+@pytest.fixture
+def two_sweeps(tmp_path, monkeypatch):
+    """In results/, `new` is twice as slow as `old` at size 64, and the same at 128."""
+    monkeypatch.chdir(tmp_path)
+    for hour, (name, time_s) in enumerate({"old": 0.01, "new": 0.02}.items()):
+        results = [*rounds([time_s] * 3, 64), *rounds([0.05] * 3, 128)]
+        created = f"2025-01-01T0{hour}:00:00+00:00"
+        write_sweep(Path("results", name), results, label=name, created=created)
+
+
+@pytest.mark.usefixtures("two_sweeps")
+def test_load_takes_folders_their_parent_and_latest():
+    both = runner.load("results")
+    assert list(both.label) == ["old"] * 6 + ["new"] * 6
+    pd.testing.assert_frame_equal(both, runner.load("results/old", "latest", "results/new"))
+    pd.testing.assert_frame_equal(both, runner.load(sorted(Path("results").iterdir())[::-1]))
+    assert runner.load(folder="latest").attrs["folder"] == str(Path("results/new").absolute())
+    Path("results/old/sweep.json").write_text("{")
+    with pytest.warns(UserWarning, match="Passed over results/old"):
+        assert set(runner.load("results").label) == {"new"}
+    with pytest.raises(runner.UserError, match="damaged"):
+        runner.load("results/old", "results/new")
+
+
+@pytest.mark.usefixtures("two_sweeps")
+def test_compare_gives_the_verbs_figures_for_folders_and_for_tables():
+    _dispatch(["compare", "results/old", "results/new", "--output", "verb.json"])
+    verb, table = json.loads(Path("verb.json").read_text()), runner.compare()
+    shared = ["point", "ratio", "low", "high", "verdict"]
+    assert table[shared].to_dict("records") == [{k: p[k] for k in shared} for p in verb["points"]]
+    assert (table.attrs["summary"], list(table.verdict)) == (verb["summary"], ["slower", "same"])
+    both = runner.load("results")
+    old, new = (both[both.label == label] for label in ("old", "new"))
+    pd.testing.assert_frame_equal(table, runner.compare(old, "latest"))
+    assert list(runner.compare(old, new[new["size"] == 128]).verdict) == ["same"]
+    for threshold in (1.5, "x"):
+        with pytest.raises(runner.UserError, match="not a valid percentage"):
+            runner.compare(old, new, threshold=threshold)
+    assert not runner.compare(old, new, threshold="150%").attrs["regression"]
+    assert list(runner.compare(new, by="size").ratio) == [pytest.approx(2.5)]
+    with pytest.raises(runner.UserError, match="rows of 2 sweeps"):
+        runner.compare(both, by="size")
+
+
 def test_run_returns_what_load_does(tmp_path):
     body = "if (i < n) y[i] = TIMES * x[i];"
     manifest = write_kernel(tmp_path / "a, b", body, params={"TIMES": [2, 3]})
     keys = {"size": range(8, 25, 8), "params": {"TIMES": [2, 3]}, "out": tmp_path / "it's out"}
-    frame = runner.run("timing.precision=0.1", kernel=manifest, **keys, **QUICK)
+    with pytest.warns(UserWarning, match="timing.precision has no effect"):
+        frame = runner.run("timing.precision=0.1", kernel=manifest, **keys, **QUICK)
     pd.testing.assert_frame_equal(frame, runner.load(tmp_path / "it's out"))
     assert sorted(frame["size"][frame.status == "ok"]) == [8, 16, 24]
     assert set(frame.status[frame["params.TIMES"] == 3]) == {"wrong_output"}

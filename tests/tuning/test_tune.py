@@ -39,19 +39,17 @@ def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path
     assert cli.sweep("kernel=twice.yaml", *shlex.split(overrides), out="again").status == 0
 
 
-def test_trials_bound_a_search_over_work_groups_for_each_size(cli, tmp_path):
-    write_kernel(tmp_path, params={"UNUSED": [1, 2]})
-    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "size=1k,2k", "trials=12")
-    assert (done.status, done.text.count("12 of 22 valid points tried")) == (0, 2), done.text
-    trials = done.results[done.results["round"] == 0]
-    assert len(trials) == len(set(trials.point_id)) == 24
-
-
-def test_a_budget_ends_the_search_with_a_winner(cli, tmp_path):
+def test_a_budget_ends_the_search_with_a_winner_and_resume_goes_on(cli, tmp_path):
     write_kernel(tmp_path, params={"UNUSED": list(range(50))})
-    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "budget=4s")
+    done = cli("tune", *cli.quick(), "kernel=twice.yaml", "budget=3s")
     assert (done.status, "Use  " in done.text) == (0, True), done.text
-    assert (done.results["round"] == 0).sum() < 550
+    tried = (done.results["round"] == 0).sum()
+    assert tried < 550
+    assert done.text.endswith("not finished. To continue: python -m runner resume sweep\n")
+    resumed = cli("resume", "sweep", f"trials={tried + 2}", "budget=none")
+    assert f"{tried + 2} of 550 valid points tried" in resumed.text
+    assert (resumed.status, "To continue" in resumed.text) == (0, False)
+    assert not resumed.results.duplicated(["point_id", "round"]).any()
 
 
 def test_an_unverified_kernel_is_refused(cli, tmp_path):

@@ -125,6 +125,14 @@ def test_a_device_without_energy_ends_the_search_after_one_trial(tmp_path):
     assert len(search.answers[0].trials) == 1
 
 
+def test_a_search_for_energy_waits_for_a_free_gpu_and_still_measures_the_default(tmp_path):
+    search = Search(tmp_path, "objective=energy")
+    with pytest.raises(UserError, match="Test GPU to itself"):
+        search.run(changes=lambda _: {"device_state": LOADED})
+    search.run(changes=lambda result: {"energy_j": 20.0 - result.params["K"]})
+    assert search.answers[0].gain == 20
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -137,3 +145,16 @@ def test_a_device_without_energy_ends_the_search_after_one_trial(tmp_path):
 def test_keys_that_contradict_a_search_are_refused(tmp_path, words, message):
     with pytest.raises(UserError, match=message):
         Search(tmp_path, *words)
+
+
+def test_swept_options_compete_but_seeds_and_inputs_are_separate_problems(tmp_path):
+    search = Search(tmp_path, "kernel.options=-w,-cl-mad-enable", "seed=1,2", values=2)
+    search.run(changes=lambda result: {"time_s": 1.0} if "mad" in result.options else {})
+    assert [(answer.name, len(answer.trials)) for answer in search.answers] == [
+        (f"twice n=1000 seed={seed}", 4) for seed in (1, 2)
+    ]
+    assert search.answers[0].winner.overrides.startswith("kernel.options=-cl-mad-enable params.K=")
+    assert search.answers[0].gain == 8
+    inputs = Search(tmp_path / "b", "kernel.args.x.init=zeros,{normal: [0, 1]}", values=2)
+    inputs.run()
+    assert len({answer.name for answer in inputs.answers}) == 2

@@ -96,9 +96,7 @@ class ProgressDisplay(ProgressListener):
     def measured(self, result: Result, progress: Progress) -> None:
         self._measured += 1
         self._last_was_slow = time.monotonic() - self._drawn_at > REDRAW_S
-        left_s = progress.remaining_s
-        if self._budget_s:
-            left_s = max(0, min(left_s, self._budget_s - progress.elapsed_s))
+        left_s = progress.time_left_s(self._budget_s)
         # The first point is small, so an estimate from it alone would be far off.
         can_estimate = progress.elapsed_s > 1 and self._measured > 1 and left_s >= 1
         estimate = f", about {units.duration(left_s)} left" if can_estimate else ""
