@@ -83,6 +83,15 @@ def test_a_tolerance_for_float_does_not_refuse_half(half_lab):
     accepted(half_lab.measure("y[i] = x[i] / 3;", at={"dtype": "half"}, **fields))
 
 
+def test_without_the_extension_half_can_only_be_stored(tmp_path):
+    lab = Lab(Lab.open("cpu", "Portable Computing Language"), tmp_path)
+    if "cl_khr_fp16" in lab.session.queue.handle.extensions:
+        pytest.skip("This version of PoCL computes in half.")
+    fields = {"args": REAL, "at": {"dtype": "half"}}
+    skipped(lab.measure(**fields), "cl_khr_fp16")
+    accepted(lab.measure("vstore_half(2 * vload_half(i, x), i, y);", **fields))
+
+
 def test_integers_wrap_around_and_must_be_exact(lab):
     accepted(row_sums(lab, SUM, 300, "char"))
     fields = {"args": REAL, "at": {"dtype": "int"}, "tolerance": 0.01}

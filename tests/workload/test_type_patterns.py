@@ -10,6 +10,7 @@ from runner.errors import UserError
 from runner.manifest.data.dims import data_dims
 from runner.manifest.type_patterns import fill
 from runner.manifest.types import SCALARS, element_type
+from runner.plan.search_space import tunables
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
 
@@ -66,6 +67,12 @@ def test_a_width_that_opencl_lacks_is_skipped(lab, read):
 def test_the_signature_is_checked_with_the_points_type(lab, read):
     manifest = read(MANIFEST.replace('{V: "{T}{VW}"}', "{V: float4}"))
     refused(measure(lab, manifest, VW=1), "build_failed", "float4.* and float in the manifest")
+
+
+def test_tune_searches_the_width_and_not_the_type_of_number(read):
+    assert tunables(read().variant(None, "cpu").spec) == ["VW"]
+    longer = read(MANIFEST.replace("n // VW", "n"))
+    assert tunables(longer.variant(None, "cpu").spec) == []
 
 
 def test_a_data_file_has_the_same_shape_at_every_width(read, tmp_path):
