@@ -83,14 +83,19 @@ def planned_type(spec: KernelSpec, arg: Argument, params: Names) -> ElementType 
 
 
 def problem_params(spec: KernelSpec) -> set[str]:
-    """Return the params that change which numbers an argument holds, such as `T` in `{T}`."""
-    return {
-        param
-        for arg in spec.args.values()
-        if arg.role not in ("local", "scratch")
-        for param in _type_params(spec, arg)
-        if len({scalar for scalar, _ in _contents(spec, arg, param)}) > 1
-    }
+    """Return the params that change the problem through a type.
+
+    Such a param changes the type of an argument's numbers, as `T` does in `{T}`, or how many
+    numbers an input has, as `VW` does in `{type: "float{VW}", shape: [n]}`.
+    """
+    found = set()
+    for arg in (arg for arg in spec.args.values() if arg.role not in ("local", "scratch")):
+        for param in _type_params(spec, arg):
+            contents = _contents(spec, arg, param)
+            is_input = arg.role in ("in", "inout")
+            if len(contents if is_input else {scalar for scalar, _ in contents}) > 1:
+                found.add(param)
+    return found
 
 
 def only_regroups(spec: KernelSpec, arg: Argument, param: str) -> bool:

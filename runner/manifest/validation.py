@@ -157,7 +157,7 @@ def problem_names(spec: KernelSpec) -> set[str]:
     """Return the names that determine the amount or the kind of work.
 
     These are the param that `repeats` names, the names in `flops`, `bytes`, `items` and the bounds
-    of an `init`, and the params that choose an argument's type of number.
+    of an `init`, and the params that change the problem through an argument's type.
     """
     texts = [getattr(spec, field) for field in WORK_FIELDS]
     texts += (text for arg in spec.args.values() for text in arg.init_formulas)
