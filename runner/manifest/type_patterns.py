@@ -15,7 +15,7 @@ from runner.manifest.code.literals import python_value
 from runner.manifest.fields import BRACES, is_pattern
 from runner.manifest.formula import Names, Value
 from runner.manifest.schema import KernelSpec
-from runner.manifest.types import ElementType, canonical, element_type, is_builtin
+from runner.manifest.types import ElementType, canonical, element_type, without_width_one
 
 # A name that is not known while planning, such as a dim, is tried at this value. Every vector
 # width divides it.
@@ -32,8 +32,7 @@ def fill(text: str, names: Names) -> str:
     if not is_pattern(text):
         return text
     name = re.sub(r"^REAL(?=\d*$)", "real", canonical(BRACES.sub(value, text)))
-    scalar = re.sub(r"1(?=\[|$)", "", name, count=1)
-    return scalar if is_builtin(scalar.partition("[")[0].replace("real", "float")) else name
+    return without_width_one(name)
 
 
 def written_types(spec: KernelSpec) -> Iterator[tuple[str, str]]:

@@ -38,6 +38,7 @@ _DTYPE_SPELLINGS = {
 }
 WIDTHS = ("", "2", "3", "4", "8", "16")
 _NAME = re.compile(rf"({'|'.join(SCALARS)}|real)({'|'.join(WIDTHS)})")
+_WIDTH_ONE = re.compile(rf"^({'|'.join(SCALARS)}|real)1\b")
 _LENGTH = re.compile(r"\s*\[([1-9][0-9]{0,5})\]")
 
 Structs = Mapping[str, Mapping[str, str]]
@@ -197,6 +198,11 @@ def canonical(name: str) -> str:
     return re.sub(r"^unsigned$", "uint", re.sub(r"^unsigned\s+", "u", name.strip()))
 
 
+def without_width_one(name: str) -> str:
+    """Return the scalar's name for a vector of one component: `float1` gives `float`."""
+    return _WIDTH_ONE.sub(r"\1", name)
+
+
 def parse_dtype(text: str) -> str:
     """Return OpenCL's name for a value of `dtype=`, such as `uchar` for `uint8` or `np.uint8`."""
     word = re.sub(r"^(np\.|numpy\.|torch\.|cl_)|_t$", "", canonical(text.lower()))
@@ -233,6 +239,7 @@ def element_type(name: str, real: str, structs: Structs | None = None) -> Elemen
     """
     structs = structs or {}
     if name not in structs:
+        name = without_width_one(name)
         if not _NAME.fullmatch(canonical(name)):
             if name[-1:].isdecimal() and _NAME.fullmatch(name.rstrip("0123456789")):
                 raise UserError(f"there is no {name}. A vector has 2, 3, 4, 8 or 16 components")

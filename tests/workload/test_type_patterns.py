@@ -51,6 +51,7 @@ def measure(lab, manifest, **params):
 def test_a_pattern_gives_its_scalar_and_width(scalar, width):
     kind = element_type(fill("{T}{ 2 * VW / 2 }", {"T": scalar, "VW": width}), "float")
     assert (kind.dtype, kind.width) == (SCALARS[scalar], width)
+    assert element_type(f"{scalar}{width}", "float") == kind
 
 
 @pytest.mark.parametrize("params", [{"VW": 1}, {"VW": 4}, {"VW": 16, "T": "int"}])
