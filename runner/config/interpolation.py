@@ -65,12 +65,19 @@ def _configs(raw: Raw) -> Iterator[PointConfig]:
     # variant, which only the plan knows.
     unset = {key for key in _required(texts) if key == "size" or _is_named(key)} - axes.keys()
     swept = unset | {k for k, text in axes.items() if "${" not in text and is_several(k, text)}
+    # `together` puts each value in quotes, which must not become part of the text that reads it.
+    quoted = {k: unquote(text) for k, text in axes.items() if k not in swept and "${" not in text}
+    raw = _with_values(
+        raw, {_place(k): text for k, text in quoted.items() if text != axes[k] and "," not in text}
+    )
     links = {}
     # An axis comes after those that it reads, because a resolver can give it several values.
     for key in sorted((k for k in axes if _place(k) in texts), key=lambda k: len(read[_place(k)])):
         place, items = _place(key), split_items(axes[key])
         if not (sources := sorted(read[place] & swept)):
             if (value := _resolve(raw, [place], swept)[place]) is None:
+                if _is_named(key):
+                    raise UserError(f"{key}={axes[key]} reads a key that is not set. Set that key.")
                 del axes[key]
                 continue
             axes[key] = str(value)

@@ -195,15 +195,14 @@ def _override(data: dict[str, Any], key: str, value: Any) -> None:
     """Set one field at the manifest's top level, and remove the variants' own values for it."""
     steps = key.split(".")[1:]
     # An `init` is replaced whole, because two distributions cannot be merged.
-    if len(steps) > 3 and steps[-2] == "init" and steps[-4] == "args":
-        value = None if value is None else {steps[-1]: value}
-        steps.pop()
+    if value is not None and re.search(r"\.args\.\w+\.init\.\w+$", key):
+        value = {steps.pop(): value}
     *parents, field = steps
     variants = data.get("variants")
     sections = list(variants.values()) if isinstance(variants, dict) else []
     for section in sections:
         _remove(section, steps)
-    if value is None or field == "init":
+    if value is None or (field == "init" and parents[-2:-1] == ["args"]):
         _remove(data, steps)
     if value is None:
         return

@@ -192,6 +192,8 @@ class Request:
             group, _, inner = name.partition(".")
             if text is not None and group not in ("kernel", "timing"):
                 (raw[group] if inner else raw)[inner or group] = text
+        if str(raw["seed"]).isdecimal():  # One seed is a number, also where `${seed}` reads it.
+            raw["seed"] = int(raw["seed"])
         return raw
 
     def _arguments(self, overrides: Overrides, kernel: Path, timing: Path) -> list[str]:
@@ -220,8 +222,6 @@ class Request:
         settings = [key for key in raw if key not in (*per_point, "hydra")]
         config = self.composer.job(self.hydra_arguments, settings)
         config |= interpolation.shown(raw, per_point)
-        if str(config["seed"]).isdecimal():
-            config["seed"] = int(config["seed"])
         return {key: config[key] for key in raw if key in config}
 
     def _swept_keys(self) -> set[str]:

@@ -156,6 +156,10 @@ def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "")
 
 
 def reason_kind(result: Result) -> tuple[str, ...]:
-    """Return a key that is equal for a variant's failures whose reasons differ only in numbers."""
+    """Return a key that is equal for a variant's failures whose reasons differ only in numbers.
+
+    Failures on different data files count as one kind, and those of different sources do not.
+    """
     wording = re.sub(r"-?\d[\d.,e+-]*|nan|inf", "#", result.reason)
-    return result.status, result.manifest_key, result.variant, wording
+    code = (value for key, value in result.fields.items() if not key.endswith(".init"))
+    return result.status, result.kernel, result.variant, *code, wording
