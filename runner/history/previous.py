@@ -28,8 +28,7 @@ def find_previous(sweep: SavedSweep, results: Sequence[Result], notify: Notify) 
     for earlier in sweeps_before(sweep, notify) if results else ():
         if earlier.kernels and kernels.isdisjoint(earlier.kernels):
             continue
-        lines = skim.skim(earlier, notify)
-        shared = [line for line in lines if (line.outline.kernel, line.outline.shape) in wanted]
+        shared = skim.skim(earlier, lambda each: (each.kernel, each.shape) in wanted, notify)
         if old := skim.read(earlier, shared, notify):
             found = {(result.kernel, result.shape) for result in old}
             new = (result for result in results if (result.kernel, result.shape) in found)

@@ -1,31 +1,31 @@
 """Look through the journals of many sweeps, and parse only the lines that are wanted.
 
 Parsing a journal of 8,000 points takes a quarter of a second. Its lines begin with the fields that
-name the point, so a pattern can pick out the few lines of interest twenty times as fast. A line
+name the point, so a pattern can pick out the few lines of interest ten times as fast. A line
 that the pattern does not fit is parsed in full, so skimming never misses a result.
 """
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.history.catalog import Notify, SavedSweep, passed_over
-from runner.results.journal import parse_result
+from runner.results.journal import format_result, parse_result
 from runner.results.result import Result, Status
 from runner.results.shards import JOURNAL, SHARDS
 from runner.units import counted
 
+_TEXT = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _LINE = re.compile(
-    rb'\{"point_id":"(?P<id>[^"]*)","round":(?P<round>\d+),'
-    rb'(?P<outline>"kernel":"[^"]*","variant":"[^"]*","shape":\[[\d,]*\],'
-    rb'"local_size":"[^"]*","params":\{[^}]*\}),"dtype":'
+    rb'\{(?P<key>"point_id":%(text)b,"round":\d+),'
+    rb'(?P<outline>"kernel":%(text)b,"variant":%(text)b,"shape":\[[\d,]*\],'
+    rb'"local_size":%(text)b,"params":\{.*?\}),"dtype":'
+    rb'(?:[^,]*+,)+?"status":"(?P<status>\w+)","reason":' % {b"text": _TEXT}
 )
-_STATUS = re.compile(rb'"status":"(\w+)","reason":')
 _BUFFER_BYTES = 2**18
 
 
@@ -40,40 +40,27 @@ class Outline(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Where one result lies in a journal, with what skimming could tell about it."""
+    """Where one result lies in a journal."""
 
     journal: Path
     offset: int
-    point_id: bytes
     outline: Outline
-    status: bytes
 
 
-def skim(sweep: SavedSweep, notify: Notify) -> list[Line]:
-    """Return a line for each result of a sweep. `notify` is told of any damage."""
-    lines: dict[tuple[bytes, bytes], Line] = {}
-    damaged = 0
-    journals = [JOURNAL, *(f"{SHARDS}/{name}" for name in sweep.info.shards)]
-    try:
-        for journal in map(sweep.folder.path.joinpath, journals):
-            for offset, text in _lines(journal):
-                if not text.endswith(b"\n"):
-                    damaged += not sweep.folder.is_in_use()
-                elif offset and (found := _skim_line(journal, offset, text)):
-                    lines.setdefault(*found)  # Two shards may hold the same result.
-                elif offset:
-                    damaged += 1
-    except OSError as error:
-        notify(passed_over(sweep.folder, error))
-        return []
-    if damaged:
-        notify(_damage_note(sweep, damaged))
+def skim(sweep: SavedSweep, is_wanted: Callable[[Outline], bool], notify: Notify) -> list[Line]:
+    """Return a line for each wanted result of a sweep. `notify` is told of any damage."""
+    lines: dict[bytes, Line] = {}
+    for journal, offset, match in _matches(sweep, notify):
+        if is_wanted(outline := _outline(match["outline"])):
+            # Two shards may hold the same result.
+            lines.setdefault(match["key"], Line(journal, offset, outline))
     return list(lines.values())
 
 
-def statuses(lines: Iterable[Line]) -> dict[Status, int]:
-    """Count the results of each status."""
-    counts = Counter(line.status for line in lines)
+def count_statuses(sweep: SavedSweep, notify: Notify) -> dict[Status, int]:
+    """Count a sweep's results by status. `notify` is told of any damage."""
+    by_key = {match["key"]: match["status"] for _, _, match in _matches(sweep, notify)}
+    counts = Counter(by_key.values())
     return {status: counts[status.encode()] for status in Status if counts[status.encode()]}
 
 
@@ -96,36 +83,42 @@ def read(sweep: SavedSweep, lines: list[Line], notify: Notify) -> list[Result]:
     return whole
 
 
-def _lines(journal: Path) -> Iterator[tuple[int, bytes]]:
-    """Yield each line with its offset. A sweep that began on a cluster has no main journal."""
-    with suppress(FileNotFoundError), journal.open("rb", buffering=_BUFFER_BYTES) as file:
-        offset = 0
-        for text in file:
-            yield offset, text
-            offset += len(text)
+def _matches(sweep: SavedSweep, notify: Notify) -> Iterator[tuple[Path, int, re.Match[bytes]]]:
+    """Yield each result's journal, its offset there, and the match of `_LINE` on it."""
+    damaged = 0
+    names = [JOURNAL, *(f"{SHARDS}/{name}" for name in sweep.info.shards)]
+    for journal in map(sweep.folder.path.joinpath, names):
+        try:
+            with journal.open("rb", buffering=_BUFFER_BYTES) as file:
+                offset = len(file.readline())  # The first line is the header.
+                for text in file:
+                    if not text.endswith(b"\n"):  # A running sweep may be writing this line.
+                        damaged += not sweep.folder.is_in_use()
+                    elif match := (text.endswith(b"}\n") and _LINE.match(text)) or _rematch(text):
+                        yield journal, offset, match
+                    else:
+                        damaged += 1
+                    offset += len(text)
+        except FileNotFoundError:
+            continue  # A sweep that began on a cluster has no main journal.
+        except OSError as error:
+            notify(passed_over(sweep.folder, error))
+    if damaged:
+        notify(_damage_note(sweep, damaged))
 
 
-def _skim_line(journal: Path, offset: int, text: bytes) -> tuple[tuple[bytes, bytes], Line] | None:
-    """Return the key of the line's result and the line, or None if the line is damaged."""
-    match = _LINE.match(text)
-    status = match and text.endswith(b"}\n") and _STATUS.search(text, match.end())
-    if match and status and (outline := _outline(match["outline"])):
-        return (match["id"], match["round"]), Line(journal, offset, match["id"], outline, status[1])
-    if not (result := parse_result(text)):
-        return None
-    params = tuple(result.params.items())
-    outline = Outline(result.kernel, result.variant, result.shape, result.local_size, params)
-    point_id = result.point_id.encode()
-    line = Line(journal, offset, point_id, outline, result.status.encode())
-    return (point_id, b"%d" % result.round), line
+def _rematch(text: bytes) -> re.Match[bytes] | None:
+    """Match a line that another program has formatted. Return None if the line is damaged."""
+    result = parse_result(text)
+    return _LINE.match(format_result(result)) if result else None
 
 
 @lru_cache(maxsize=2**16)
-def _outline(text: bytes) -> Outline | None:
+def _outline(text: bytes) -> Outline:
     try:
         data: dict[str, Any] = json.loads(b"{%b}" % text)
     except ValueError:
-        return None
+        return Outline("", "", (), "", ())  # If this is wanted, `read` reports the damage.
     shape, params = tuple(data["shape"]), tuple(data["params"].items())
     return Outline(data["kernel"], data["variant"], shape, data["local_size"], params)
 

@@ -1,12 +1,13 @@
 """Follow points through many sweeps, and find the sweeps in which their times changed."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from runner.analysis.compare.matching import Pair, Pairing
-from runner.analysis.compare.statistics import GPU_NOISE, Verdict
+from runner.analysis.compare.statistics import GPU_NOISE, Verdict, unloaded
 from runner.analysis.compare.verdicts import Row, judge
 from runner.analysis.recorded import with_seed_and_options
 from runner.analysis.series import PointRounds, group_by, group_rounds
@@ -56,12 +57,14 @@ class Track:
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
-        if not entry.point.measured or all(result.is_loaded for result in entry.point.measured):
+        measured = entry.point.measured
+        # `compare` gives no verdict against a GPU that was busy in every round.
+        if not (unloaded(measured) if entry.device.kind == "gpu" else measured):
             return
         self.last_measured = entry
         has_moved = entry.row is not None and entry.row.verdict in (Verdict.SLOWER, Verdict.FASTER)
         rounds = len(self.anchor.point.measured) if self.anchor else 0
-        if has_moved or len(entry.point.measured) > rounds:
+        if has_moved or len(measured) > rounds:
             self.anchor = entry
 
 
@@ -90,13 +93,10 @@ def _selected_results(
     sweeps: Sequence[SavedSweep], selection: Selection, notify: Notify
 ) -> list[list[Result]]:
     """Read each sweep's selected results. Of too many, read the points measured most often."""
-    is_selected: dict[skim.Outline, bool] = {}
+    is_selected = functools.cache(selection.has_outline)
     candidates, sweep_counts, line_counts = [], Counter[skim.Outline](), Counter[skim.Outline]()
     for sweep in reversed(sweeps):  # Among points measured equally often, the newest come first.
-        lines = skim.skim(sweep, notify)
-        for outline in {line.outline for line in lines} - is_selected.keys():
-            is_selected[outline] = selection.has_outline(outline)
-        candidates.append([line for line in lines if is_selected[line.outline]])
+        candidates.append(skim.skim(sweep, is_selected, notify))
         counts = Counter(line.outline for line in candidates[-1])
         sweep_counts.update(counts.keys())
         line_counts.update(counts)

@@ -42,6 +42,11 @@ def read_header(path: Path) -> dict[str, Any] | None:
     return _parse_header(line, path) if line.endswith(b"\n") else None
 
 
+def format_result(result: Result) -> bytes:
+    """Return a result as one line of a journal."""
+    return _RESULT.dump_json(result, exclude_none=True) + b"\n"
+
+
 def parse_result(line: bytes) -> Result | None:
     """Return the result on one line of a journal, or None if the line is damaged."""
     try:
@@ -78,7 +83,7 @@ class JournalWriter:
             self._write(json.dumps(_HEADER | (header or {})).encode() + b"\n")
 
     def append(self, result: Result) -> None:
-        self._write(_RESULT.dump_json(result, exclude_none=True) + b"\n")
+        self._write(format_result(result))
         if time.monotonic() - self._synced > SYNC_EVERY_S:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()

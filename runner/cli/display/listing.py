@@ -75,7 +75,7 @@ def sweep_listing(sweeps: list[SavedSweep], notify: Notify) -> Listing:
     for sweep in sweeps:
         copies = (SavedSweep(copy, sweep.info) for copy in sweep.copies)
         for each in (*copies, sweep):
-            counts = skim.statuses(skim.skim(each, notify))
+            counts = skim.count_statuses(each, notify)
             notes = _notes(each, counts, names)
             notes += [] if each is sweep else [f"copy of {sweep.folder.path}"]
             tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"

@@ -108,7 +108,7 @@ def _summary(tracks: list[Track], swept: list[str]) -> Iterator[str]:
     undecided = (row for row in rows if row.change and row.verdict is Verdict.INCONCLUSIVE)
     if single := [row for row in undecided if row.rounds == 1]:
         yield (
-            f"Inconclusive with one round: {counted(len(single), 'step')}. One round shows only a "
+            f"Inconclusive with one round: {counted(len(single), 'comparison')}. One round shows only a "
             f"change beyond {max(row.noise.band for row in single):g}×. To see smaller ones, "
             f"`rerun` those sweeps with rounds={ADVISED_ROUNDS}."
         )
@@ -128,8 +128,12 @@ def _change(entry: Entry) -> str:
         claim = f"broke {place}: {entry.point.status}"
     else:
         claim = f"was fixed {place}"
-    between = " The change may have begun in a sweep between them." if entry.skips_sweeps else ""
-    return f"{claim}; {'; '.join(_causes(entry))}.{between}"
+    sentences = [f"{claim}; {'; '.join(_causes(entry))}."]
+    if entry.skips_sweeps:
+        sentences.append("The change may have begun in a sweep between them.")
+    if row.always_loaded:
+        sentences.append("The load of other programs may have changed the time.")
+    return " ".join(sentences)
 
 
 def _place(sweep: SavedSweep) -> str:

@@ -4,7 +4,6 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from runner.analysis.compare.table import parse_threshold
 from runner.cli.arguments import chosen_format, notice, output_path, split_folders
 from runner.cli.display.listing import Listing, sweep_listing
 from runner.cli.display.terminal import Terminal
@@ -28,6 +27,7 @@ def list_sweeps(options: Namespace) -> int:
 
 def history(options: Namespace) -> int:
     # These load Hydra and NumPy, which `list` does not need.
+    from runner.analysis.compare.table import parse_threshold
     from runner.cli.display.tracks import track_listing
     from runner.config.overrides import parse_overrides
     from runner.history.selection import Selection
