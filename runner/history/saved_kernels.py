@@ -26,6 +26,7 @@ from runner.plan import stored
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
 from runner.sweep.folder import MAX_COPIED_BYTES, declares
 
+_START = "(start)"  # Under this key, a manifest's stored data says where its sweep began.
 _FILE_FIELDS = ("source", "init", "reference", "check")
 _INCLUDE_OPTION = re.compile(r"""(?<!\S)(-I\s*)("[^"]+"|'[^']+'|\S+)""")
 
@@ -51,12 +52,18 @@ class SavedKernels:
             self._kernels[name] = _SavedKernel(self._folder, name, entries, self._typed)
         return self._kernels[name].manifest
 
+    def original(self, path: Path) -> Path:
+        kernel = self._at(path)
+        return kernel.original if kernel else path
+
     def parse(self, data: dict[str, Any], path: Path, start: Start) -> Manifest:
-        for kernel in self._kernels.values():
-            if kernel.manifest == path:
-                return kernel.parse(data, start, self._notify)
+        if kernel := self._at(path):
+            return kernel.parse(data, start, self._notify)
         self._notify(f"{path} is not a saved kernel, so it is measured as it is now.")
         return parse_manifest(data, path, start)
+
+    def _at(self, path: Path) -> "_SavedKernel | None":
+        return next((each for each in self._kernels.values() if each.manifest == path), None)
 
 
 class _SavedKernel:
@@ -67,7 +74,10 @@ class _SavedKernel:
     ) -> None:
         self._folder, self._entries, self._typed = folder, entries, typed
         self._root = folder.path.resolve() / SOURCES / file_name(name)
-        self._original = locations.BUNDLE / entries[0]["path"].removeprefix("built-in:")
+        # If the sweep is itself a rerun, it read its manifest from an earlier sweep's copies.
+        self._read_from = locations.BUNDLE / entries[0]["path"].removeprefix("built-in:")
+        self._start: dict[str, Any] = entries[0]["data"].get(_START, {})
+        self.original = Path(self._start.get("original", self._read_from))
         self._hashes: dict[str, str] = {
             key: sha256 for entry in entries for key, sha256 in entry["fingerprints"].items()
         }
@@ -80,7 +90,7 @@ class _SavedKernel:
                 )
 
     def parse(self, data: dict[str, Any], start: Start, notify: Notify) -> Manifest:
-        data, began = self._redirected(data), self._entries[0]["data"].get("(start)")
+        data, began = self._redirected(data), self._start
         # Other overrides may need fewer files than the sweep did.
         is_same_request = not self._typed and set(start.param_values) == set(
             began["param_values"] if began else start.param_values
@@ -100,16 +110,17 @@ class _SavedKernel:
             )
         for file in self._unknown(manifest):
             notify(f"{file} is not one of the sweep's saved files, so it is used as it is now.")
-        return manifest
+        noted = manifest.data[_START] | {"original": str(self.original)}
+        return replace(manifest, data=manifest.data | {_START: noted})
 
     def _find_manifest(self) -> Path:
         """Return the manifest's copy. Without one, the original serves if it has not changed."""
-        files = (path for path in self._root.rglob("*") if path.name == self._original.name)
-        for path in (*sorted(files), stored.relocated(self._original, self._folder.path)):
+        files = (path for path in self._root.rglob("*") if path.name == self.original.name)
+        for path in (*sorted(files), stored.relocated(self._read_from, self._folder.path)):
             if path.is_file() and declares(path, self._entries[0]):
                 return path.resolve()
         raise UserError(
-            f"The copy of {self._original.name} in {self._root} is missing or has been edited, "
+            f"The copy of {self.original.name} in {self._root} is missing or has been edited, "
             "and the original has changed or is gone. Restore one of them."
         )
 
@@ -153,7 +164,7 @@ class _SavedKernel:
             return str(self._today(name) or name)
         if self._copy(key):
             return name if os.path.normpath(name) == key else key
-        original = self._today(key) or self._today(name)
+        original = self._today(self._read_from.parent / key) or self._today(name)
         is_typed = self._is_typed(name)
         if original and (is_typed or file_sha256(original) == self._hashes[key]):
             return str(original)
@@ -181,14 +192,14 @@ class _SavedKernel:
 
     def _key(self, name: str, keys: Collection[str]) -> str | None:
         """Return the key of the file or folder that the manifest calls `name`, if it has one."""
-        home = self._original.parent
-        for path in (home / name, os.path.realpath(home / name)):
+        named = self.original.parent / name
+        homes = (self.original.parent, self._read_from.parent)
+        for path, home in itertools.product((named, os.path.realpath(named)), homes):
             if (key := os.path.relpath(path, home)) in keys:
                 return key
         if self._is_typed(name) and name not in self._config_text():
             return None
-        # The link is gone, or the manifest was in another place, as it is in a rerun of a rerun.
-        # Then the end of the path identifies the file.
+        # A link is gone, or the project has moved. Then the end of the path identifies the file.
         overlaps = {key: _common_ending(name, key) for key in keys}
         longest = max(overlaps.values(), default=0)
         best = [key for key in keys if overlaps[key] == longest]
@@ -200,9 +211,11 @@ class _SavedKernel:
     def _config_text(self) -> str:
         return (self._folder.path / "config.yaml").read_text(encoding="utf-8", errors="replace")
 
-    def _today(self, name: str, exists: Callable[[Path], bool] = os.path.isfile) -> Path | None:
+    def _today(
+        self, name: str | Path, exists: Callable[[Path], bool] = os.path.isfile
+    ) -> Path | None:
         """Return where `name` is now, outside the copies. The project may have moved."""
-        path = Path(os.path.normpath(self._original.parent / name))
+        path = Path(os.path.normpath(self.original.parent / name))
         return next(filter(exists, _places(path, self._folder.path)), None)
 
 

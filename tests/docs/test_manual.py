@@ -59,6 +59,11 @@ NOT_RUN |= {
     for command in PRINTED
     if command.startswith(("make bench", "python benchmarks/"))
 }
+NOT_RUN |= {
+    command: "uses one of Hydra's flags or a saved config, which tests/cli and tests/config run"
+    for command in PRINTED
+    if re.search(r" -sc |-help\b| --config-|config\.yaml", command)
+}
 # test_tutorial.py runs these commands, because they need the files that the tutorial creates.
 TUTORIAL = {command for command in commands(ROOT / "docs/tutorial.md") if "smooth." in command}
 # Maps each `python -m runner` command that is tested here to its arguments.

@@ -106,6 +106,19 @@ def test_a_file_too_large_to_copy_must_be_unchanged(project, monkeypatch):
     assert ["is not one of the sweep's saved files" in note for note in notes] == [True]
 
 
+def test_a_folder_of_data_files_keeps_its_points_though_one_is_not_copied(project, monkeypatch):
+    monkeypatch.setattr(new_folder, "MAX_COPIED_BYTES", 1000)
+    monkeypatch.chdir("src/k")
+    np.save("linked/large.npy", np.ones(512, dtype=np.float32))
+    words = ["kernel=twice.yaml", "kernel.args.x.init=linked/*.npy", "tracking=none"]
+    first, plan = save(Request(words))
+    np.save("linked/x.npy", np.ones(64, dtype=np.float32))
+    np.save("linked/added.npy", np.ones(8, dtype=np.float32))
+    second, second_plan = again(first)
+    assert len(content(plan)) == 2
+    assert content(plan) == content(second_plan) == content(again(second)[1])
+
+
 def test_an_edited_copy_is_refused(project):
     first, _ = save(Request(["kernel=src/k/twice.yaml", "size=64", "tracking=none"]))
     next(first.path.rglob("two.h")).write_text("#define TWO 3\n")
