@@ -108,9 +108,9 @@ def _summary(tracks: list[Track], swept: list[str]) -> Iterator[str]:
     undecided = (row for row in rows if row.change and row.verdict is Verdict.INCONCLUSIVE)
     if single := [row for row in undecided if row.rounds == 1]:
         yield (
-            f"Inconclusive with one round: {counted(len(single), 'comparison')}. One round shows only a "
-            f"change beyond {max(row.noise.band for row in single):g}×. To see smaller ones, "
-            f"`rerun` those sweeps with rounds={ADVISED_ROUNDS}."
+            f"Inconclusive with one round: {counted(len(single), 'comparison')}. One round shows "
+            f"only a change beyond {max(row.noise.band for row in single):g}×. To see smaller "
+            f"ones, `rerun` those sweeps with rounds={ADVISED_ROUNDS}."
         )
 
 
