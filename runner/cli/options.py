@@ -87,6 +87,8 @@ def apply_verb(name: str, verb: Verb, options: Namespace) -> None:
         name, verb = "run", SWEEP
     _check_words(name, verb, options.words)
     options.config_dir = _config_location(name, verb, options)
+    if verb.composes:
+        options.words = [_with_latest_experiment(w, options.config_dir) for w in options.words]
     if options.cfg:
         options.words = [word for word in options.words if _key(word) not in TUNING_KEYS]
     else:
@@ -182,7 +184,7 @@ def _config_location(name: str, verb: Verb, options: Namespace) -> Path | None:
     given = {
         f"--{flag}": text
         for flag in ("config-dir", "config-path", "config-name")
-        if (text := getattr(options, flag.replace("-", "_")))
+        if (text := getattr(options, flag.replace("-", "_"))) is not None
     }
     # `resume` and `rerun` compose a config too, but they take it from the sweep's folder.
     takes_folder = verb.composes or "hydra/launcher" in verb.keys
@@ -195,7 +197,7 @@ def _config_location(name: str, verb: Verb, options: Namespace) -> Path | None:
     if not (given and takes_folder):
         return None
     config_name = given.pop("--config-name", None)
-    folders = {flag: _config_folder(flag, text) for flag, text in given.items()}
+    folders = {flag: _config_folder(verb, flag, text) for flag, text in given.items()}
     if len({folder.resolve() for folder in folders.values()}) > 1:
         raise UserError(
             "--config-dir and --config-path name two folders, and the runner reads only one. "
@@ -205,15 +207,30 @@ def _config_location(name: str, verb: Verb, options: Namespace) -> Path | None:
     return _config_file(config_name, folder) if config_name else folder
 
 
-def _config_folder(flag: str, text: str) -> Path:
-    folder = Path(text).expanduser()
-    if folder.name == "latest":
-        from runner.cli.arguments import folders
-
-        return folders([text])[0].path
-    if not folder.exists():
+def _config_folder(verb: Verb, flag: str, text: str) -> Path:
+    folder = _resolved_latest(text)
+    if verb.composes and not folder.exists():
         raise UserError(f"{flag}: {folder} is not a folder.")
     return folder
+
+
+def _resolved_latest(text: str) -> Path:
+    if Path(text).name != "latest":
+        return Path(text).expanduser()
+    from runner.cli.arguments import folders
+
+    return folders([text])[0].path
+
+
+def _with_latest_experiment(word: str, config_dir: Path | None) -> str:
+    """Replace `experiment=latest` with the newest sweep, unless an experiment has that name."""
+    if word.lstrip("+").removesuffix("/config.yaml") != "experiment=latest":
+        return word
+    from runner.config.names import group_files
+
+    if "latest" in group_files("experiment", config_dir):
+        return word
+    return f"experiment={_resolved_latest('latest').absolute()}"
 
 
 def _config_file(name: str, folder: Path | None) -> Path | None:

@@ -1,6 +1,7 @@
 """Find the config files that a command names, and compose them with its overrides."""
 
 import hashlib
+import os
 import re
 from contextlib import suppress
 from functools import cached_property
@@ -151,7 +152,8 @@ class Composer:
         is_one_path = allows_paths and is_path(text) and Path(text).exists()
         paths = []
         for value in [text] if is_one_path else parse_axis(group, text, list(files)):
-            if allows_paths and is_path(value):
+            is_sweep = group == "experiment" and value not in files and _holds_config(Path(value))
+            if is_sweep or (allows_paths and is_path(value)):
                 paths.append(_existing_file(group, value))
             else:
                 paths.append(files[pick(group, value, list(files))])
@@ -228,6 +230,10 @@ def _as_user_error(error: Exception) -> UserError:
     return UserError(str(error).split("Config search path")[0].strip())
 
 
+def _holds_config(folder: Path) -> bool:
+    return os.access(folder / CONFIG_FILE, os.F_OK)
+
+
 def _existing_file(group: str, value: str) -> Path:
     path = Path(value).expanduser()
     if path.suffix == ".cl":
@@ -239,7 +245,7 @@ def _existing_file(group: str, value: str) -> Path:
             f"{group}={value} is SPIR-V, which the runner cannot build. Name the YAML manifest "
             "that declares its OpenCL C source."
         )
-    if group == "experiment" and (path / CONFIG_FILE).is_file():  # It is a sweep's folder.
+    if group == "experiment" and _holds_config(path):
         path /= CONFIG_FILE
     if not path.is_file():
         raise UserError(f"{group}={value}: there is no file {path.absolute()}.")

@@ -97,6 +97,8 @@ def intended_keys(key: str, names: KernelNames, keys: tuple[str, ...]) -> list[s
     `keys` are the fixed keys, such as `size`. The list is empty if nothing is close.
     """
     word = key.replace("-", "_")
+    if word in ("dims", "params"):
+        return [f"{word}.NAME"]
     declared = [*(f"dims.{dim}" for dim in names.dims), *(f"params.{n}" for n in names.params)]
     last = word.rpartition(".")[2]
     # A name's own letter case comes first, because a kernel can have a dim `k` and a param `K`.

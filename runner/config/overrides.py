@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 
 from runner.config.axis import split_items, unquote
 from runner.config.hydra_internals import parse_value
-from runner.config.names import intended_keys, kernel_names
+from runner.config.names import intended_keys, kernel_names, manifest_fields
 from runner.config.schema import KEYS, is_axis
 from runner.errors import UserError
 
@@ -67,15 +67,24 @@ def require_key(
     The overrides in `given` select the kernel whose dims and params are suggested. The keys in
     `also` are only suggested, such as those that an experiment file can have.
     """
-    if key in KEYS or _OPEN_KEY.fullmatch(key):
-        return
     selecting = {name: text for name, text in (given or {}).items() if text}
+    if key in KEYS or (_OPEN_KEY.fullmatch(key) and not _is_misplaced(key, selecting, config_dir)):
+        return
     if meant := intended_keys(key, kernel_names(selecting, config_dir), (*KEYS, *also)):
         hint = f" Did you mean {' or '.join(map(repr, meant))}?"
     else:
         hint = " A kernel's tunable is set as params.NAME." if key.isupper() else ""
     choices = ", ".join([*KEYS, *also, "params.NAME", "dims.NAME", "kernel.FIELD"])
     raise UserError(f"Unknown key '{key}'.{hint} Choose from: {choices}.")
+
+
+def _is_misplaced(key: str, given: dict[str, str], config_dir: Path | None) -> bool:
+    """Return whether `key` sets a dim or a param as if it were a field, as in `kernel.TILE=8`."""
+    group, _, name = key.partition(".")
+    if group != "kernel" or "." in name or key not in given or name in manifest_fields():
+        return False
+    names = kernel_names(given, config_dir)
+    return name in (*names.dims, *names.params)
 
 
 def for_hydra(key: str, value: str) -> str:

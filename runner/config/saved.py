@@ -57,6 +57,7 @@ class Source:
     name: str | None = None
     # A kernel can use headers and Python modules from the folder in which its sweep was started.
     started_in: Path = field(default_factory=Path.cwd)
+    is_search: bool = False  # Whether a config was saved by `tune`.
 
 
 def read_source(
@@ -84,7 +85,9 @@ def read_source(
         return Source()
     experiments = [experiment for source in sources for experiment in source.experiments]
     name = "+".join(source.name for source in sources if source.name)
-    return Source(experiments, name or None, sources[0].started_in)
+    return Source(
+        experiments, name or None, sources[0].started_in, any(s.is_search for s in sources)
+    )
 
 
 def describe_request(composer: Composer, source: Source, blocks: Sequence[Block]) -> dict[str, Any]:
@@ -194,7 +197,8 @@ class _SavedConfig:
         try:
             # `read_mapping` limits the size of a file, and a sweep can have thousands of grids.
             self._config: dict[str, Any] = yaml.safe_load(self._path.read_bytes())
-            self._manifests: dict[str, Any] = self._record.get("plan", {}).get("manifests", {})
+            self._plan: dict[str, Any] = self._record.get("plan", {})
+            self._manifests: dict[str, Any] = self._plan.get("manifests", {})
             return self._source()
         except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError) as error:
             detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
@@ -212,7 +216,9 @@ class _SavedConfig:
         experiment = read_experiment(self._path, data | {"grids": grids})
         experiments = [replace(experiment, answer=answers[0] if answers else None)]
         experiments += [Experiment(self._path, {}, (), answer) for answer in answers[1:]]
-        return Source(experiments, name, (started_in if started_in.is_dir() else Path()).resolve())
+        self._warn_of_hydra_keys()
+        started_in = started_in.resolve() if started_in.is_dir() else Path.cwd()
+        return Source(experiments, name, started_in, self._plan.get("searched", False))
 
     def _top_level(self) -> dict[str, Any]:
         """Return the keys at the top level, but for those that `source` reads in another way."""
@@ -233,18 +239,18 @@ class _SavedConfig:
             data.pop("out", None)
         if "label" in data:
             data["label"] = quote(str(data["label"]))
-        plan = self._record.get("plan", {})
-        launcher = plan.get("settings", {}).get("launcher")
-        if launcher and "hydra/launcher" not in self._command_line:
-            words = " ".join(
-                f"{key}={value}"
-                for key, value in launcher["overrides"].items()
-                if "launcher" in key
-            )
-            self._warn(
-                f"its sweep used a launcher, which it does not hold. To use that, add {words}"
-            )
         return data | self._tracking()
+
+    def _warn_of_hydra_keys(self) -> None:
+        """Warn of the sweep's launcher and variables. As in Hydra, config.yaml has neither."""
+        launcher = self._plan.get("settings", {}).get("launcher")
+        if launcher and "hydra/launcher" not in self._command_line:
+            pairs = launcher["overrides"].items()
+            words = " ".join(f"{key}={value}" for key, value in pairs if "launcher" in key)
+            self._warn(f"its sweep used a launcher, which it does not hold. To use it, add {words}")
+        for key in re.findall(r"hydra\.job\.env_set\.\w+", self._record.get("command", "")):
+            if key not in self._command_line:
+                self._warn(f"its sweep set {key}, which it does not hold. To set it, pass it again")
 
     def _tracking(self) -> dict[str, Any]:
         tracking = self._config["tracking"]
@@ -363,7 +369,7 @@ class _SavedConfig:
                 f"{self._path} does not say where its manifest is. Run it from the sweep's folder, "
                 "beside sweep.json, or name the manifest with kernel=PATH."
             )
-        plan, paths = self._record["plan"], {}
+        plan, paths = self._plan, {}
         for kernel, stored in self._manifests.items():
             paths[kernel] = str(_stored_path(stored))
         first = next(iter(self._manifests.values()))

@@ -84,6 +84,8 @@ class Request:
         self.composer = Composer(config_dir)
         self._source = read_source(self.composer, self._command_line, saved.path if saved else None)
         self._experiments = self._source.experiments
+        if self._source.is_search and not (search or saved):
+            _warn("That config was saved by `tune`. To search again, put that verb first.")
         self._shared = _shared_settings(self._experiments, self._command_line)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
         self._saved = saved

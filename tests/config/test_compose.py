@@ -64,6 +64,8 @@ def test_source_code_in_a_manifest_is_not_interpolated(tmp_path):
         ("tiles=8", "params.TILE"),
         ("param.TILE=8", "params.TILE"),
         ("dim.k=8", "dims.k"),
+        ("kernel.TILE=8", "params.TILE"),
+        ("dims=8", "dims.NAME"),
         ("options=-w", "kernel.options"),
         ("precision=double", "dtype' or 'timing.precision"),
         ("local-size=8", "local_size"),

@@ -119,6 +119,15 @@ def test_the_configs_of_release_0_1_0_plan_their_own_points(name):
         assert new.manifests[kernel].data.get("constraints") == manifest.data.get("constraints")
 
 
+def test_the_config_of_a_search_says_what_it_does_not_hold(tmp_path):
+    words = ["variant=tiled", "hydra.job.env_set.A=1", f"out={tmp_path / 'old'}"]
+    request = Request([words[0], words[2]], search=True)
+    create_folder(request.plan(lambda _: [GPU]), request.config, " ".join(words), {})
+    with pytest.warns(UserWarning, match="saved by `tune`|set hydra.job.env_set.A") as caught:
+        planned(config_dir=tmp_path / "old")
+    assert len(caught) == 2
+
+
 def test_a_users_config_needs_only_the_values_that_it_changes(tmp_path):
     (tmp_path / "config.yaml").write_text("kernel: saxpy\nrounds: 3\nsize: [1, 2]\n")
     (tmp_path / "big.yaml").write_text("defaults: [config, _self_]\nsize: 1k\n")
