@@ -15,7 +15,8 @@ from runner.config.experiment import Block, Experiment
 from runner.config.interpolation import PointConfig, Raw, point_configs
 from runner.config.launcher import read_launcher
 from runner.config.overrides import Overrides, parse_overrides
-from runner.config.saved import describe_request, read_source
+from runner.config.saved.section import describe_request
+from runner.config.saved.source import read_source
 from runner.config.schema import AXES, CHOICES, NAMED_AXES, is_axis
 from runner.errors import UserError
 from runner.manifest.code.sources import Start

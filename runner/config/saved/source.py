@@ -1,63 +1,34 @@
-"""Record in config.yaml what a sweep was asked to measure, and read such a file to run it again.
+"""Read the files from which a command takes its keys: experiments, and saved or partial configs.
 
-The composed config shows only the first kernel, timing mode and grid of a sweep. So config.yaml
-also has the section `sweep`, which lists them all. A saved config is read as an experiment: any
-override can be put on top of it, and an edit of one of its keys takes effect.
-
-Release 0.1.0 did not write that section. For its folders, the section is rebuilt from sweep.json.
+Each is read as an experiment. So any override can be put on top of a saved config, and an edit of
+one of its keys takes effect.
 """
 
 import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from runner import locations
-from runner.config.compose import Composer, is_primary, is_saved_config, value_at
-from runner.config.experiment import Block, Experiment, read_experiment
+from runner.config.compose import Composer, is_primary, is_saved_config
+from runner.config.experiment import Experiment, read_experiment
 from runner.config.names import CONFIG_FILE
 from runner.config.overrides import Overrides, as_literal, require_key
-from runner.config.schema import TimingConfig, is_axis
+from runner.config.saved.section import Source, manifest_path, released_section, stored_path
+from runner.config.schema import TimingConfig
 from runner.errors import UserError
 from runner.manifest.spelling import quote
 from runner.manifest.yaml_file import read_mapping
 from runner.results.folder import SOURCES, file_name
 
-_NAMES_A_KEY = re.compile(r"\$\{[^:}]*\}")  # As in ${size}, but not as in ${oc.env:SIZE}.
-_BUILT_IN = "built-in:"
-# This maps the fields of a grid in the sweep.json of release 0.1.0 to their keys.
-_RELEASED_AXES = {
-    "variant": "variant",
-    "timing": "timing",
-    "device": "device",
-    "local_sizes": "local_size",
-    "dtypes": "dtype",
-    "iterations": "iterations",
-    "warmups": "warmup",
-    "caches": "cache",
-    "host_memories": "host_memory",
-}
-
 # This returns the manifest to use for the kernel of a given name.
 FindManifest = Callable[[str], Path]
-
-
-@dataclass(frozen=True)
-class Source:
-    """The experiments and saved configs that a command names. Each `Request` owns one."""
-
-    experiments: list[Experiment] = field(default_factory=list)
-    # With None, the sweep is named after its kernels.
-    name: str | None = None
-    # A kernel can use headers and Python modules from the folder in which its sweep was started.
-    started_in: Path = field(default_factory=Path.cwd)
-    is_search: bool = False  # Whether a config was saved by `tune`.
 
 
 def read_source(
@@ -85,66 +56,8 @@ def read_source(
         return Source()
     experiments = [experiment for source in sources for experiment in source.experiments]
     name = "+".join(source.name for source in sources if source.name)
-    return Source(
-        experiments, name or None, sources[0].started_in, any(s.is_search for s in sources)
-    )
-
-
-def describe_request(composer: Composer, source: Source, blocks: Sequence[Block]) -> dict[str, Any]:
-    """Return the section `sweep` of config.yaml. Each block must hold all of its overrides."""
-    grids = [_described_grid(composer, block) for block in blocks]
-    keys = dict.fromkeys(key for grid in grids for key in grid)
-    shared = {}
-    for key in keys:
-        value = grids[0].get(key)
-        if key == "only_on" or any(grid.get(key) != value for grid in grids):
-            # The top level has the first grid's value, so a grid that lacks the key must reset it.
-            for grid in grids if key != "only_on" and not key.startswith("kernel.") else ():
-                grid.setdefault(key, value_at(composer.primary, key))
-            continue
-        for grid in grids:
-            grid.pop(key, None)
-        # The top level of config.yaml already has every other value that the grids share.
-        is_several_timings = key == "timing" and len(value or ()) > 1
-        if key.startswith("kernel") or is_several_timings or _NAMES_A_KEY.search(str(value)):
-            shared[key] = value
-    answers = [_portable(e.answer) for e in source.experiments if e.answer]
-    optional = {
-        "name": source.name,
-        "grids": grids if any(grids) else None,
-        "timing_configs": _own_timings(composer, [shared, *grids]),
-        "answers": answers,
-    }
-    section = shared | {key: value for key, value in optional.items() if value}
-    return section | {"started_in": str(source.started_in)}
-
-
-def _described_grid(composer: Composer, block: Block) -> dict[str, Any]:
-    grid: dict[str, Any] = {
-        key: text for key, text in block.axes.items() if is_axis(key) or key.startswith("kernel.")
-    }
-    kernels, timings = (
-        composer.select(group, grid.get(group) or composer.default(group))
-        for group in ("kernel", "timing")
-    )
-    grid["kernel"] = [k.stem if k == _manifest_path(k.stem) else str(k) for k in kernels]
-    grid["timing"] = [timing.stem for timing in timings]
-    return grid | ({"only_on": block.only_on} if block.only_on else {})
-
-
-def _own_timings(composer: Composer, grids: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the content of each timing config that `grids` name and that is not built in."""
-    files = composer.files("timing")
-    names = (name for grid in grids for name in grid.get("timing", ()))
-    return {
-        name: composer.saved_timings.get(name) or read_mapping(files[name])
-        for name in dict.fromkeys(names)
-        if not files[name].is_relative_to(locations.CONF)
-    }
-
-
-def _portable(answer: str) -> str:
-    return answer.removeprefix(f"{locations.EXPERIMENTS}{os.sep}")
+    is_search = any(source.is_search for source in sources)
+    return Source(experiments, name or None, sources[0].started_in, is_search)
 
 
 def _read_plain(path: Path, read: Callable[[Path], Source]) -> Source:
@@ -258,9 +171,8 @@ class _SavedConfig:
         if tracking.get("experiment"):
             data["tracking.experiment"] = as_literal(str(tracking["experiment"]))
         uri = tracking.get("uri")
-        if not uri or "tracking.uri" in self._command_line:
-            return data
-        if self._command_line.get("tracking") == "none":
+        is_replaced = self._command_line.get("tracking") not in (None, "mlflow")
+        if not uri or is_replaced or "tracking.uri" in self._command_line:
             return data
         if "***" in uri:
             if _fills_in(os.environ.get("MLFLOW_TRACKING_URI", ""), uri):
@@ -282,7 +194,7 @@ class _SavedConfig:
         timing = dict(self._config["timing"])
         data = {"timing": timing.pop("mode")}
         names = [name for grid in grids for name in grid.get("timing") or ()]
-        if own := self._composer.saved_timings:
+        if names and (own := self._composer.saved_timings):
             # Each of the user's timing configs has settings, which an override would replace.
             first = asdict(TimingConfig()) | own.get(names[0], {})
             timing = {key: value for key, value in timing.items() if str(first[key]) != str(value)}
@@ -299,7 +211,7 @@ class _SavedConfig:
     def _locate(self, name: str) -> Path:
         """Return the manifest for the name of a built-in kernel, or for a manifest's old path."""
         if name not in self._located:
-            path = _manifest_path(name)
+            path = manifest_path(name)
             if self._find_manifest:
                 path = self._find_manifest(self._kernel_name(path))
             elif not path.is_file():
@@ -310,7 +222,7 @@ class _SavedConfig:
         return self._located[name]
 
     def _kernel_name(self, manifest: Path) -> str:
-        stored = (each for each in self._manifests.values() if _stored_path(each) == manifest)
+        stored = (each for each in self._manifests.values() if stored_path(each) == manifest)
         return str(next((each["data"].get("name") for each in stored), None) or manifest.stem)
 
     def _copy_of(self, manifest: Path) -> Path:
@@ -326,11 +238,11 @@ class _SavedConfig:
         """Warn of each manifest that has changed. Return what keeps the sweep's sizes the same."""
         keys = (key.split(".") for grid in (data, *grids) for key in grid)
         overridden = {key[1] for key in keys if key[0] == "kernel" and len(key) > 1}
-        declared = {_stored_path(each): each["declared"] for each in self._manifests.values()}
+        declared = {stored_path(each): each["declared"] for each in self._manifests.values()}
         kept = {}
         for index, (name, path) in enumerate(self._located.items()):
             now = _as_json(read_mapping(path))
-            then = self._config["kernel"] if index == 0 else declared.get(_manifest_path(name), now)
+            then = self._config["kernel"] if index == 0 else declared.get(manifest_path(name), now)
             then = _as_json(then)
             changed = [
                 key
@@ -369,24 +281,11 @@ class _SavedConfig:
                 f"{self._path} does not say where its manifest is. Run it from the sweep's folder, "
                 "beside sweep.json, or name the manifest with kernel=PATH."
             )
-        plan, paths = self._plan, {}
-        for kernel, stored in self._manifests.items():
-            paths[kernel] = str(_stored_path(stored))
-        first = next(iter(self._manifests.values()))
-        start = first["data"].get("(start)", {}).get("folder")
-        answers = [a.replace(_BUILT_IN, f"{locations.BUNDLE}{os.sep}") for a in plan["answers"]]
-        section: dict[str, Any] = {"answers": answers}
-        section["started_in"] = str(_stored_path(first).parent / start) if start else "."
-        for stored in self._manifests.values():
-            section |= _field_overrides(stored["declared"], stored["data"])
-        if not re.search(r"[ '+]experiment=", self._record["command"]):
-            timings = dict.fromkeys(grid["timing"] for grid in plan["grids"])
-            several = {"timing": list(timings)} if len(timings) > 1 else {}
-            return section | several | {"kernel": list(paths.values())}
-        for key in ("variant", "local_size", "params"):  # The top level has the first grid's.
+        section = released_section(self._record)
+        # The top level has the first grid's values, and each rebuilt grid has all of its own.
+        for key in ("variant", "local_size", "params") if "grids" in section else ():
             self._config.pop(key, None)
-        grids = [_released_grid(grid) | {"kernel": paths[grid["kernel"]]} for grid in plan["grids"]]
-        return section | {"name": plan["name"], "grids": grids}
+        return section
 
     def _warn(self, problem: str) -> None:
         warnings.warn(f"{self._path}: {problem}.", stacklevel=2)
@@ -402,14 +301,6 @@ def _read_record(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or was not written by opencl-runner.") from None
 
 
-def _manifest_path(name: str) -> Path:
-    return Path(name) if os.sep in name else locations.CONF / "kernel" / f"{name}.yaml"
-
-
-def _stored_path(stored: dict[str, Any]) -> Path:
-    return Path(locations.BUNDLE / stored["path"].removeprefix(_BUILT_IN))
-
-
 def _as_json(manifest: object) -> dict[str, Any]:
     """Return a manifest as JSON would hold it, so that one from YAML can be compared with it."""
     return dict(json.loads(json.dumps(manifest, default=str)))
@@ -418,45 +309,3 @@ def _as_json(manifest: object) -> dict[str, Any]:
 def _fills_in(uri: str, redacted: str) -> bool:
     """Return whether `uri` is `redacted` with its passwords."""
     return bool(re.fullmatch(".+".join(map(re.escape, redacted.split("***"))), uri))
-
-
-def _released_grid(grid: dict[str, Any]) -> dict[str, Any]:
-    values = {key: grid[name] for name, key in _RELEASED_AXES.items()}
-    values |= {f"params.{name}": listed for name, listed in grid["params"].items()}
-    axes: dict[str, Any] = {"size": grid["size"]}
-    for key, value in values.items():
-        if value not in (None, [None]):
-            listed = value if isinstance(value, list) else [value]
-            axes[key] = [quote(str(item)) if "," in str(item) else str(item) for item in listed]
-    return axes
-
-
-def _field_overrides(declared: dict[str, Any], used: dict[str, Any]) -> Overrides:
-    """Return the `kernel.FIELD` overrides that turned the manifest `declared` into `used`."""
-    overrides: Overrides = {}
-    for steps in _changed_fields(declared, used):
-        if steps == ["(start)"]:
-            continue
-        # An override of a field also removes that field from every variant.
-        if steps[0] == "variants" and len(steps) > 2 and value_at(used, ".".join(steps)) is None:
-            steps = steps[2:]
-        value = value_at(used, ".".join(steps))
-        overrides[".".join(["kernel", *steps])] = None if value is None else _hydra_value(value)
-    return overrides
-
-
-def _changed_fields(old: dict[str, Any], new: dict[str, Any]) -> Iterator[list[str]]:
-    for key in old | new:
-        before, after = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(after, dict):
-            yield from ([key, *steps] for steps in _changed_fields(before, after))
-        elif before != after and "${" not in str(before):
-            yield [key]
-
-
-def _hydra_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_hydra_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_hydra_value, value))}]"
-    return quote(value) if isinstance(value, str) else json.dumps(value)
