@@ -51,7 +51,9 @@ class ProblemRecord:
     """The search space of one problem. The field names are part of the format of search.json."""
 
     name: str
-    point_ids: tuple[str, ...]  # The manifest's default point comes first.
+    point_ids: tuple[str, ...]
+    # True if the first point is the manifest's default. The user's own values can leave that out.
+    has_default: bool = True
     # False for a release 0.1.0 folder, where `point_ids` lists only the points that were tried.
     is_whole_space: bool = True
 
@@ -107,6 +109,9 @@ def _inferred(sweep: SweepInfo, results: Sequence[Result]) -> SearchRecord:
         if not last or (last.round and not result.round) or _fixed(last) != _fixed(result):
             groups.append([])
         groups[-1].append(result)
+    pairs = (word.lstrip("+").partition("=") for word in shlex.split(sweep.command))
+    typed = {key: value for key, _, value in pairs if value != "null"}
+    has_default = not any(key == "local_size" or key.startswith("params.") for key in typed)
     by_name = group_by(groups, lambda group: _name(group[0]))
     problems = []
     for group in groups:
@@ -115,10 +120,7 @@ def _inferred(sweep: SweepInfo, results: Sequence[Result]) -> SearchRecord:
             params = " ".join(f"params.{key}={value}" for key, value in first.params.items())
             name += f", from variant={first.variant} {params}".rstrip() + f" on {first.device_id}"
         point_ids = tuple(dict.fromkeys(result.point_id for result in group))
-        problems.append(ProblemRecord(name, point_ids, is_whole_space=False))
-    words = shlex.split(sweep.command)
-    pairs = (word.lstrip("+").partition("=") for word in words)
-    typed = {key: value for key, _, value in pairs if value != "null"}
+        problems.append(ProblemRecord(name, point_ids, has_default, is_whole_space=False))
     trials = parse_count(typed["trials"]) if "trials" in typed else None
     objective = Objective(typed.get("objective", Objective.TIME).lower())
     return SearchRecord(objective, trials, trials, tuple(problems))

@@ -54,6 +54,9 @@ class Leader:
 
     rounds: PointRounds  # Only the rounds that count. The trial is not among them.
     costs: tuple[float, ...]  # The seconds or joules of each of those rounds.
+    # Gains are relative to the search's first point. That is the manifest's default point, unless
+    # the values that the user gave leave the default out.
+    is_first: bool
     is_default: bool
     is_tied: bool  # True if it is not the winner, but may be as good.
 
@@ -108,13 +111,17 @@ class TunedProblem:
 
     @property
     def default(self) -> Leader | None:
-        """The manifest's default point, unless it failed."""
+        """The manifest's default point, unless it failed or was no part of the search."""
         return next((leader for leader in self.leaders if leader.is_default), None)
 
     @property
+    def first(self) -> Leader | None:
+        return next((leader for leader in self.leaders if leader.is_first), None)
+
+    @property
     def gain(self) -> float | None:
-        """The default's cost divided by the winner's. It is 1 if the default wins."""
-        return self.default.cost / self.leaders[0].cost if self.default else None
+        """The first point's cost divided by the winner's. It is 1 if the first point wins."""
+        return self.first.cost / self.leaders[0].cost if self.first else None
 
     @property
     def ties(self) -> list[Leader]:
@@ -135,11 +142,12 @@ class TunedProblem:
         lines = []
         if self.default is self.winner and len(self.leaders) > 1:
             lines.append("The default is the best.")
-        elif self.default and self.gain and self.default is not self.winner:
+        elif self.first and self.gain and self.first is not self.winner:
             claim = f"is {figure(self.gain)}× as fast as"
             if self.objective is Objective.ENERGY:
                 claim = f"does {figure(self.gain)}× as much work for a joule as"
-            lines.append(f"The best {claim} the default, {self.default.overrides}.")
+            role = "the default" if self.default else "the first point tried"
+            lines.append(f"The best {claim} {role}, {self.first.overrides}.")
         if self.ties:
             others = counted(len(self.ties), "other")
             among = " The default is one of them." if self.default in self.ties else ""
@@ -264,7 +272,8 @@ def _ranked(
         Leader(
             rounds=entry.counted,
             costs=tuple(filter(None, map(cost.of, entry.counted.measured))),
-            is_default=entry.point.first.point_id == problem.point_ids[0],
+            is_first=(is_first := entry.point.first.point_id == problem.point_ids[0]),
+            is_default=is_first and problem.has_default,
             is_tied=entry in contest.leaders[1:],
         )
         for entry in contest.entries

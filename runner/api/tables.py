@@ -244,7 +244,7 @@ def _leader_row(problem: "TunedProblem", rank: int, leader: "Leader") -> dict[st
         "energy_j": leader.rounds.median(lambda result: result.energy_j),
         "low": min(leader.costs),
         "high": max(leader.costs),
-        "gain": problem.default.cost / leader.cost if problem.default else None,
+        "gain": problem.first.cost / leader.cost if problem.first else None,
         "is_default": leader.is_default,
         "is_tied": leader.is_tied,
         "gflops": leader.gflops,

@@ -39,12 +39,13 @@ class SearchSpace:
     default: Point
     manifests: dict[str, Manifest]
     # The points that the device can run, as far as that is known without a build. The default
-    # comes first.
+    # comes first, if it is among them.
     points: dict[Point, Settings]
+    has_default: bool
 
     @property
     def record(self) -> ProblemRecord:
-        return ProblemRecord(self.name, tuple(point.id for point in self.points))
+        return ProblemRecord(self.name, tuple(point.id for point in self.points), self.has_default)
 
     @property
     def unsearched_params(self) -> list[str]:
@@ -111,7 +112,9 @@ def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) ->
     for draft in drafts:
         name = _name(draft.default)
         name = " ".join([name, *draft.distinctions()]) if uses[name] > 1 else name
-        spaces.append(SearchSpace(name, draft.default, plan.manifests, draft.default_first()))
+        points = draft.default_first()
+        has_default = draft.default_settings in points.values()
+        spaces.append(SearchSpace(name, draft.default, plan.manifests, points, has_default))
     return spaces
 
 

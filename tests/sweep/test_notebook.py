@@ -44,7 +44,7 @@ TUNE = """\
 from_data = {**kernel, "args": {**kernel["args"]}}
 from_data["args"]["x"] = {**kernel["args"]["x"], "init": np.linspace(1, 2, 96)}
 leaders = runner.tune(kernel=from_data, local_size=[8, 16], progress=False, **quick)
-print(list(leaders["rank"]), set(leaders["size"]), leaders.gain[leaders.is_default].item())
+print(list(leaders["rank"]), set(leaders["size"]), leaders.gain[leaders.local_size == "8"].item())
 """
 ENDLESS = "runner.run(kernel=kernel, size=[7, 'range(8,99999)'], out='long', **quick)"
 AFTERWARDS = """\

@@ -30,6 +30,7 @@ def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path
     assert "4 of 4 valid points tried" in done.text
     overrides = re.search(r"Use  (.*)", done.text)[1]
     assert overrides == "params.WASTE=1 local_size=8"
+    assert "as fast as the default, params.WASTE=3000 local_size=8." in done.text
     frame = done.results
     assert list(frame[frame["round"] == 0].status) == ["ok", "wrong_output", "ok", "ok"]
     assert list(frame["round"][4:]) == [r for r in range(1, 6) for _ in range(3)]

@@ -94,6 +94,8 @@ def test_a_finished_search_measures_nothing_until_its_limit_is_raised(tmp_path):
     assert [result.round for result in further] == [0] * 17 + sorted([6, 7, 8, 9, 10] * 5)
     (answer,) = search.answers
     assert (answer.winner.overrides, answer.gain) == ("params.K=7 local_size=32", 8)
+    assert "as the first point tried, params.K=0 local_size=32." in answer.sentences[0]
+    assert answer.default is None  # The manifest's work-group is 8.
 
 
 def test_a_final_that_load_spoiled_is_measured_again(tmp_path):
