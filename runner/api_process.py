@@ -108,8 +108,10 @@ def _start(call: SweepCall, listener: "ProgressListener") -> "SweepOutcome":
     folder = SweepFolder(Path(out or RESULTS / identifier).expanduser())
     with _moved_into(folder, call.kernel_files) as kernel_files:
         words = call.words(kernel_files)
-        request, search = _request(call, words)
-        request.config["out"] = out  # A folder that is named after the time must not move.
+        # This request would warn that the folder is in use, and choose another.
+        with warnings.catch_warnings(action="ignore"):
+            request, search = _request(call, words)
+        request.config["out"] = out
         return dispatch.start(request, _command(call, words), listener, search, identifier)
 
 

@@ -16,10 +16,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis import ranking
-from runner.analysis.search_record import Objective, ProblemRecord, is_search, read_record
+from runner.analysis.search_record import (
+    Objective,
+    ProblemRecord,
+    SearchRecord,
+    is_search,
+    read_record,
+)
 from runner.analysis.series import PointRounds, group_by
+from runner.config.axis import field_text
 from runner.invocation import command
 from runner.manifest.manifest import DEFAULT_VARIANT
+from runner.plan.manifests import value_at
 from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.naming import axis_label, param_axis
 from runner.results.rates import rates
@@ -30,10 +38,16 @@ FINAL_ROUNDS = 5
 MIN_FINAL_ROUNDS = 2  # A final with fewer rounds names no winner.
 
 
-def overrides(result: Result) -> str:
-    """Return the command-line overrides that select this result's point within its problem."""
+def overrides(result: Result, sweep: SweepInfo | None = None) -> str:
+    """Return the command-line overrides that select this result's point within its problem.
+
+    A result has only a label for a swept `kernel.FIELD`, such as a file's name without its folder.
+    Pass `sweep` to get the value as it must be typed.
+    """
     words = [f"variant={result.variant}"] if result.variant != DEFAULT_VARIANT else []
-    words += [f"{key}={value}" for key, value in result.fields.items()]
+    for key, label in result.fields.items():
+        manifest = sweep and sweep.plan["manifests"][result.manifest_key]["data"]
+        words.append(f"{key}={field_text(value_at(manifest, key)) if manifest else label}")
     words += [f"params.{name}={value}" for name, value in result.params.items()]
     return shlex.join([*words, f"local_size={result.local_size}"])
 
@@ -52,6 +66,7 @@ class Trial:
 class Leader:
     """A point that was verified in every round of the final."""
 
+    overrides: str
     rounds: PointRounds  # Only the rounds that count. The trial is not among them.
     costs: tuple[float, ...]  # The seconds or joules of each of those rounds.
     # Gains are relative to the search's first point. That is the manifest's default point, unless
@@ -61,13 +76,11 @@ class Leader:
     is_tied: bool  # True if it is not the winner, but may be as good.
 
     @property
-    def overrides(self) -> str:
-        return overrides(self.rounds.first)
-
-    @property
     def name(self) -> str:
         """The overrides in short, as in `TILE=16 local_size=16x16`."""
-        return re.sub(r"params\.(\w+)", lambda m: axis_label(param_axis(m[1])), self.overrides)
+        return re.sub(
+            r"params\.(\w+)", lambda m: axis_label(param_axis(m[1])), overrides(self.rounds.first)
+        )
 
     @property
     def cost(self) -> float:
@@ -191,21 +204,17 @@ def read_tuning(
         return None
     results = list(folder.reader(sweep)) if results is None else results
     record = read_record(folder, sweep, results)
-    problems = []
-    for problem, measured in zip(record.problems, record.split(results), strict=True):
-        on_gpu = any(sweep.device(result.device_id).kind == "gpu" for result in measured[:1])
-        problems.append(decide(problem, measured, record.objective, record.limit, on_gpu))
+    pairs = zip(record.problems, record.split(results), strict=True)
+    problems = (_decide(problem, measured, record, sweep) for problem, measured in pairs)
     return Tuning(record.objective, tuple(problems))
 
 
-def decide(
-    problem: ProblemRecord,
-    results: Sequence[Result],
-    objective: Objective,
-    limit: int | None,
-    on_gpu: bool,
+def _decide(
+    problem: ProblemRecord, results: Sequence[Result], record: SearchRecord, sweep: SweepInfo
 ) -> TunedProblem:
     """Return the answer for one problem, from its results in the order of measurement."""
+    objective = record.objective
+    on_gpu = any(sweep.device(result.device_id).kind == "gpu" for result in results[:1])
     trials = _trials(results, objective)
     skipped = sum(not result.round for result in results) - len(trials)
     valid = len(problem.point_ids) - skipped if problem.is_whole_space else None
@@ -215,7 +224,7 @@ def decide(
     passed = [rounds for rounds in by_point if all(map(Objective.TIME.cost, rounds))]
     load = _load_in_final(passed)
     is_refused = bool(load) and on_gpu
-    leaders = () if is_refused else _ranked(passed, objective, problem, on_gpu)
+    leaders = () if is_refused else _ranked(passed, objective, problem, on_gpu, sweep)
     warnings, no_winner = [_load_in_trials(trials)], None
     if is_refused:
         no_winner = f"{load} A GPU's figures then include their work. Resume when the GPU is free."
@@ -223,7 +232,7 @@ def decide(
         no_winner = _why_none_passed(trials, had_final=bool(final))
     elif load:
         warnings.append(f"{load} The order of the leaders may be wrong.")
-    is_searched = len(trials) >= min(valid or 0, limit or math.inf)
+    is_searched = len(trials) >= min(valid or 0, record.limit or math.inf)
     is_current = bool(final) and final[-1] is results[-1] and _rounds_in(final) >= FINAL_ROUNDS
     needs_final = any(trial.cost for trial in trials) and (is_refused or not is_current)
     return TunedProblem(
@@ -262,7 +271,11 @@ def _rounds_in(final: Sequence[Result]) -> int:
 
 
 def _ranked(
-    passed: list[list[Result]], objective: Objective, problem: ProblemRecord, on_gpu: bool
+    passed: list[list[Result]],
+    objective: Objective,
+    problem: ProblemRecord,
+    on_gpu: bool,
+    sweep: SweepInfo,
 ) -> tuple[Leader, ...]:
     cost = ranking.TIME if objective is Objective.TIME else ranking.ENERGY
     contest = ranking.contest(map(PointRounds.of, passed), on_gpu, cost)
@@ -270,6 +283,7 @@ def _ranked(
         return ()
     return tuple(
         Leader(
+            overrides=overrides(entry.point.first, sweep),
             rounds=entry.counted,
             costs=tuple(filter(None, map(cost.of, entry.counted.measured))),
             is_first=(is_first := entry.point.first.point_id == problem.point_ids[0]),

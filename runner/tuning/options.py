@@ -8,7 +8,7 @@ from runner.analysis.search_record import Objective
 from runner.config.axis import pick
 from runner.errors import UserError
 from runner.manifest.spelling import parse_count
-from runner.plan.request import Request
+from runner.plan.request import Request, SavedKernels
 
 KEYS = ("trials", "objective")
 
@@ -39,12 +39,18 @@ def split_options(words: Iterable[str]) -> tuple[SearchOptions, list[str]]:
 
 
 def search_request(
-    overrides: list[str], options: SearchOptions, config_dir: Path | None
+    overrides: list[str],
+    options: SearchOptions,
+    config_dir: Path | None,
+    saved: SavedKernels | None = None,
 ) -> Request:
-    """Return the request of a new search. Refuse the keys that contradict a search."""
+    """Return the request of a new search. Refuse the keys that contradict a search.
+
+    `rerun` passes `saved`, the kernels of the earlier search.
+    """
     needs_energy = options.objective is Objective.ENERGY
     implied = ["energy=true"] if needs_energy else []
-    request = Request([*implied, *overrides], config_dir, search=True)
+    request = Request([*implied, *overrides], config_dir, search=True, saved=saved)
     if request.config["rounds"] != 1:
         raise UserError("tune chooses its own rounds, for the leaders. Leave `rounds` out.")
     if needs_energy and not request.config["energy"]:

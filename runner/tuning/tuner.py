@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from runner.analysis.problems import Problems
 from runner.analysis.search_record import Objective, SearchRecord, read_record
 from runner.analysis.series import group_by
-from runner.analysis.tuning import FINAL_ROUNDS, MIN_FINAL_ROUNDS, decide
+from runner.analysis.tuning import FINAL_ROUNDS, MIN_FINAL_ROUNDS, read_tuning
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.invocation import command
@@ -73,7 +73,7 @@ class Tuner:
         results = list(folder.reader())
         record = self._save_record(folder, results)
         self._objective = record.objective
-        states = self._unfinished(record, results)
+        states = self._unfinished(folder, record, results)
         if results and not states:
             scheduler.listener.notice(_nothing_left(record, results, folder))
         self._total = sum(
@@ -100,13 +100,16 @@ class Tuner:
         record.save(folder)
         return record
 
-    def _unfinished(self, record: SearchRecord, results: list[Result]) -> list[_ProblemState]:
-        states = []
-        for space, own in zip(self.spaces, record.split(results), strict=True):
-            on_gpu = self._scheduler.devices[space.default.device].kind == "gpu"
-            if not decide(space.record, own, record.objective, record.limit, on_gpu).is_finished:
-                states.append(_ProblemState(space, own, record.limit or math.inf))
-        return states
+    def _unfinished(
+        self, folder: SweepFolder, record: SearchRecord, results: list[Result]
+    ) -> list[_ProblemState]:
+        tuning = read_tuning(folder, results=results)
+        answers = tuning.problems if tuning else ()
+        return [
+            _ProblemState(space, own, record.limit or math.inf)
+            for space, own, answer in zip(self.spaces, record.split(results), answers, strict=True)
+            if not answer.is_finished
+        ]
 
     def _run_trials(self, supervisor: Supervisor, state: _ProblemState, budget_s: float) -> None:
         """Measure untried points, until the limit of trials or the end of `budget_s`."""

@@ -38,6 +38,8 @@ def test_only_a_verified_point_wins_and_leaders_are_measured_again(cli, tmp_path
     assert (again.status, len(again.results)) == (0, len(frame)), again.text
     assert done.text.endswith(again.text[again.text.index("leaders, measured again") :])
     assert cli.sweep("kernel=twice.yaml", *shlex.split(overrides), out="again").status == 0
+    repeated = cli("rerun", "sweep", "trials=1", "out=repeated")
+    assert "1 of 4 valid points tried" in repeated.text
 
 
 def test_a_budget_ends_the_search_with_a_winner_and_resume_goes_on(cli, tmp_path):

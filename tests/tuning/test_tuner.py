@@ -150,12 +150,12 @@ def test_keys_that_contradict_a_search_are_refused(tmp_path, words, message):
 
 
 def test_swept_options_compete_but_seeds_and_inputs_are_separate_problems(tmp_path):
-    search = Search(tmp_path, "kernel.options=-w,-cl-mad-enable", "seed=1,2", values=2)
+    search = Search(tmp_path, "kernel.options=-w,[-w,-cl-mad-enable]", "seed=1,2", values=2)
     search.run(changes=lambda result: {"time_s": 1.0} if "mad" in result.options else {})
     assert [(answer.name, len(answer.trials)) for answer in search.answers] == [
         (f"twice n=1000 seed={seed}", 4) for seed in (1, 2)
     ]
-    assert search.answers[0].winner.overrides.startswith("kernel.options=-cl-mad-enable params.K=")
+    assert search.answers[0].winner.overrides.startswith("'kernel.options=[-w,-cl-mad-enable]' ")
     assert search.answers[0].gain == 8
     inputs = Search(tmp_path / "b", "kernel.args.x.init=zeros,{normal: [0, 1]}", values=2)
     inputs.run()
