@@ -41,7 +41,7 @@ def folder_and_words(verb: str, words: list[str]) -> tuple[SweepFolder, list[str
     named, overrides = split_folders(words)
     if len(named) != 1:
         raise UserError(f"{verb} takes one sweep's folder: {command(verb)} results/NAME")
-    return resolve_folder(named[0], notice), overrides
+    return _resolved(named[0]), overrides
 
 
 def folder_and_overrides(verb: str, words: list[str]) -> "tuple[SweepFolder, Overrides]":
@@ -54,7 +54,15 @@ def folder_and_overrides(verb: str, words: list[str]) -> "tuple[SweepFolder, Ove
 
 def folders(words: list[str]) -> list[SweepFolder]:
     """Return the sweep folders that `words` name. `latest` stands for the newest sweep."""
-    return [resolve_folder(word, notice) for word in words]
+    return list(map(_resolved, words))
+
+
+def _resolved(word: str) -> SweepFolder:
+    """Resolve one folder. A person at a terminal is told which sweep `latest` stands for."""
+    folder = resolve_folder(word, notice)
+    if folder.path != Path(word).expanduser() and sys.stderr.isatty():
+        notice(f"{word} is {folder.path}")
+    return folder
 
 
 def notice(text: str) -> None:

@@ -87,9 +87,7 @@ def resolve_folder(word: str | os.PathLike[str], notify: Notify) -> SweepFolder:
     if path.name != LATEST or os.path.lexists(path):
         return SweepFolder(path)
     parent = RESULTS if os.fspath(word).rstrip("/") == LATEST else path.parent
-    newest = latest(parent, notify).folder
-    notify(f"{LATEST} is {newest.path}")
-    return newest
+    return latest(parent, notify).folder
 
 
 def latest(parent: Path, notify: Notify) -> SavedSweep:

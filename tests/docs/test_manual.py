@@ -3,6 +3,7 @@
 Each printed command is either tested here, or listed in NOT_RUN with the reason why it is not.
 """
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -63,6 +64,11 @@ NOT_RUN |= {
     command: "uses one of Hydra's flags or a saved config, which tests/cli and tests/config run"
     for command in PRINTED
     if re.search(r" -sc |-help\b| --config-|config\.yaml", command)
+}
+NOT_RUN |= {
+    command: "would measure the quick start again; test_rerun.py runs this verb"
+    for command in PRINTED
+    if command.startswith("python -m runner rerun ")
 }
 # test_tutorial.py runs these commands, because they need the files that the tutorial creates.
 TUTORIAL = {command for command in commands(ROOT / "docs/tutorial.md") if "smooth." in command}
@@ -131,8 +137,9 @@ def test_the_quick_start_matches_the_readme_and_the_printed_verbs_run(cli, tmp_p
     measured = set(zip(done.results.variant, map(str, done.results["size"]), strict=True))
     assert {(variant, size) for variant, size, *_ in rows} <= measured
 
-    for name in FOLDERS:
-        shutil.copytree(done.folder, tmp_path / name)
+    for name in FOLDERS:  # With an id of its own, a copy counts as another sweep.
+        description = shutil.copytree(done.folder, tmp_path / name) / "sweep.json"
+        description.write_text(json.dumps(json.loads(description.read_text()) | {"id": name}))
     shutil.copy(write_kernel(tmp_path, name="my_kernel").with_suffix(".cl"), tmp_path / "FILE.cl")
     monkeypatch.chdir(tmp_path)
     for command, words in ARGUMENTS.items():
