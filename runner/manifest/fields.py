@@ -3,6 +3,7 @@
 Each type accepts the short forms that users write, such as `64` for `[64]`.
 """
 
+import functools
 import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
@@ -76,6 +77,7 @@ FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 BRACES = re.compile(r"\{([^{}]*)\}")
 
 
+@functools.cache
 def is_pattern(text: str) -> bool:
     """Whether `text` is a type with braces. A formula can have braces only inside quotes."""
     return BRACES.search(text) is not None and not re.search("['\"]", BRACES.sub("", text))

@@ -1,5 +1,6 @@
 """Parse counts and shapes in the forms that users type: `4k`, `1e6`, `1024x512`, `[16,16]`."""
 
+import functools
 import re
 from decimal import Decimal
 
@@ -38,6 +39,7 @@ def parse_count(text: str) -> int:
     return int(value)
 
 
+@functools.lru_cache(256)  # Each point of a sweep parses its work-group.
 def parse_shape(text: str) -> Shape:
     """Parse a shape such as `64`, `16x16` or `[16,16]`. Each side must be at least 1."""
     inner = text.strip()

@@ -239,12 +239,7 @@ def element_type(name: str, real: str, structs: Structs | None = None) -> Elemen
     """
     structs = structs or {}
     if name not in structs:
-        name = without_width_one(name)
-        if not _NAME.fullmatch(canonical(name)):
-            if name[-1:].isdecimal() and _NAME.fullmatch(name.rstrip("0123456789")):
-                raise UserError(f"there is no {name}. A vector has 2, 3, 4, 8 or 16 components")
-            raise UserError(unknown("type", name, [*SCALARS, "real", "float4", *structs]))
-        return _builtin(canonical(name), real)
+        return _builtin(_builtin_name(name, tuple(structs)), real)
     if not structs[name]:
         raise UserError(f"struct {name} has no fields")
     others = {other: fields for other, fields in structs.items() if other != name}
@@ -268,6 +263,17 @@ def require_pixel(name: str, normalized: bool) -> None:
         raise UserError(f"a pixel has 1, 2 or 4 channels of at most 32 bits, unlike {name}")
     if normalized and (kind.dtype.kind == "f" or kind.dtype.itemsize > 2):
         raise UserError("only 8- and 16-bit integers can be `normalized`")
+
+
+@functools.cache
+def _builtin_name(name: str, structs: tuple[str, ...]) -> str:
+    """Return the usual spelling of a built-in type. `structs` are offered if there is none."""
+    name = without_width_one(name)
+    if not _NAME.fullmatch(canonical(name)):
+        if name[-1:].isdecimal() and _NAME.fullmatch(name.rstrip("0123456789")):
+            raise UserError(f"there is no {name}. A vector has 2, 3, 4, 8 or 16 components")
+        raise UserError(unknown("type", name, [*SCALARS, "real", "float4", *structs]))
+    return canonical(name)
 
 
 @functools.cache

@@ -43,6 +43,7 @@ class PointBuffers:
         self._guarded = {}
         self.memory: dict[str, Memory] = {}
         self._originals = {}
+        self._copies: list[Event] = []  # These are kept, because nothing waits for them here.
         for array in workload.arrays:
             name = array.name
             purpose = "constant" if name in workload.constant_buffers else "data"
@@ -52,7 +53,7 @@ class PointBuffers:
             if array.role == "inout":
                 original = buffer_cache.block(instruments, "original", array.position, array.nbytes)
                 self._originals[name] = original.data
-                queue.upload(self._originals[name], self._inputs[name]).wait()
+                self._copies.append(queue.upload(self._originals[name], self._inputs[name]))
             if array.image:  # This touches a new image's pages, as `allocate` does for a buffer.
                 self._fill(array, 0)
         self.reset_scratch()

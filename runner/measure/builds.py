@@ -63,7 +63,9 @@ class BuildCache:
             workload = build_workload(resolved, executable.structs)
             self._compiler.require_limits(workload, guard_overhead)
         executable.require_limits(workload)
-        return replace(workload, constant_buffers=executable.constant_buffers(workload)), build
+        if constant_buffers := executable.constant_buffers(workload):
+            workload = replace(workload, constant_buffers=constant_buffers)
+        return workload, build
 
     def get(self, workload: Workload) -> Build:
         """Return the build for this variant, macros and types, and compile it if it is new."""

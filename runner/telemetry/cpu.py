@@ -22,7 +22,7 @@ TICK_S = 0.01  # Linux reports these times in hundredths of a second.
 # The counters are too coarse for a shorter period, so short samples are judged together with the
 # time just before them.
 SHORTEST_PERIOD_S = 0.25
-COUNT_EVERY_S = 0.05
+COUNT_EVERY_S = 0.1
 # Other programs are load if they take this many cores, or this fraction of a few cores.
 LOAD_CORES = 0.5
 LOAD_FRACTION = 0.15

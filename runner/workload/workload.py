@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from runner import units
 from runner.errors import UserError
@@ -58,7 +59,7 @@ class Workload:
     # A kernel takes these buffers in constant memory. The set is empty until the kernel is built.
     constant_buffers: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def footprint_bytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 
@@ -67,7 +68,7 @@ class Workload:
         """Whether the device's caches are flushed before each sample."""
         return self.resolved.point.cache == "cold"
 
-    @property
+    @cached_property
     def ceiling_factor(self) -> float:
         """The factor by which the kernel may beat the arithmetic ceiling of its `precision`.
 
@@ -82,14 +83,14 @@ class Workload:
         real = element_type("real", self.resolved.point.dtype).nbytes
         return factor * (LANE_BYTES // min(LANE_BYTES, real, *sizes))
 
-    @property
+    @cached_property
     def computes_in_half(self) -> bool:
         """Whether `dtype` or a param has chosen half, so that the arithmetic may be in half too."""
         types = (one.type for one in self.arguments if not isinstance(one, ImageSampler))
         chosen = any(kind.is_generic and kind.dtype == "f2" for kind in types)
         return chosen or self.resolved.point.dtype == "half"
 
-    @property
+    @cached_property
     def precision(self) -> str:
         """The arithmetic ceiling that applies: "double" if all float buffers hold doubles."""
         floats = {code for array in self.arrays for code in array.type.scalars if code[0] == "f"}

@@ -10,7 +10,7 @@ docs/verification.md gives the formula, and the reason for each of its terms.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ GROSS_ERROR = 0.01
 LEAST_PASSED = 32
 # A double's binary exponent lies between minus and plus this number.
 _EXPONENTS = 1100
+_SAFE_TO_SQUARE = (1e-100, 1e100)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Comparison:
         suspects, error_norm, max_error = [np.empty(0, np.intp)], 0.0, 0.0
         for part in _chunks(self.actual.size):
             distance, magnitude = self._distances(part, self.expected)
-            if not np.isfinite(largest := magnitude.max()):
+            if not math.isfinite(largest := magnitude.max()):
                 finite = np.isfinite(magnitude)
                 self.finite_count -= magnitude.size - int(np.count_nonzero(finite))
                 magnitude[~finite] = 0
@@ -296,10 +297,11 @@ class Comparison:
         """Find the elements of an `inout` that are unchanged, although they should change."""
         before = before.reshape(-1)
         unchanged = np.flatnonzero(self.actual == before)
+        if not unchanged.size:
+            return unchanged
         update = np.abs(expected.reshape(-1)[unchanged].astype(np.float64) - before[unchanged])
-        floor = self._floor if unchanged.size else 0.0
         rounding = ROUNDINGS / 2 * self._storage_epsilon * np.abs(before[unchanged])
-        return unchanged[update > np.maximum(rounding, floor)]
+        return unchanged[update > np.maximum(rounding, self._floor)]
 
     def wrong_updates(self, before: Values, expected: Values) -> NDArray[np.intp]:
         """Find the elements of an `inout` whose error is over half of their expected change."""
@@ -404,7 +406,7 @@ class Comparison:
         actual, expected = self.actual[at], self._as_stored(reference[at])
         if self.is_float:
             distance = np.abs(actual - expected)
-            if np.isnan(distance.max(initial=0)):
+            if math.isnan(distance.max(initial=0)):
                 both_nan = np.isnan(actual) & np.isnan(expected)
                 same = (actual == expected) | (both_nan & ~holds_poison(actual, self._poison))
                 distance[np.isnan(distance)] = np.inf
@@ -416,6 +418,7 @@ class Comparison:
         return distance, np.abs(expected, out=expected)
 
 
+@cache
 def arithmetic_epsilon(dtype: np.dtype[Any]) -> float:
     """The precision in which floats of this type are computed. Halves are computed in float."""
     return float(np.finfo(np.promote_types(dtype, np.float32)).eps)
@@ -442,6 +445,8 @@ def _norm(magnitudes: Doubles, largest: float) -> float:
     """The Euclidean norm, with no overflow or underflow in the squares."""
     if not 0 < largest < np.inf:
         return float(largest)
+    if _SAFE_TO_SQUARE[0] < largest < _SAFE_TO_SQUARE[1]:
+        return math.sqrt(np.einsum("i,i", magnitudes, magnitudes))
     scaled = magnitudes / largest
     return float(largest * np.sqrt(np.einsum("i,i", scaled, scaled)))
 

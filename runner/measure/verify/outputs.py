@@ -69,6 +69,7 @@ class OutputChecker:
             own = split_fields(array.name, self._outputs[array.name])
             self._values |= own
             self._arrays |= dict.fromkeys(own, array)
+        self._tolerances = {label: self._resolve_tolerance(label) for label in self._values}
         checked = reference.read_by_check(self._outputs)
         self._checked = {label for label in self._values if self._arrays[label].name in checked}
         self._judged = set(self._checked)
@@ -203,7 +204,7 @@ class OutputChecker:
     def _expectation(self) -> Expectation:
         scrutiny = self._scrutiny
         has_rounding = any(
-            values.dtype.kind == "f" and not self._tolerance(label).is_exact
+            values.dtype.kind == "f" and not self._tolerances[label].is_exact
             for label, values in self._values.items()
         )
         expectation = Expectation(
@@ -331,7 +332,7 @@ class OutputChecker:
         return bool(np.isnan(values.max()))
 
     def _output(self, label: str) -> Output:
-        return Output(self._values[label], self._tolerance(label), self._poison(label))
+        return Output(self._values[label], self._tolerances[label], self._poison(label))
 
     def _declared_tolerance(self, label: str) -> float | arguments.Tolerance | None:
         own = self._own_tolerance(label)
@@ -341,7 +342,7 @@ class OutputChecker:
         argument = self._spec.args.get(self._arrays[label].name)  # The counter has no entry.
         return argument.tolerance if argument else None
 
-    def _tolerance(self, label: str) -> Tolerance:
+    def _resolve_tolerance(self, label: str) -> Tolerance:
         sharing = self._values
         if self._own_tolerance(label) is not None:
             sharing = split_fields(label, self._outputs[self._arrays[label].name])
@@ -356,7 +357,7 @@ class OutputChecker:
 
     def _check_tolerance(self) -> Tolerance:
         """The tolerance to pass to a check: the widest `rtol` and `atol` of all the outputs."""
-        every = [self._tolerance(label) for label in self._values]
+        every = [self._tolerances[label] for label in self._values]
         rtol = max((one.rtol for one in every), default=0.0)
         return Tolerance(rtol, max((one.atol or 0.0 for one in every), default=0.0), rtol)
 
