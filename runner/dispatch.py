@@ -100,6 +100,7 @@ def resume(
         launcher = resuming.changed_launcher(plan.settings.launcher, overrides, config_dir)
         settings = resuming.changed_settings(plan.settings, overrides)
         settings = resuming.with_moved_store(settings, overrides, folder, listener.notice)
+        resuming.warn_of_idle_keys(sweep, replace(settings, launcher=launcher), overrides)
         plan = replace(plan, settings=settings)
         require_build_options(sweep.provenance)
         require_no_tasks(folder)

@@ -221,7 +221,9 @@ def _decide(
     finals = [final for final in _finals(results) if _rounds_in(final) >= MIN_FINAL_ROUNDS]
     final = finals[-1] if finals else []
     by_point = group_by(final, lambda result: result.point_id).values()
-    passed = [rounds for rounds in by_point if all(map(Objective.TIME.cost, rounds))]
+    # A failure in an earlier final counts too: a kernel with a race is wrong only now and then.
+    failed = {result.point_id for result in results if not Objective.TIME.cost(result)}
+    passed = [rounds for rounds in by_point if rounds[0].point_id not in failed]
     load = _load_in_final(passed)
     is_refused = bool(load) and on_gpu
     leaders = () if is_refused else _ranked(passed, objective, problem, on_gpu, sweep)

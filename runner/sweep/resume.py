@@ -1,6 +1,7 @@
 """What `resume` and `sync` may change in a sweep, and what must have stayed the same."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -49,6 +50,24 @@ def changed_settings(settings: Settings, overrides: Overrides) -> Settings:
         return replace(settings, tracking_uri=uris.absolute(uri))
     saved = settings.tracking_uri
     return replace(settings, tracking_uri=saved and uris.restore(saved))
+
+
+def warn_of_idle_keys(sweep: SweepInfo, settings: Settings, overrides: Overrides) -> None:
+    """Warn of a key of `resume`, or of the sweep's own command, that has no effect now."""
+    if overrides.get("tracking.experiment") and not settings.tracking_uri:
+        warnings.warn(
+            "tracking.experiment has no effect, because this sweep does not log to MLflow. "
+            "Add tracking.uri=.",
+            stacklevel=2,
+        )
+    # A launcher sets these variables for its tasks, also on `resume`.
+    names = [] if settings.launcher else re.findall(r"hydra\.job\.env_set\.(\w+)", sweep.command)
+    for name in (name for name in names if name not in os.environ):
+        warnings.warn(
+            f"The sweep began with hydra.job.env_set.{name}, which resume does not set. "
+            f"Export {name} first.",
+            stacklevel=2,
+        )
 
 
 def with_moved_store(

@@ -1,4 +1,4 @@
-"""If a built-in kernel has changed since a sweep began, `resume` uses the sweep's saved copy."""
+"""Tests of `resume`: its warnings, and its use of the saved copy of a changed built-in kernel."""
 
 import hashlib
 import json
@@ -6,10 +6,12 @@ import shutil
 
 import pytest
 from kit import ROOT
+from sweeps import write_sweep
 
 from runner.errors import UserError
 from runner.plan.stored import read_stored
 from runner.results.folder import SweepFolder
+from runner.sweep.resume import warn_of_idle_keys
 
 SAVED_CHECK = "sources/matmul/kernels/matmul/check.py"
 
@@ -90,3 +92,11 @@ def test_a_users_own_file_in_a_built_in_kernel_must_not_change(cli, tmp_path):
     own.write_text(f"{own.read_text()}// edited\n")
     with pytest.raises(UserError, match=r"Changed since the sweep began: \S*own\.cl"):
         restore(tmp_path / "sweep")
+
+
+def test_resume_warns_of_keys_that_have_no_effect(tmp_path):
+    sweep = write_sweep(tmp_path, [], command="runner +hydra.job.env_set.NOT_SET=1").describe()
+    settings = read_stored(sweep.plan).settings
+    with pytest.warns(UserWarning, match=r"no effect|does not set") as caught:
+        warn_of_idle_keys(sweep, settings, {"tracking.experiment": "other"})
+    assert ["Export NOT_SET" in str(warning.message) for warning in caught] == [False, True]

@@ -63,6 +63,8 @@ def test_a_leader_that_fails_once_cannot_win(tmp_path):
     rounds = final({8: [3.0] * 5, 16: [1.0] * 5})
     rounds[3] = replace(rounds[3], status=Status.WRONG_OUTPUT)
     assert [leader.cost for leader in answer(tmp_path, [*TRIALS, *rounds]).leaders] == [3.0]
+    later = [tile(64, 9.0), *final({8: [3.0] * 5, 16: [1.0] * 5}, first_round=6)]
+    assert answer(tmp_path / "resumed", [*TRIALS, *rounds, *later]).gain == 1
 
 
 @pytest.mark.parametrize("kept", [0, 1, 3])
