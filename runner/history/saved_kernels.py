@@ -106,7 +106,7 @@ class _SavedKernel:
         if lost and is_same_request:
             raise UserError(
                 f"The sweep used {', '.join(lost)}, which the kernel cannot find among the copies "
-                f"in {self._root}. The original has changed or is gone. Restore it."
+                f"in {self._root}, nor unchanged in its first place. Restore it there."
             )
         for file in self._unknown(manifest):
             notify(f"{file} is not one of the sweep's saved files, so it is used as it is now.")
@@ -195,7 +195,7 @@ class _SavedKernel:
         named = self.original.parent / name
         homes = (self.original.parent, self._read_from.parent)
         for path, home in itertools.product((named, os.path.realpath(named)), homes):
-            if (key := os.path.relpath(path, home)) in keys:
+            if (key := str(os.path.relpath(path, home))) in keys:
                 return key
         if self._is_typed(name) and name not in self._config_text():
             return None

@@ -6,6 +6,7 @@ import os
 import platform
 import secrets
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -16,6 +17,7 @@ from typing import Any
 from runner.analysis.series import group_by
 from runner.config.compose import to_yaml
 from runner.errors import UserError
+from runner.manifest.data.files import is_data_file
 from runner.manifest.manifest import Manifest
 from runner.manifest.yaml_file import read_mapping
 from runner.plan import stored
@@ -78,8 +80,23 @@ def _sources(plan: Plan) -> dict[str, Path]:
         files = ((manifest.parent / file).resolve() for file in names)
         copied = [manifest, *(path for path in files if path.stat().st_size <= MAX_COPIED_BYTES)]
         root = os.path.commonpath([path.parent for path in copied])
-        copies |= {f"{file_name(name)}/{path.relative_to(root)}": path for path in copied}
+        places = {path: path for path in copied} | dict(_linked_places(copied))
+        copies |= {f"{file_name(name)}/{at.relative_to(root)}": file for at, file in places.items()}
     return copies
+
+
+def _linked_places(files: list[Path]) -> Iterator[tuple[Path, Path]]:
+    """Yield (path, file) for each further path by which a link beside `files` reaches one of them.
+
+    An `#include` or an `import` may use that path, so the file is also copied there.
+    """
+    code = [file for file in files if not is_data_file(file.name)]
+    for folder in dict.fromkeys(file.parent for file in code):
+        with suppress(OSError):
+            for link in (Path(entry) for entry in os.scandir(folder) if entry.is_symlink()):
+                target = Path(os.path.realpath(link))
+                reached = (file for file in code if file.is_relative_to(target))
+                yield from ((link / file.relative_to(target), file) for file in reached)
 
 
 def describe_software() -> dict[str, str]:

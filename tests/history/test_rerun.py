@@ -28,6 +28,8 @@ def project(tmp_path, monkeypatch):
     )
     Path("src/lib/factor.py").write_text("TWO = 2\n")
     np.save("src/data/x.npy", np.arange(64, dtype=np.float32))
+    Path("src/lib/empty.h").write_text("// This header is included through a link.\n")
+    Path("src/k/common").symlink_to("../lib")
     Path("src/k/linked").symlink_to("../data")
     manifest = write_kernel(
         tmp_path / "src/k",
@@ -37,7 +39,7 @@ def project(tmp_path, monkeypatch):
         reference=f"{tmp_path}/src/lib/host.py:twice",
     )
     source = manifest.with_suffix(".cl")
-    source.write_text('#include "two.h"\n' + source.read_text())
+    source.write_text('#include "two.h"\n#include "common/empty.h"\n' + source.read_text())
     return tmp_path
 
 
