@@ -98,7 +98,7 @@ class _SavedKernel:
         manifest = None
         if began:  # Headers and modules from the sweep's working folder were copied too.
             folder = Path(os.path.normpath(self.manifest.parent / began["folder"]))
-            folder = folder if folder.is_relative_to(self._root) else self.manifest.parent
+            folder = folder if folder.is_relative_to(self._root) else self._root.parent
             manifest = parse_manifest(data, self.manifest, replace(start, folder=folder))
         if not manifest or self._unknown(manifest) or (is_same_request and self._lost(manifest)):
             manifest = parse_manifest(data, self.manifest, start)

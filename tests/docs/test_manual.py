@@ -107,7 +107,9 @@ def test_each_printed_sweep_can_be_planned_for_a_cpu_and_a_gpu(command, tmp_path
     write_kernel(tmp_path, name="saxpy")
     words = ARGUMENTS[command]
     is_tune = words[0] == "tune"
-    overrides = [word for word in words if word != "tune" and not word.startswith("trials=")]
+    overrides = [
+        word for word in words if word != "tune" and not word.startswith(("trials=", "objective="))
+    ]
     request = Request(overrides, search=is_tune)
     for kind in ("cpu", "gpu"):
         assert request.plan(lambda _, kind=kind: [replace(GPU, kind=kind)]).n_points > 0
