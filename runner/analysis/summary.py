@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from runner.analysis.compare.verdicts import ADVISED_ROUNDS
 from runner.analysis.findings.diagnosis import ADVICE, Diagnosed, Finding
@@ -83,11 +84,6 @@ def short_reason(reason: str) -> str:
     return f"{first} {errors[0]}" if errors else first
 
 
-def baseline_name(result: Result) -> str:
-    """Name what the result's `baseline_s` is the time of."""
-    return "NumPy"
-
-
 def findings(diagnosed: Diagnosed) -> list[tuple[Finding, ResultGroup]]:
     """Return one entry for each finding code, the most serious code first.
 
@@ -128,6 +124,7 @@ def headline(
 def answers(rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> list[Answer]:
     """Put rankings into words. Problems in which several series compete come first."""
     found: list[Answer] = []
+    names = _Names(rankings, swept_axes)
     contested = [ranking for ranking in rankings if ranking.is_contested]
     ordered = [*contested, *(ranking for ranking in rankings if not ranking.is_contested)]
     kernels = Counter(ranking.ranges[0].winner.first.kernel for ranking in rankings)
@@ -138,75 +135,91 @@ def answers(rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> list[Answ
         has_kin = kernels[ranking.ranges[0].winner.first.kernel] > 1
         alone = " No other point solves this problem." if contested and has_kin else ""
         for sizes in ranking.ranges:
-            text = _claim(sizes, swept_axes, is_only_range=len(ranking.ranges) == 1)
+            text = _claim(sizes, names, is_only_range=len(ranking.ranges) == 1)
             text += "" if ranking.is_contested else alone
-            found.append(Answer(text, tuple(_warnings(sizes, swept_axes))))
+            found.append(Answer(text, tuple(_warnings(sizes, names))))
     return found or [Answer("No point was measured.")]
 
 
-def _name(standing: Standing, swept_axes: Sequence[str]) -> str:
-    first = standing.first
-    return series_title(first if standing.entries[1:] else with_actual_values(first), swept_axes)
+class _Names:
+    """Names the series in a sweep's answers, without the sampling settings that all of them have."""
+
+    def __init__(self, rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> None:
+        self._swept_axes = swept_axes
+        entries = [e for ranking in rankings for each in ranking.contests for e in each.entries]
+        # A title leaves out a setting that has its default value.
+        self._uniform: dict[str, Any] = {
+            name: "auto"
+            for name in ("iterations", "warmup")
+            if len({getattr(entry.point.first, name) for entry in entries}) == 1
+        }
+
+    def point(self, point: PointRounds) -> str:
+        return point_title(replace(point.first, **self._uniform), self._swept_axes)
+
+    def series(self, standing: Standing) -> str:
+        first = replace(standing.first, **self._uniform)
+        example = first if len(standing.entries) > 1 else with_actual_values(first)
+        return series_title(example, self._swept_axes)
 
 
-def _warnings(sizes: SizeRange, swept_axes: Sequence[str]) -> Iterator[str]:
+def _warnings(sizes: SizeRange, names: _Names) -> Iterator[str]:
     others = sizes.tied[:MAX_TIED] or filter(None, [sizes.runner_up])
     doubtful = (standing for standing in (sizes.winner, *others) if standing.warnings)
-    for warnings, alike in group_by(doubtful, lambda standing: standing.warnings).items():
-        first, *rest = (_name(standing, swept_axes) for standing in alike)
-        also = f" The same holds for {' and '.join(rest)}." if rest else ""
-        yield f"{first} {'. It '.join(warnings)}.{also}"
+    for warnings, (first, *rest) in group_by(doubtful, lambda each: each.warnings).items():
+        also = f" The same holds for {' and '.join(map(names.series, rest))}." if rest else ""
+        yield f"{names.series(first)} {'. It '.join(warnings)}.{also}"
 
 
-def _claim(sizes: SizeRange, swept_axes: Sequence[str], is_only_range: bool) -> str:
+def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     """Name the winner of a range of sizes, its runner-up, the margin and its best figures."""
     points = [entry.counted for entry in sizes.winner.entries]
-    peak, winner = max(points, key=lambda point: point.throughput), _name(sizes.winner, swept_axes)
+    peak, winner = max(points, key=lambda point: point.throughput), names.series(sizes.winner)
+    at_peak = f" at n={size_text(peak.first.shape)}" if len(sizes.contests) > 1 else ""
     if sizes.runner_up is None and is_only_range:
-        lead = "Best is " if len(points) > 1 else ""
-        return f"{lead}{point_title(peak.first, swept_axes)}: {_figures(peak)}"
+        subject = f"{winner} peaks{at_peak}" if at_peak else names.point(peak)
+        return f"{subject}: {_figures(peak)}"
     if sizes.runner_up is None or sizes.margin is None:
         claim = f"At {sizes.sizes}, only {winner} has figures."
     elif sizes.is_tie:
-        claim = _tie(sizes, sizes.margin, swept_axes)
+        claim = _tie(sizes, sizes.margin, names)
     else:
         claim = (
             f"Best at {sizes.sizes} is {winner}: {_times(sizes, sizes.margin)} the speed of the "
-            f"runner-up, {_name(sizes.runner_up, swept_axes)}."
+            f"runner-up, {names.series(sizes.runner_up)}."
         )
+    subject = "The first" if sizes.is_tie else "It"
+    claim += f" {subject} {f'peaks{at_peak} with' if at_peak else 'reaches'} {_figures(peak)}"
     if sizes.beaten_at:
         claim += (
             f" Another is faster at {sizes.beaten_at:,} of these {len(sizes.contests):,} sizes."
         )
-    subject = winner if sizes.is_tie else "it"
-    if len(sizes.contests) > 1:
-        return f"{claim} At n={size_text(peak.first.shape)}, {subject} reaches {_figures(peak)}"
-    return f"{claim} {winner if sizes.is_tie else 'It'} reaches {_figures(peak)}"
+    return claim
 
 
 def _times(sizes: SizeRange, margin: float) -> str:
     return f"{'a median of ' if len(sizes.contests) > 1 else ''}{figure(margin)}×"
 
 
-def _tie(sizes: SizeRange, margin: float, swept_axes: Sequence[str]) -> str:
-    names = [_name(standing, swept_axes) for standing in (sizes.winner, *sizes.tied[:MAX_TIED])]
+def _tie(sizes: SizeRange, margin: float, names: _Names) -> str:
+    tied = [names.series(sizes.winner), *map(names.series, sizes.tied[:MAX_TIED])]
     if more := len(sizes.tied[MAX_TIED:]):
-        names.append(f"{more:,} more")
-    claim = f"Tie at {sizes.sizes} between {', '.join(names[:-1])} and {names[-1]}"
-    noise = sizes.contests[0].noise
+        tied.append(f"{more:,} more")
+    claim = f"Tie at {sizes.sizes} between {', '.join(tied[:-1])} and {tied[-1]}"
+    noise, second = sizes.contests[0].noise, sizes.tied[0]
     if sizes.is_same:
-        return f"{claim}: the first two are within {noise.threshold:.0%} of each other."
-    claim += f". The first runs at {_times(sizes, margin)} the speed of the second"
+        which = "they" if len(tied) == 2 else "the first two"
+        return f"{claim}: {which} are within {noise.threshold:.0%} of each other."
+    claim += f". The first has {_times(sizes, margin)} the speed of the second"
     if len(sizes.contests) > 1:
         claim += f" and is ahead at {sizes.ahead_at:,} of {len(sizes.contests):,} sizes"
-    rounds = min(len(each.entries[0].counted.rounds_s()) for each in (sizes.winner, sizes.tied[0]))
-    if any(entry.counted.measured[0].is_loaded for entry in sizes.tied[0].entries):
-        return f"{claim}, but the load of other programs could cause that."
+    rounds = min(len(each.entries[0].counted.rounds_s()) for each in (sizes.winner, second))
+    advice = f" Measure with rounds={ADVISED_ROUNDS}." if rounds < ADVISED_ROUNDS else ""
     if rounds == 1 and margin <= noise.band:
-        claim += f", but one round proves only a difference beyond {noise.band:g}×."
-    else:
-        claim += ", but noise could cause that."
-    return claim + (f" Measure with rounds={ADVISED_ROUNDS}." if rounds < ADVISED_ROUNDS else "")
+        return f"{claim}, but with one round a win needs over {noise.band:g}×.{advice}"
+    if any(entry.counted.measured[0].is_loaded for entry in second.entries):
+        return f"{claim}, but the load of other programs could cause that."
+    return f"{claim}, but noise could cause that.{advice}"
 
 
 def _figures(point: PointRounds) -> str:

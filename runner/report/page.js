@@ -4,7 +4,6 @@ const PAPER_PX = 700; // The width of A4 paper within its margins.
 const SAVED_PX = 1000;
 const LEGEND_BESIDE_FROM_PX = 820; // A narrower chart has its legend below it.
 const LINE_PX = 15;
-const CHARACTER_PX = 6.6; // The width of an average character in a chart.
 const MORE_ROWS = 200;
 
 const THEMES = {
@@ -39,28 +38,38 @@ const figures = JSON.parse(document.getElementById("figures").textContent);
 const charts = [...document.querySelectorAll(".chart")];
 const dark = matchMedia("screen and (prefers-color-scheme: dark)");
 
-// Break a label at its spaces. Labels are already escaped, so <br> is the only markup in them.
+const font = { family: getComputedStyle(document.body).fontFamily, size: 12 };
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `${font.size}px ${font.family}`;
+
+// Labels are escaped, so an entity such as &lt; is one character, and <br> is their only markup.
+const textPx = (label) => ruler.measureText(label.replace(/&\w+;/g, "&")).width;
+const widestPx = (labels) => Math.max(0, ...labels.flatMap((label) => label.split("<br>")).map(textPx));
+
+// Break a label at its spaces, and within a word only if that word is too wide by itself.
 function wrapped(label, widthPx) {
-  const lines = [];
-  const most = Math.floor(widthPx / CHARACTER_PX);
-  for (const word of label.match(new RegExp(`(?:&\\w+;|[^ ]){1,${most}}`, "gu")) ?? []) {
-    const fits = lines.length && lines.at(-1).length + word.length < most;
-    lines.push(fits ? `${lines.pop()} ${word}` : word);
+  const lines = [""];
+  for (const word of label.split(/(?= )/)) {
+    for (const part of textPx(word) > widthPx ? word.match(/&\w+;|./gsu) : [word]) {
+      if (lines.at(-1) && textPx(lines.at(-1) + part) > widthPx) lines.push(part.trimStart());
+      else lines.push(lines.pop() + part);
+    }
   }
-  return lines.length > 1 ? lines.join("<br>") : label;
+  return lines.join("<br>");
 }
 
 const lineCount = (label) => label.split("<br>").length;
 
 // Write each row's name above its bar, if the names would leave the bars too little room.
-function fitRowNames(layout, widthPx) {
+function fitRowNames(data, layout, widthPx) {
   const names = layout.yaxis?.meta === "rows" ? layout.yaxis.ticktext : [];
-  if (Math.max(0, ...names.map((name) => name.length)) * CHARACTER_PX < 0.45 * widthPx) return;
-  const labels = names.map((name) => wrapped(name, widthPx - 24));
+  if (widestPx(names) < 0.45 * widthPx) return;
+  const labels = names.map((name) => wrapped(name, widthPx - 44));
   const rowPx = 24 + LINE_PX * Math.max(...labels.map(lineCount));
   layout.height = 90 + rowPx * names.length;
   layout.margin = { l: 12 };
   layout.bargap = 1 - 15 / rowPx;
+  for (const trace of data.filter(({ type }) => type === "box")) trace.width = 15 / rowPx;
   layout.yaxis.showticklabels = false;
   layout.yaxis.range = [names.length - 1 + 14 / rowPx, -1 + 10 / rowPx];
   const place = { xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", yshift: 8, borderpad: 0 };
@@ -78,7 +87,7 @@ function fitLegend(data, layout, widthPx) {
     layout.height = Math.max(layout.height, legendPx + 80);
     return;
   }
-  const entryPx = 50 + CHARACTER_PX * Math.max(...listed.map((trace) => trace.name.length));
+  const entryPx = 50 + widestPx(listed.map((trace) => trace.name));
   const columns = Math.floor((widthPx - 20) / entryPx);
   if (columns > 1) legendPx = 12 + 21 * Math.ceil(listed.length / columns);
   const hasRows = layout.yaxis?.meta === "rows";
@@ -97,7 +106,7 @@ function fitted(element, widthPx, theme) {
   const { data, layout, height } = JSON.parse(JSON.stringify(figures[element.dataset.index]), swap);
   const axis = { gridcolor: theme.grid, zerolinecolor: theme.zero, tickformat: ",.6~r" };
   const look = {
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: theme.text },
+    font: { ...font, color: theme.text },
     paper_bgcolor: theme.page,
     plot_bgcolor: theme.page,
     margin: { l: 60, r: 16, t: 28, b: 48 },
@@ -114,7 +123,7 @@ function fitted(element, widthPx, theme) {
     heatmap: [{ autocolorscale: false, colorscale: [...theme.heat.entries()] }],
   };
   Object.assign(layout, { template: { layout: look, data: traces }, width: widthPx, height });
-  fitRowNames(layout, widthPx);
+  fitRowNames(data, layout, widthPx);
   fitLegend(data, layout, widthPx);
   return { data, layout };
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.analysis.search_record import Objective
 from runner.analysis.series import PointRounds
-from runner.analysis.summary import UNITS, baseline_name
+from runner.analysis.summary import UNITS
 from runner.report.chart import short
 from runner.report.data import LEADERS_NOTE, Line, PlotPoint, selection
 from runner.results.rates import gflops_per_w, rates, ratio
@@ -95,8 +95,6 @@ def _results(plot_points: list[PlotPoint]) -> list[Column]:
     intervals = [point.interval_s() for point in points]
     widths = [short(ends[1] / ends[0]) if ends else None for ends in intervals]
     flops, items, bytes_ = (figures(u.name, [u.of(p) for p in points], figure) for u in UNITS)
-    baselines = {baseline_name(p.measured[0]) for p in points if p.measured[0].baseline_s}
-    speedup = f"× {min(baselines)}" if len(baselines) == 1 else "× baseline"
     loads = ["shared_device" if any(r.is_loaded for r in p.measured) else "" for p in points]
     return filled(
         [
@@ -107,7 +105,7 @@ def _results(plot_points: list[PlotPoint]) -> list[Column]:
             bytes_,
             items,
             _medians(points, "% of roofline", lambda r: rates(r).pct_roofline or None),
-            _medians(points, speedup, lambda r: ratio(r.baseline_s, r.time_s)),
+            _medians(points, "× NumPy", lambda r: ratio(r.baseline_s, r.time_s)),
             _medians(points, "energy", lambda r: r.energy_j, Objective.ENERGY.text),
             _medians(points, "GFLOPS/W", gflops_per_w),
             _medians(points, "error", lambda r: r.rel_error, "{:.2g}".format),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from runner.analysis.series import PointRounds, group_by, spaced, thinned
-from runner.analysis.summary import Unit, baseline_name, unit_for
+from runner.analysis.summary import Unit, unit_for
 from runner.palette import COLOURS, colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
@@ -31,7 +31,7 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
             continue
         unit = unit_for(point for line in family for point in line.curve.points)
         single = [line for line in family if len(line.curve.points) == 1]
-        bars = sum(bool(line.throughput) for line in single) + len(_host_baselines(single))
+        bars = sum(bool(line.throughput) for line in single) + len(_baselines(single))
         ranked = single if bars > 1 else []
         curves = [line for line in family if len(line.curve.points) > 1]
         for axis, drawn in group_by(curves, lambda line: line.curve.axis).items():
@@ -169,8 +169,8 @@ def _baseline_rate(point: PointRounds, unit: Unit) -> float | None:
     return point.median(lambda result: unit.rate(result, result.baseline_s))
 
 
-def _host_baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
-    """Return the name and the points of each baseline, such as NumPy, that is not a line itself.
+def _baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
+    """Return the name and the points of each baseline that `baseline=numpy` timed.
 
     Lines that compute the same answer have the same baseline, which is drawn once.
     """
@@ -185,7 +185,7 @@ def _host_baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
         points = [p for line in group for p in line.curve.measured if p.measured[0].baseline_s]
         by_shape = {size_text(point.first.shape): point for point in reversed(points)}
         data = group[0].data
-        name = f"{data.prefix}{baseline_name(points[0].measured[0])} (baseline)"
+        name = f"{data.prefix}NumPy (baseline)"
         if sum(other[0].data is data for other in groups) > 1:
             name += f" for {group[0].curve.title(data.swept_axes)}"
         found.append((name, sorted(by_shape.values(), key=lambda p: curve_step(p.first))))
@@ -199,7 +199,7 @@ def _baseline_hover(name: str, point: PointRounds, unit: Unit) -> str:
 
 
 def _baseline_curves(lines: list[Line], unit: Unit) -> Iterator[Json]:
-    for number, (name, all_points) in enumerate(_host_baselines(lines)):
+    for number, (name, all_points) in enumerate(_baselines(lines)):
         points = spaced(all_points, chart.MAX_MARKERS)
         yield {
             "name": plain(name),
@@ -250,7 +250,7 @@ def _ranking(kernels: str, lines: list[Line], unit: Unit) -> Chart:
         "showlegend": False,
     }
     traces = [bars]
-    if baselines := [(name, p) for name, own in _host_baselines(kept) for p in own]:
+    if baselines := [(name, p) for name, own in _baselines(kept) for p in own]:
         traces.append(_baseline_bars(baselines, unit, first_row=len(names)))
         for name, point in baselines:
             names.append(name if len(sizes) == 1 else f"{name} n={size_text(point.first.shape)}")

@@ -101,7 +101,7 @@ def distributions(lines: list[Line]) -> Iterator[Chart]:
                 "boxpoints": "all",
                 "pointpos": 0,
                 "jitter": 0.6,
-                "width": 0.4,
+                "width": 0.7,
                 "line": {"color": colour(0), "width": 1},
                 "fillcolor": colour(0) + "22",
                 "marker": {"size": 3.5, "opacity": 0.55},

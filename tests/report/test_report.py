@@ -393,8 +393,8 @@ def wide_report(tmp_path_factory):
     results = [
         measured(4096, time_s, variant=variant, local_size=group, params={"COLUMNS": n}, **extras)
         for variant, group, time_s in (
-            ("blocked_with_prefetch", "16x16", 0.008),
-            ("blocked_with_prefetch", "32x8", 0.1),
+            ("blocked_with_prefetch_and_WIDE_WORDS", "16x16", 0.008),
+            ("blocked_with_prefetch_and_WIDE_WORDS", "32x8", 0.1),
             ("naive", "16x16", 0.9),
             ("naive", "32x8", 1.5),
         )
@@ -409,8 +409,10 @@ def test_charts_name_their_points_share_scales_and_can_be_saved(wide_report, sho
         "[data-chart=ranking] .point",
         "[data-chart=breakdown] .trace:nth-child(2) .point",
     ):
-        assert "matmul blocked_with_prefetch 16x16" in hover_text(page, selector)
-    assert "blocked_with_prefetch 16x16" in hover_text(page, "[data-chart=samples] .point")
+        assert "matmul blocked_with_prefetch_and_WIDE_WORDS 16x16" in hover_text(page, selector)
+    assert "blocked_with_prefetch_and_WIDE_WORDS 16x16" in hover_text(
+        page, "[data-chart=samples] .point"
+    )
     assert "NumPy (baseline)" in page.text_content("[data-chart=ranking] .chart")
     maps = page.locator("[data-chart=work_groups] .chart")
     scales = maps.evaluate_all("all => all.map(c => [c._fullData[0].zmin, c._fullData[0].zmax])")
