@@ -19,10 +19,13 @@ SWEEP = ("kernel=saxpy", "size=range(128,8193)", "iterations=100", "warmup=0", "
 
 
 def main(folder: Path) -> None:
-    started = time.monotonic()
+    started, before = time.monotonic(), os.times()
     subprocess.run([sys.executable, "-m", "runner", "report", folder], check=True)
     elapsed_s, page_path = time.monotonic() - started, folder.absolute() / "report.html"
     report("Written in", f"{elapsed_s:.2f} s", "5 s", elapsed_s <= 5)
+    after = os.times()
+    cpu_s = after.children_user + after.children_system
+    report("CPU time", f"{cpu_s - before.children_user - before.children_system:.2f} s")
     size_mb = page_path.stat().st_size / 1e6
     report("Size", f"{size_mb:.1f} MB", "15 MB", size_mb < 15)
     with sync_playwright() as playwright:

@@ -7,9 +7,9 @@ the Python functions in `sources/`. None of the user's code runs.
 import ast
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -20,11 +20,12 @@ from runner.manifest.arguments import IMAGE, Argument, value_formulas
 from runner.manifest.code.imports import taken_names
 from runner.manifest.code.sources import Sources, file_sha256
 from runner.manifest.fields import FUNCTION
+from runner.manifest.formula import Value
 from runner.manifest.manifest import variant_fields
 from runner.manifest.schema import KernelSpec
 from runner.manifest.type_patterns import fill
 from runner.plan.search_space import problem_params, work_group_changes_problem
-from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
+from runner.results.folder import SOURCES, SweepFolder, SweepInfo
 from runner.results.naming import param_axis, size_text
 from runner.results.result import Result
 
@@ -62,7 +63,7 @@ class _SavedVariant:
     kernel: str
     spec: KernelSpec
     fingerprints: dict[str, str]
-    copies: Path | None  # The folder with the sweep's copies of the kernel's files.
+    scripts: Sequence[Path]  # The sweep's copies of its kernels' Python files.
 
     @cached_property
     def inputs(self) -> dict[str, Argument]:
@@ -80,6 +81,10 @@ class _SavedVariant:
         without_work = self.spec.model_copy(update={"flops": None, "bytes": None, "items": None})
         changing = problem_params(without_work, cast(Sources, self.taken))
         return changing - set(self.spec.tunables or ())
+
+    @cached_property
+    def work_group_matters(self) -> bool:
+        return work_group_changes_problem(self.spec)
 
     @cached_property
     def work_params(self) -> set[str]:
@@ -106,7 +111,7 @@ class _SavedVariant:
         match = FUNCTION.fullmatch(target) if isinstance(target, str) else None
         if not match:
             return frozenset()
-        for path in self.copies.rglob("*.py") if self.copies else ():
+        for path in self.scripts:
             if _same_name(path, match["file"]) and file_sha256(path) == self._sha256(match["file"]):
                 return frozenset(taken_names(path, match["function"]))
         return frozenset()
@@ -125,15 +130,8 @@ class Problems:
         self._answers: dict[Hashable, Hashable] = {}
 
     def of(self, result: Result) -> Problem:
-        if followed := [name for name in result.params if param_axis(name) in result.follows]:
-            # A param that is computed from the size is part of the size, and not of the problem.
-            texts = {name: result.follows[param_axis(name)] for name in followed}
-            result = replace(result, params=result.params | texts)
-        key = (*_variant_key(result), result.dtype, result.local_size, *result.params.items())
-        if key not in self._answers:
-            self._answers[key] = self._answer(result)
         return Problem(
-            answer=self._answers[key],
+            answer=self._answer(result),
             dtype=result.dtype,
             timing=result.timing,
             launches_per_sample=result.launches_per_sample,
@@ -150,7 +148,7 @@ class Problems:
         if self._has_one_kernel or len(set(result.shape)) == 1:
             return size
         # Two kernels may list their dimensions in different orders.
-        names = _names(variant.spec, result, result.shape)
+        names = _names(variant.spec, result.params, result.shape)
         return size, tuple(sorted(repr(_content(arg, names, "")) for arg in _read(variant)))
 
     def on_gpu(self, result: Result) -> bool:
@@ -163,27 +161,44 @@ class Problems:
     @cached_property
     def _variants(self) -> dict[tuple[str, str], _SavedVariant]:
         variants = {}
+        scripts = list((self._folder.path / SOURCES).rglob("*.py")) if self._folder else []
         for key, stored in (self.sweep.plan.get("manifests", {}) if self.sweep else {}).items():
-            copies = self._folder.path / SOURCES / file_name(key) if self._folder else None
             kernel = str(stored["data"].get("name") or Path(stored["path"]).stem)
             for name, spec in _specs(stored["data"]):
-                variants[key, name] = _SavedVariant(kernel, spec, stored["fingerprints"], copies)
+                variants[key, name] = _SavedVariant(kernel, spec, stored["fingerprints"], scripts)
         return variants
 
     def _answer(self, result: Result) -> Hashable:
         variant = self._variants.get(_variant_key(result))
         if variant is None:
             return result.kernel
-        spec = variant.spec
-        alike = [other for other in self._variants.values() if _verified_alike(variant, other)]
-        # A param that only some variants have, such as a tile size in `bytes`, is their own choice
-        # of how to do the same work.
-        shared = variant.work_params.intersection(*(other.spec.params for other in alike))
-        params = {name: result.params.get(name) for name in sorted(variant.answer_params | shared)}
-        work_group = result.local_size if work_group_changes_problem(spec) else None
-        names = _names(spec, result, [_PROBE_SIZE] * len(spec.dims))
-        inputs = [_content(arg, names, result.dtype) for arg in _read(variant)]
-        return repr((_expected(variant, names), inputs, _data(variant, alike), params, work_group))
+        # A param that is computed from the size is part of the size, so its text stands for it.
+        params = {
+            name: result.follows.get(param_axis(name), value)
+            for name, value in sorted(result.params.items())
+            if name in variant.answer_params or name in variant.work_params
+        }
+        work_group = result.local_size if variant.work_group_matters else None
+        key = _variant_key(result), result.dtype, work_group, *params.items()
+        if key not in self._answers:
+            alike = [other for other in self._variants.values() if _verified_alike(variant, other)]
+            self._answers[key] = repr((_describe(variant, alike, params, result.dtype), work_group))
+        return self._answers[key]
+
+
+def _describe(
+    variant: _SavedVariant, alike: list[_SavedVariant], params: dict[str, Value], dtype: str
+) -> object:
+    """Describe a variant's inputs, expected outputs and work. Other params have their defaults."""
+    spec = variant.spec
+    # A param that only some variants have, such as a tile size in `bytes`, is their own choice of
+    # how to do the same work.
+    shared = variant.work_params.intersection(*(other.spec.params for other in alike))
+    deciding = {name: params.get(name) for name in sorted(variant.answer_params | shared)}
+    defaults = {name: values[0] for name, values in spec.params.items()}
+    names = _names(spec, defaults | params, [_PROBE_SIZE] * len(spec.dims))
+    inputs = [_content(arg, names, dtype) for arg in _read(variant)]
+    return _expected(variant, names), inputs, _data(variant, alike), deciding
 
 
 def _variant_key(result: Result) -> tuple[str, str]:
@@ -209,9 +224,9 @@ def _verified_alike(first: _SavedVariant, second: _SavedVariant) -> bool:
     return first.kernel == second.kernel and verifiers[0] == verifiers[1]
 
 
-def _names(spec: KernelSpec, result: Result, shape: Any) -> dict[str, Any]:
+def _names(spec: KernelSpec, params: dict[str, Value], shape: Sequence[int]) -> dict[str, Any]:
     """Return the values of the dims, the params and the `let` formulas that need nothing else."""
-    names: dict[str, Any] = {**dict(zip(spec.dims, shape, strict=False)), **result.params}
+    names: dict[str, Any] = {**dict(zip(spec.dims, shape, strict=False)), **params}
     for name, text in spec.let.items():
         with suppress(UserError):
             names[name] = formula.evaluate(text, names)

@@ -158,7 +158,7 @@ def rank(points: Iterable[PointRounds], problems: Problems, cost: Cost = TIME) -
     Pass the failed points too, so that a series that fails at some sizes gets its warning.
     """
     points = list(points)
-    history = _History(points)
+    warnings = _Warnings(points)
     rankings = []
     measured = (point for point in points if point.measured)
     for problem, members in group_by(measured, lambda point: problems.of(point.first)).items():
@@ -168,7 +168,7 @@ def rank(points: Iterable[PointRounds], problems: Problems, cost: Cost = TIME) -
         contested = max(sum(len(rivals) > 1 for rivals in by_size), 1)
         held = [found for rivals in by_size if (found := contest(rivals, on_gpu, cost, contested))]
         if held:
-            ranges = (_size_range(part, *outcome, history) for outcome, part in _split(held))
+            ranges = (_size_range(part, *claim, warnings) for claim, part in _split(held))
             rankings.append(Ranking(problem, tuple(ranges)))
     return rankings
 
@@ -257,32 +257,38 @@ def _cheapest_path(misfits: list[list[float]], price: float) -> list[tuple[int, 
     return paths[totals.index(min(totals))]
 
 
-class _History:
-    """All points of a sweep by variant, from which the warnings about a series are made."""
+class _Warnings:
+    """Finds what speaks against a series, from its own results and the sweep's failures."""
 
     def __init__(self, points: list[PointRounds]) -> None:
-        self._by_variant = group_by(points, lambda point: _variant(point.first))
+        failed = [point for point in points if point.failure]
+        wrong = (point for point in failed if point.status is Status.WRONG_OUTPUT)
+        self._failed = group_by(failed, lambda point: series(point.first))
+        by_code = group_by(wrong, lambda point: _code(point.first))
+        self._wrong_at = {code: _listed(own) for code, own in by_code.items()}
+        self._sizes = Counter(series(point.first) for point in points if failed)
 
     def standing(self, entries: Sequence[Entry]) -> Standing:
         warnings = [self._failures(entries[0]), _unverified(entries), _load(entries)]
         return Standing(tuple(entries), tuple(filter(None, warnings)))
 
     def _failures(self, entry: Entry) -> str:
-        points = self._by_variant[_variant(entry.point.first)]
-        failed = [point for point in points if point.failure]
-        if own := [point for point in failed if series(point.first) == entry.series]:
-            total = sum(series(point.first) == entry.series for point in points)
-            statuses = dict.fromkeys(point.status.value for point in own)
-            verb = "gives wrong output" if list(statuses) == [Status.WRONG_OUTPUT] else "fails"
-            kinds = f" ({', '.join(statuses)})" if verb == "fails" else ""
-            return f"{verb}{kinds} at {len(own):,} of its {total:,} sizes: {_listed(own)}"
-        if wrong := [point for point in failed if point.status is Status.WRONG_OUTPUT]:
-            return f"gives wrong output with other settings, at {_listed(wrong)}"
+        if own := self._failed.get(entry.series):
+            statuses = list(dict.fromkeys(point.status for point in own))
+            what = f"fails ({', '.join(statuses)})"
+            if statuses == [Status.WRONG_OUTPUT]:
+                what = "gives wrong output"
+            total = self._sizes[entry.series]
+            return f"{what} at {len(own):,} of its {total:,} sizes: {_listed(own)}"
+        if sizes := self._wrong_at.get(_code(entry.point.first)):
+            return f"gives wrong output with other settings, at {sizes}"
         return ""
 
 
-def _variant(result: Result) -> tuple[str, str]:
-    return result.kernel, result.variant
+def _code(result: Result) -> tuple[str | None, ...]:
+    """Return a key that is equal for results of the same kernel function."""
+    swept = (result.fields.get(f"kernel.{field}") for field in ("source", "code", "entry"))
+    return result.kernel, result.variant, *swept
 
 
 def _listed(points: list[PointRounds]) -> str:
@@ -309,7 +315,9 @@ def _load(entries: Sequence[Entry]) -> str:
     return ""
 
 
-def _size_range(contests: list[Contest], key: Series, is_tie: bool, history: _History) -> SizeRange:
+def _size_range(
+    contests: list[Contest], key: Series, is_tie: bool, warnings: _Warnings
+) -> SizeRange:
     by_series = group_by((e for each in contests for e in each.entries), lambda entry: entry.series)
     own = [(each, entry) for each in contests if (entry := each.entry(key))]
     nearest: Counter[Series] = Counter()
@@ -323,10 +331,10 @@ def _size_range(contests: list[Contest], key: Series, is_tie: bool, history: _Hi
     verdicts = Counter(each.verdict for each in contests if each.is_tie)
     return SizeRange(
         contests=tuple(contests),
-        winner=history.standing(by_series[key]),
-        runner_up=history.standing(by_series[rival]) if rival else None,
+        winner=warnings.standing(by_series[key]),
+        runner_up=warnings.standing(by_series[rival]) if rival else None,
         margin=statistics.median(ratios) if ratios else None,
-        tied=tuple(history.standing(by_series[name]) for name in often) if is_tie else (),
+        tied=tuple(warnings.standing(by_series[name]) for name in often) if is_tie else (),
         is_same=is_tie and 2 * verdicts[Verdict.SAME] > verdicts.total(),
         ahead_at=sum(each.best is entry for each, entry in own),
         beaten_at=sum(all(one is not entry for one in each.leaders) for each, entry in own),

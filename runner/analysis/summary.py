@@ -142,7 +142,7 @@ def answers(rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> list[Answ
 
 
 class _Names:
-    """Names the series in a sweep's answers, without the sampling settings that all of them have."""
+    """Names the series in a sweep's answers, without the sampling settings that all share."""
 
     def __init__(self, rankings: Sequence[Ranking], swept_axes: Sequence[str]) -> None:
         self._swept_axes = swept_axes

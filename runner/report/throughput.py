@@ -31,8 +31,9 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
             continue
         unit = unit_for(point for line in family for point in line.curve.points)
         single = [line for line in family if len(line.curve.points) == 1]
-        bars = sum(bool(line.throughput) for line in single) + len(_baselines(single))
-        ranked = single if bars > 1 else []
+        measured = [line.curve.measured[0].measured[0] for line in single if line.throughput]
+        has_bars = len(measured) > 1 or any(result.baseline_s for result in measured)
+        ranked = single if has_bars else []
         curves = [line for line in family if len(line.curve.points) > 1]
         for axis, drawn in group_by(curves, lambda line: line.curve.axis).items():
             # A series with one size is drawn among the curves, unless it is in the ranking.

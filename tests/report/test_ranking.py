@@ -189,6 +189,26 @@ def test_a_doubtful_winner_has_its_warning(said, fast, warning):
     assert f"Warning: matmul tiled 16x16 {warning}" in line
 
 
+def test_the_fault_of_one_swept_source_is_no_warning_about_another(said):
+    good, bad = ({"kernel.source": name} for name in ("good.cl", "bad.cl"))
+    (line,) = said([measured(fields=good), unmeasured(Status.WRONG_OUTPUT, fields=bad)])
+    assert "Warning" not in line
+
+
+def test_each_seed_is_a_problem_and_many_problems_are_only_counted(said):
+    lines = said([measured(seed=seed, seed_is_swept=True) for seed in range(100)])
+    assert lines[-1].startswith("Not shown: 92 more problems")
+    assert len(lines) == 9
+
+
+def test_a_param_that_follows_the_size_stays_one_problem(tmp_path):
+    folder = planned_sweep(tmp_path / "sweep", [manifest("stencil")], [])
+    point = {"kernel": "stencil", "variant": "buffers", "follows": {"PAIRS": "${size}"}}
+    results = [measured(shape=(n, n), params={"PAIRS": n}, **point) for n in (8, 16)]
+    (ranking,) = rank(group_rounds(results), Problems(folder.describe(), folder))
+    assert ranking.ranges[0].sizes == "n=8 to 16"
+
+
 def test_load_on_a_gpu_decides_no_contest(said):
     (line,) = said([measured(), measured(time_s=1, variant="b", device_state=LOADED)])
     assert line.startswith("Tie")
