@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from runner.analysis.search_record import is_search
+from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.plan import Plan
 from runner.plan.stored import read_stored
@@ -63,13 +64,16 @@ def incomplete(
     """
     if is_search(sweep):
         return None
-    stored = read_stored(sweep.plan)
+    try:
+        stored = read_stored(sweep.plan)
+    except UserError:  # The results of a sweep with a damaged plan can still be shown.
+        return None
     plan = Plan(stored.name, stored.grids, {}, stored.settings, stored.sampling)
     rounds = plan.settings.rounds
     done = len({result.key for result in results if result.round < rounds})
     if done >= plan.n_points * rounds:
         return None
-    extent = f"{done:,} of {plan.n_points:,} points have a result."
+    extent = f"It has results for {done:,} of its {plan.n_points:,} points."
     if rounds > 1:
         whole = f"{plan.n_points * rounds:,} results ({plan.n_points:,} points in {rounds} rounds)"
         extent = f"It has {done:,} of {whole}."

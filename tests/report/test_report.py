@@ -322,7 +322,7 @@ def cut_sweep(path, results, **settings):
 @pytest.mark.parametrize(
     ("ending", "settings", "said"),
     [
-        (Ending.INTERRUPTED, {"budget_s": 10}, "1 of 8,999 points have a result. It was interr"),
+        (Ending.INTERRUPTED, {"budget_s": 10}, "1 of its 8,999 points. It was interrupted."),
         (Ending.ERROR, {}, "An error stopped it: The disk is full."),
         (Ending.LOST_TASKS, {"rounds": 2}, "1 of 17,998 results (8,999 points in 2 rounds). Some"),
         (None, {"budget_s": 10}, "Its budget of 10 s was spent, or it was stopped"),
@@ -336,6 +336,11 @@ def test_an_incomplete_sweep_says_why(tmp_path, ending, settings, said):
     assert said in incomplete(folder, folder.describe(), list(folder.reader())).text
 
 
+def test_a_sweep_with_a_damaged_plan_still_gets_its_report(tmp_path):
+    folder = write_sweep(tmp_path / "sweep", [measured()], plan={})
+    assert "13,744 GFLOPS" in write_report([folder]).read_text()
+
+
 def test_what_is_missing_or_in_doubt_is_on_top_and_the_new_figures_are_in_tables(tmp_path, shown):
     state = replace(LOADED, clock_mhz=1400, throttled_by="its power limit")
     results = [measured(size) for size in range(1, 9)]
@@ -347,7 +352,7 @@ def test_what_is_missing_or_in_doubt_is_on_top_and_the_new_figures_are_in_tables
     record_ending(folder, Ending.BUDGET)
     page = shown(write_report([folder]))
     cut, shared = page.locator("header .notice").all_inner_texts()
-    assert "10 of 8,999 points have a result. Its budget was spent." in cut
+    assert "10 of its 8,999 points. Its budget was spent." in cut
     assert cut.endswith(f"python -m runner resume {folder.path}")
     assert shared.startswith("shared_device")
     assert LOADED.other_load in shared
