@@ -95,7 +95,7 @@ def _advice(rows: list[Row]) -> Iterator[str]:
     )
     remedy = f"run this sweep with rounds={ADVISED_ROUNDS}"
     if old < ADVISED_ROUNDS:
-        remedy = f"`rerun` that sweep and then this one with rounds={ADVISED_ROUNDS}"
+        remedy = f"`rerun` that sweep and then repeat this one, both with rounds={ADVISED_ROUNDS}"
     if min(old, new) == 1:
         band = max(row.noise.band for row in undecided)
         yield f"One round shows only a change beyond {band:g}×: to decide, {remedy}."

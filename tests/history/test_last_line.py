@@ -45,7 +45,8 @@ def scaled(factor, size=4096, **changes):
             rounds([1.0]),
             rounds([0.9]),
             "inconclusive (0.900× the time); source unchanged. One round shows only a change "
-            "beyond 1.25×: to decide, `rerun` that sweep and then this one with rounds=5.",
+            "beyond 1.25×: to decide, `rerun` that sweep and then repeat this one, both with "
+            "rounds=5.",
         ),
         (
             rounds([1.0]),
