@@ -109,17 +109,10 @@ def show_reasons(terminal: Terminal, results: list[Result], swept_axes: list[str
     for group in groups[:MAX_REASONS]:
         first = group.example
         style = "bold red" if first.status.failed else "yellow"
-        text = f"{group.where(swept_axes)}: {_shortened(first.reason)}"
+        text = f"{group.where(swept_axes)}: {summary.short_reason(first.reason)}"
         terminal.say(text, style, f"{first.status}  ")
     if len(groups) > MAX_REASONS:
         terminal.say(f"{len(groups) - MAX_REASONS} more reasons are in the `reason` column.", "dim")
-
-
-def _shortened(reason: str) -> str:
-    """Shorten a reason to its first line, plus the first error if a compiler log follows."""
-    first, *log = reason.splitlines() or [""]
-    errors = [line for line in log if "error" in line.lower()]
-    return f"{first} {errors[0]}" if errors else first
 
 
 def _show_best(terminal: Terminal, outcome: SweepOutcome, swept_axes: list[str]) -> None:
