@@ -68,6 +68,11 @@ def read_report(log: str) -> dict[str, Resources]:
     return found
 
 
+def only_report(log: str) -> str:
+    """Return the lines of `ptxas -v` in a build log."""
+    return "".join(_REPORT_LINE.findall(log))
+
+
 def without_report(log: str) -> str:
     """Remove the lines of `ptxas -v` from a build log. Warnings and errors stay."""
     return _REPORT_LINE.sub("", log).strip()

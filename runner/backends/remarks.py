@@ -18,6 +18,7 @@ _WARNING = re.compile(r"^(?:warning\s*:|ptxas.*?\bwarning\s*:|\S.*:\d+:? warning
 _HARMLESS = re.compile(
     "changes the ABI"  # Clang says this of every vector that is wider than the CPU's registers.
     "|overriding noinline attribute"  # NVIDIA's recent drivers say this of every kernel.
+    "|with constant operand"  # `PARAM && condition` is how a kernel uses a param as a switch.
     "|cl_khr_fp64"  # The runner itself enables this extension.
     "|argument unused during compilation"  # Some drivers pass their own options on to Clang.
 )

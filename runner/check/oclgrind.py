@@ -33,6 +33,17 @@ def create_simulator(watchdog: Watchdog) -> "Simulator":
     return Simulator(watchdog)
 
 
+def start_counting_simulator(log: Path) -> "ChildProcess[Simulator] | None":
+    """Start a process for `Simulator.count`, or return None if Oclgrind is not installed.
+
+    Oclgrind writes its errors to the file `log`.
+    """
+    if (program := shutil.which("oclgrind")) is None:
+        return None
+    reports = ["--max-errors", "10", "--log", str(log)]
+    return ChildProcess(create_simulator, [program, "--inst-counts", *_DEVICE.split(), *reports])
+
+
 @dataclass(frozen=True)
 class CheckResult:
     """One point's result in Oclgrind, and the hazards that Oclgrind reported for it."""

@@ -1,29 +1,49 @@
-"""The worker of the verb `check`. It runs under Oclgrind, and launches each point once."""
+"""The worker of `check` and `inspect` that runs under Oclgrind, and launches each point once."""
 
+import os
+import tempfile
 from dataclasses import replace
 from functools import cached_property
 
 from runner.backends.opencl.devices import discover
-from runner.backends.opencl.executable import Compiler
+from runner.backends.opencl.executable import Compiler, Executable
+from runner.backends.opencl.program import kernel_from_binary
 from runner.backends.opencl.queue import DriverError, Memory, Queue
+from runner.check.oclgrind_counts import Count, read_counts, with_every_lane_counted
 from runner.errors import UserError
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
+from runner.manifest.validation import COUNT
 from runner.measure.buffer_cache import BufferCache
-from runner.measure.builds import BuildCache
+from runner.measure.builds import Build, BuildCache
 from runner.measure.inputs import make_inputs
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.workload.outcome import PointAborted
-from runner.workload.resolved_point import resolve_point
+from runner.workload.resolved_point import ResolvedPoint, resolve_point
+from runner.workload.workload import Workload, declared_work
+
+_STDOUT = 1
+
+
+class _CountingCompiler(Compiler):
+    """Builds kernels whose vector arithmetic Oclgrind counts lane by lane."""
+
+    def build(self, workload: Workload) -> Executable:
+        built = super().build(workload)
+        binary = with_every_lane_counted(built.generated_code())
+        for entry, kernel in built.kernels.items():
+            built.kernels[entry] = kernel_from_binary(self._queue, binary, kernel.name)
+        return built
 
 
 class Simulator:
-    """Launches points on Oclgrind's simulated device, in a child process of `check`.
+    """Launches points on Oclgrind's simulated device, in a child process.
 
-    Its buffers have no guard zones, so that Oclgrind sees every access outside a buffer.
+    Its buffers have no guard zones, so that Oclgrind sees every access outside a buffer. One
+    simulator serves either `launch` or `count`.
     """
 
     def __init__(self, watchdog: Watchdog) -> None:
@@ -49,25 +69,10 @@ class Simulator:
         """
         queue = self._queue
         self._builds = self._builds or BuildCache(Compiler(queue), self._watchdog, timeout_s, {})
-        requested = resolve_point(point, manifest, queue.device)
-        blank = requested.blank_result(0, seed)
-        resolved = replace(requested, point=replace(point, host_memory="pageable"))
+        resolved = resolve_point(point, manifest, queue.device)
+        blank = resolved.blank_result(0, seed)
         try:
-            workload, build = self._builds.prepare(resolved, guard_overhead=0)
-            inputs = make_inputs(workload, BufferCache(queue, seed), seed)
-            memory: dict[str, Memory] = {}
-            for array in workload.arrays:
-                name = array.name
-                if array.image:
-                    memory[name] = queue.create_image(array)
-                else:
-                    memory[name] = buffer = queue.allocate(array.nbytes)
-                    queue.fill(buffer, 0, array.nbytes)
-                if name in inputs:
-                    queue.upload(memory[name], inputs[name]).wait()
-            self._watchdog.expect("launch", timeout_s)
-            build.executable.bind(workload, memory).enqueue()
-            queue.wait()
+            self._run(*self._builds.prepare(_pageable(resolved), 0), seed, timeout_s)
         except PointAborted as aborted:
             return replace(
                 blank, status=aborted.status, reason=aborted.reason
@@ -77,3 +82,53 @@ class Simulator:
         except DriverError as error:
             return replace(blank, status=Status.LAUNCH_FAILED, reason=str(error)), False
         return blank, False
+
+    def count(
+        self, manifest: Manifest, point: Point, device: Device, seed: int, timeout_s: float
+    ) -> Count:
+        """Launch a point as it is built for `device`, and count its work, or raise UserError.
+
+        Oclgrind must have the option --inst-counts.
+        """
+        compiler = _CountingCompiler(self._queue)
+        self._builds = self._builds or BuildCache(compiler, self._watchdog, timeout_s, {})
+        resolved = _pageable(resolve_point(point, manifest, device))
+        terminal = os.dup(_STDOUT)
+        # Oclgrind prints a histogram to the standard output after each launch.
+        with tempfile.TemporaryFile("w+", errors="replace") as printed:
+            try:
+                workload, build = self._builds.prepare(resolved, guard_overhead=0)
+                declared = declared_work(
+                    workload, {COUNT: 0} if resolved.variant.spec.counting else {}
+                )
+                os.dup2(printed.fileno(), _STDOUT)
+                self._run(workload, build, seed, timeout_s)
+            except (PointAborted, Undefined, DriverError) as error:
+                raise UserError(str(error)) from None
+            finally:
+                os.dup2(terminal, _STDOUT)
+                os.close(terminal)
+            printed.seek(0)
+            moved = sum(one.nbytes * (one.is_input + one.is_output) for one in workload.arrays)
+            return Count(read_counts(printed.read()), declared, moved)
+
+    def _run(self, workload: Workload, build: Build, seed: int, timeout_s: float) -> None:
+        queue = self._queue
+        inputs = make_inputs(workload, BufferCache(queue, seed), seed)
+        memory: dict[str, Memory] = {}
+        for array in workload.arrays:
+            name = array.name
+            if array.image:
+                memory[name] = queue.create_image(array)
+            else:
+                memory[name] = buffer = queue.allocate(array.nbytes)
+                queue.fill(buffer, 0, array.nbytes)
+            if name in inputs:
+                queue.upload(memory[name], inputs[name]).wait()
+        self._watchdog.expect("launch", timeout_s)
+        build.executable.bind(workload, memory).enqueue()
+        queue.wait()
+
+
+def _pageable(resolved: ResolvedPoint) -> ResolvedPoint:
+    return replace(resolved, point=replace(resolved.point, host_memory="pageable"))

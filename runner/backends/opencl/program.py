@@ -7,7 +7,7 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -179,23 +179,34 @@ class Program:
         return with_source_line_numbers(log, self._source)
 
     def recover_log(self) -> None:
-        """Get the log that NVIDIA's driver leaves out when its cache supplies the program.
+        """Get the parts of the log that NVIDIA's driver leaves out when it has a build cached.
 
-        The log of the first build is saved in a file. If that file is gone, the source is compiled
-        once more, with an extra kernel of a new name so that the driver's cache cannot have it.
+        The driver caches two steps: from source to PTX, which gives the warnings, and from PTX to
+        machine code, which gives the report on registers. So a new log is saved under both keys.
         """
         if _NVIDIA_REPORT not in self._options:
             return
-        options = [*self._options, os.environ.get(OPTIONS_VARIABLE, "")]
-        saved = SavedLog(self._queue.device.model, self._source, *options)
+        setting = [self._queue.device.model, *self._options, os.environ.get(OPTIONS_VARIABLE, "")]
+        of_source = SavedLog(*setting, self._source)
+        of_code = SavedLog(*setting, self.binary().decode(errors="replace"))
         if not nvidia.read_report(self.log):
-            self.log = saved.read()
-            if self.log:
+            if whole := of_source.read():
+                self.log = whole
                 return
-            source = f"{self._source}\n__kernel void runner_{secrets.token_hex(8)}(void) {{}}\n"
-            with suppress(BuildError):
-                self.log = Program(self._queue, source, self._options, self._include_dirs).log
-        saved.write(f"{self.log}\n")
+            if report := of_code.read():
+                self.log = f"{self.log}\n{report}".strip()
+            else:
+                self.log = self._uncached_log()
+        of_source.write(self.log)
+        of_code.write(nvidia.only_report(self.log))
+
+    def _uncached_log(self) -> str:
+        """Compile once more, with an extra kernel of a new name, which no cache can have."""
+        source = f"{self._source}\n__kernel void runner_{secrets.token_hex(8)}(void) {{}}\n"
+        try:
+            return Program(self._queue, source, self._options, self._include_dirs).log
+        except BuildError:
+            return self.log
 
     def binary(self) -> bytes:
         """Return the driver's binary of the program. NVIDIA's is PTX, which is text."""
