@@ -282,9 +282,9 @@ class _Counter:
             self.is_over = True
             raise OutOfTime(f"Oclgrind failed: {str(error).splitlines()[0]}") from None
         # After a fatal error Oclgrind ends the launch early, and still prints its counts.
-        if self._log.exists() and (cause := fatal_error(self._log.read_text(errors="replace"))):
+        if self._log.exists() and (fatal := fatal_error(self._log.read_text(errors="replace"))):
             self.is_over = True
-            raise OutOfTime(f"Oclgrind cannot run this kernel: {cause}.")
+            raise OutOfTime(f"Oclgrind cannot run this kernel: {fatal}.")
         return count
 
     def _first_shapes(self) -> Iterator[Shape]:

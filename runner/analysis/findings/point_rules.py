@@ -48,7 +48,7 @@ def weak_check(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 def shared_device(result: Result, rates: Rates, device: Device) -> str | None:
-    return result.device_state and result.device_state.other_load
+    return result.device_state.other_load if result.device_state else None
 
 
 def throttled(result: Result, rates: Rates, device: Device) -> str | None:
@@ -62,11 +62,11 @@ def throttled(result: Result, rates: Rates, device: Device) -> str | None:
 
 
 def printf(result: Result, rates: Rates, device: Device) -> str | None:
-    return result.resources and result.resources.printf
+    return result.resources.printf if result.resources else None
 
 
 def compiler_warning(result: Result, rates: Rates, device: Device) -> str | None:
-    return result.resources and result.resources.compiler_warning
+    return result.resources.compiler_warning if result.resources else None
 
 
 def unused_param(result: Result, rates: Rates, device: Device) -> str | None:
