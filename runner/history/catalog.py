@@ -53,11 +53,11 @@ class SavedSweep:
         return list(dict.fromkeys(map(stored_kernel_name, entries)))
 
     @property
-    def order(self) -> tuple[float, float]:
+    def order(self) -> tuple[float, float, str]:
         """A key that sorts sweeps by their start. Release 0.1.0 stored only whole seconds."""
         folders = (self.folder, *self.copies)
         exact = self.info.started_at or min(_modified(f.path / "sweep.json") for f in folders)
-        return self.info.started.timestamp(), exact
+        return self.info.started.timestamp(), exact, self.info.id
 
     def record(self) -> dict[str, str | bool | None]:
         """Return what identifies the sweep, as JSON data."""

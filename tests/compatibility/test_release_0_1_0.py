@@ -104,7 +104,7 @@ def test_its_exports_and_exit_statuses(cli, project, monkeypatch):
     results = runner.run("kernel=twice.yaml", size=64, device="cpu", tracking="none")
     assert results.equals(runner.load(results.attrs["folder"]))
     with pytest.raises(runner.UserError):
-        runner.load(project)
+        runner.load(project / "results/old/sources")
     assert cli.sweep("kernel=twice.yaml", "size=64", "params.FACTOR=3").status == 1
     assert cli("kernel=missing.yaml").status == 2
 

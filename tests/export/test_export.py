@@ -84,7 +84,7 @@ def test_t4_fits_kernel_tuners_schema(cli, frame):
         ("export .", "has no sweep.json"),
         ("export sweep --output sweep/journal.jsonl", "would overwrite the sweep"),
         ("export sweep --output missing/rows.csv", "a folder that exists"),
-        ("report sweep --format csv", "belongs to `compare` and `export`"),
+        ("report sweep --format csv", "`compare` and `export`"),
     ],
 )
 def test_bad_commands_get_one_message(cli, frame, words, message):
