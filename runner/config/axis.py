@@ -146,7 +146,7 @@ def field_items(key: str, text: str) -> list[str]:
     if not key.endswith(".options"):
         if "" in items:
             raise UserError(f"{key}={text}: a value is empty. Remove the extra comma.")
-    elif stray := [item for item in items[1:] if not re.match(r"""[-'"\[$]|(null)?$""", item)]:
+    elif stray := [item for item in items[1:] if not re.match(r"""[-'"\[$]|(null|none)?$""", item)]:
         raise UserError(
             f"{key}={text}: a comma separates values, and '{stray[0]}' is not a build option. "
             f"Write each option in full. For one value with a comma, write \"{key}='{text}'\"."
@@ -156,6 +156,8 @@ def field_items(key: str, text: str) -> list[str]:
 
 def field_value(key: str, item: str) -> Any:
     """Parse one value of a manifest's field: a number, text, a list, a mapping or `null`."""
+    if item == "none" and key.endswith(".options"):  # Tables and titles show no options so.
+        return None
     if (override := _one_hydra_value(item)) is not None:
         return override.value()
     # Hydra's grammar rejects much that a manifest needs, such as `[cdiv(n,4)]` or `-DX=1`.

@@ -208,6 +208,10 @@ def _pinned(raw: Raw, axes: dict[str, str], source: str, reader: str) -> Iterato
     """Yield the configs for each value of the axis `source`, which the key `reader` needs."""
     group, _, name = source.partition(".")
     dims = _listed(raw["kernel"].get("dims"))
+    needs_size = raw["size"] is None and source not in axes and group in ("size", "dims")
+    if needs_size and (size := _shared_size(raw["kernel"])):
+        yield from _configs(_with_axis(raw, "size", size))
+        return
     if source in axes:
         values = _values(source, axes[source], raw["kernel"])
     elif group == "dims" and name in dims and "size" in axes:
@@ -224,6 +228,14 @@ def _pinned(raw: Raw, axes: dict[str, str], source: str, reader: str) -> Iterato
                 f"{reader} reads ${{{source}}}, which is '{value}'. List the values of {source}."
             )
         yield from _configs(_with_axis(raw, source, value))
+
+
+def _shared_size(manifest: dict[str, Any]) -> str | None:
+    """Return the manifest's `size` as text, if it is a plain one that holds for every variant."""
+    size, variants = manifest.get("size"), (manifest.get("variants") or {}).values()
+    if size is None or "${" in str(size) or any("size" in (own or {}) for own in variants):
+        return None
+    return "x".join(map(str, _listed(size)))
 
 
 def _values(key: str, text: str, manifest: dict[str, Any]) -> Iterable[str]:

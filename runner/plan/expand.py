@@ -24,6 +24,7 @@ from runner.plan.search_space import candidates, work_groups
 from runner.plan.sizes import GridSizes, along_listed, parse_sizes
 from runner.plan.values import LongAxis, distinct_values, parse_value
 from runner.results.device import Device
+from runner.results.naming import size_text
 from runner.results.point import DRIVER, Timing
 
 # This function returns the devices that a selector, such as `gpu` or `all`, matches.
@@ -192,6 +193,8 @@ class Expansion:
                     "because each of its dims is set."
                 )
             size = "1"
+        if not size and len(in_files) == len(spec.dims):
+            size = size_text(list(in_files.values()))  # A link reads this as `${size}`.
         size = size or self.default_size or spec.size
         if size is None:
             keys = " ".join(f"dims.{dim}=" for dim in missing) if dim_axes and missing else "size="
@@ -331,17 +334,26 @@ def _along(grid: Grid) -> tuple[int, ...]:
 def with_common_curves(grids: list[Grid]) -> list[Grid]:
     """Choose `along` for the grids that have one shape, whose curves run over several grids.
 
-    Such grids come from `together`, and from `grids` that each set one value of a dim.
+    Such grids come from `together`, and from `grids` that each set one value of a dim. They join
+    the curves of the kernel's larger grids, if those all run along the same dims.
     """
-    single = [i for i, grid in enumerate(grids) if len(grid.sizes) == 1 and not grid.links]
     shapes: dict[object, dict[Shape, None]] = defaultdict(dict)
-    for grid in (grids[index] for index in single):
-        shapes[grid.manifest_key, grid.dims][grid.sizes[0]] = None
-    along = {key: along_listed(found) for key, found in shapes.items()}
-    changed = {
-        i: replace(grids[i], along=along[grids[i].manifest_key, grids[i].dims]) for i in single
+    chosen: dict[object, set[tuple[int, ...]]] = defaultdict(set)
+    for grid in grids:
+        if len(grid.sizes) > 1:
+            chosen[grid.manifest_key, grid.dims].add(grid.along)
+        else:
+            shapes[grid.manifest_key, grid.dims][grid.sizes[0]] = None
+    along = {
+        key: chosen[key].pop() if len(chosen[key]) == 1 else along_listed(found)
+        for key, found in shapes.items()
     }
-    return [changed.get(index, grid) for index, grid in enumerate(grids)]
+    return [
+        grid
+        if len(grid.sizes) > 1 or any(link.sets_shape for link in grid.links)
+        else replace(grid, along=along[grid.manifest_key, grid.dims])
+        for grid in grids
+    ]
 
 
 def require_use(expansions: Sequence[Expansion], grids: Sequence[Sequence[Grid]]) -> None:

@@ -4,6 +4,7 @@ A plan holds one `Manifest` for each version, and a point names its version by `
 """
 
 import copy
+import hashlib
 import itertools
 import math
 import os
@@ -22,6 +23,7 @@ from runner.manifest.data.files import is_data_file
 from runner.manifest.fields import FUNCTION
 
 MAX_VERSIONS = 10_000
+MAX_LABEL = 120  # A longer value, such as source code, is shortened in tables and titles.
 UNCHANGED = "default"  # A swept field has this label in a grid that does not set it.
 
 Fields = tuple[tuple[str, str], ...]  # See `Point.fields`.
@@ -91,7 +93,9 @@ def open_keys(data: dict[str, Any], overridden: Sequence[str]) -> frozenset[str]
     """Return the keys for `Version.keys`: those in `overridden`, and the fields with a `${...}`."""
     keys = set(overridden)
     for place in interpolated(data, ("kernel",)):
-        field = dotted(tuple(itertools.takewhile(lambda key: isinstance(key, str), place)))
+        # A list is one field, and so is a mapping whose keys cannot be part of a dotted key.
+        steps = itertools.takewhile(lambda key: isinstance(key, str) and "." not in key, place)
+        field = dotted(tuple(steps))
         if not any(f"{field}.".startswith(f"{key}.") for key in overridden):
             keys.add(field)
     return frozenset(keys)
@@ -129,17 +133,29 @@ def value_at(data: dict[str, Any], key: str) -> Any:
 
 def _labels(key: str, versions: list[Version]) -> list[str]:
     """Name each version's value of one field. Files are named without their common folder."""
-    values = [value_at(v.data, key) if key in v.keys else UNCHANGED for v in versions]
+    values = [value_at(version.data, key) if key in version.keys else None for version in versions]
     if names_files(key):
         folder = versions[0].path.parent
-        names = {v for v in values if isinstance(v, str) and v not in ("zeros", UNCHANGED)}
+        names = {v for v in values if isinstance(v, str) and v != "zeros"}
         paths = {name: Path(os.path.normpath(folder / name)) for name in names}
         shared = os.path.commonpath([path.parent for path in paths.values()] or [folder])
         short = {name: str(path.relative_to(shared)) for name, path in paths.items()}
         values = [short.get(value, value) if isinstance(value, str) else value for value in values]
     if key.endswith(".options"):
         values = [" ".join(map(str, v)) if isinstance(v, list) else v for v in values]
-    return ["none" if value in (None, "") else _as_text(value) for value in values]
+    pairs = zip(versions, values, strict=True)
+    return [_label(value) if key in version.keys else UNCHANGED for version, value in pairs]
+
+
+def _label(value: Any) -> str:
+    """Return a short text for a value. Different values never get the same text."""
+    if value in (None, ""):
+        return "none"
+    text = f"'{value}'" if value in ("none", UNCHANGED) else _as_text(value)
+    if len(text) <= MAX_LABEL and "\n" not in text:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    return f"{' '.join(text.split())[: MAX_LABEL // 2]}…{digest}"
 
 
 def _as_text(value: Any) -> str:

@@ -249,12 +249,12 @@ def candidates(old: Path, sweep: Path) -> Iterator[Path]:
     """Yield the existing paths to which `old` may have moved, the most likely first.
 
     For `/a/b/k.yaml`, this tries `a/b/k.yaml`, then `b/k.yaml`, then `k.yaml`. Each is tried under
-    every parent of the folder `sweep`, nearest first, and then under the current folder.
+    the folder `sweep` and its parents, nearest first, and then under the current folder.
     """
     # A folder with the sticky bit, such as /tmp, is skipped: another user could have put a file
     # with the same name there.
     parents = (path for path in sweep.resolve().parents if not path.stat().st_mode & stat.S_ISVTX)
-    roots = dict.fromkeys([*parents, Path.cwd()])
+    roots = dict.fromkeys([sweep.resolve(), *parents, Path.cwd()])
     for start in range(1, len(old.parts)):
         for root in roots:
             if _exists(path := root.joinpath(*old.parts[start:])):

@@ -51,8 +51,9 @@ def test_curves_run_along_the_dims_that_vary(cube, tmp_path, overrides, expected
     assert described(results_of(restored(plan(cube, *overrides.split()), tmp_path))) == expected
 
 
-def test_grids_of_one_shape_each_make_one_curve(cube, tmp_path):
-    (path := tmp_path / "e.yaml").write_text("grids: [{dims: {k: 2}}, {dims.k: 4}, {}]")
+@pytest.mark.parametrize("grids", ["[{dims: {k: 2}}, {dims.k: 4}, {}]", "[{}, {dims.k: [2, 4]}]"])
+def test_a_grid_of_one_shape_joins_the_curve_of_the_others(cube, tmp_path, grids):
+    (path := tmp_path / "e.yaml").write_text(f"grids: {grids}")
     results = results_of(plan(cube, f"experiment={path}"))
     assert described(results) == [("dims.k", "m=8 n=8", [2, 4, 8])]
 

@@ -23,6 +23,7 @@ from runner.plan import stored
         ("options", "[-w,-Werror]", [["-w", "-Werror"]]),
         ("options", "[[-w],[-w,-g]]", [["-w"], ["-w", "-g"]]),
         ("options", ",-DX=1 -DY=2", ["", "-DX=1 -DY=2"]),
+        ("options", "-w,none", ["-w", None]),
         ("options", "'-DX=1,2'", ["-DX=1,2"]),
         ("options", "-DX=(1,2)", ["-DX=(1,2)"]),
         ("options", r"-a\,b", ["-a,b"]),

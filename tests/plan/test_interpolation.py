@@ -103,6 +103,8 @@ def test_experiment_files_and_manifests_are_resolved_for_each_point(tmp_path):
     defines = {key: m.variant(None, "cpu").spec.defines for key, m in planned.manifests.items()}
     found = [(p.local_size, defines[p.manifest_key]["N"]) for p in planned.points("auto")]
     assert found == [("20", "2"), ("40", "4")]
+    (alone,) = plan(f"kernel={tmp_path / 'twice.yaml'}").manifests.values()
+    assert alone.variant(None, "cpu").spec.defines == {"N": "1000"}
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,7 @@ def _note(result: Result) -> str:
 
 
 def _joules(energy_j: float) -> str:
-    for unit, scale in (("J", 1.0), ("mJ", 1e-3)):
-        if energy_j >= 0.9995 * scale:
-            return f"{figure(energy_j / scale)} {unit}"
-    return f"{figure(energy_j / 1e-6)} µJ"
+    return seconds(energy_j).removesuffix("s") + "J"  # Joules take the same prefixes as seconds.
 
 
 def _size(result: Result) -> str:

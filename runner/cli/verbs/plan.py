@@ -31,7 +31,7 @@ def plan(options: Namespace) -> int:
     header = ["kernel", "variant", *fields, "timing", "device", "sizes", "points"]
     terminal.table(header, (_row(grid, fields) for grid in grids), left=header[:-1])
     if len(planned.grids) > MAX_GRIDS:
-        terminal.say(f"and {len(planned.grids) - MAX_GRIDS} more grids")
+        terminal.say(f"and {units.counted(len(planned.grids) - MAX_GRIDS, 'more grid')}")
     return 0
 
 
