@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-# An underscore inside a word, as in local_size, does not start emphasis, so it is not escaped.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# An underscore inside a word, as in local_size, does not start emphasis, so it is not escaped. A
+# colon is escaped in a web address, and in the name of an emoji, such as :fire:.
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|(?!\d\d:)[\w+-]+:)|(?<=www)\."
+)
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -1,50 +1,35 @@
-"""Build the content of a result's MLflow run: its name, params, metrics, tags and description.
+"""Build the content of a result's MLflow run: its name, params, metrics, tags and description."""
 
-Users can edit a run's description in MLflow's UI. The functions at the end of this module detect
-such an edit, so that a later `sync` does not overwrite it.
-"""
-
-import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from runner import markdown
 from runner.analysis.findings.diagnosis import Finding
 from runner.analysis.recorded import with_seed_and_options
 from runner.results import columns
 from runner.results.folder import SweepInfo
-from runner.results.naming import title
+from runner.results.naming import curve_axis, fixed_dims, series, title
 from runner.results.result import Result, Status
+from runner.tracking.edits import NOTE, hashed
+
+if TYPE_CHECKING:
+    from runner.tracking.ui.links import Links
 
 # This tag holds the result's key. With the `sweep` tag it identifies the run, so that no result is
 # logged twice.
 RESULT_TAG = "result"
 MAX_TAG = 5000  # Every kind of MLflow store accepts a tag value of this many characters.
+MAX_ERROR = 100  # This many characters of an error fit in the first lines of a description.
+SHARED_DEVICE = "shared_device"
+LOADED_MARK = " (shared device)"
 _RUN_STATUS = {Status.OK: "FINISHED", Status.SKIPPED: "KILLED"}
-
-NOTE = "mlflow.note.content"  # MLflow shows this tag as the run's description.
-# This tag holds a hash of the description as the mirror wrote it.
-_NOTE_HASH = "runner.description"
-
-# Release 0.1.0 stored no hash. These patterns match every line that it wrote, so a description with
-# any other line was edited by a user.
-_FENCED = re.compile(r"^(`{3,})\n.*?\n\1$", re.MULTILINE | re.DOTALL)
-_TALLY = r"Results: [\w ,]+\. The report is among the artifacts\."
-_HEADLINE = re.compile(rf"\A(- .*\n)+\n(?={_TALLY})")
-_RELEASED_LINE = re.compile(
-    rf"|{_TALLY}|- \*\*\w+\*\*: .*|\*\*\w+\*\*(: .*)?|\[Report\]\(.*"
-    r"|The step is the size, .*(over rounds|has all)\."
-)
 
 
 @dataclass(frozen=True)
 class RunContent:
-    """Everything that is logged for one MLflow run.
-
-    A series run stores a hash of this object's `repr`. Renaming the class or a field changes that
-    hash, and makes the next `sync` replace every series run.
-    """
+    """Everything that is logged for one MLflow run."""
 
     key: str  # This identifies the run within its sweep.
     name: str
@@ -56,32 +41,76 @@ class RunContent:
 
 
 def run_content(
-    result: Result, findings: list[Finding], sweep: SweepInfo, swept_axes: Sequence[str]
+    result: Result,
+    findings: list[Finding],
+    sweep: SweepInfo,
+    swept_axes: Sequence[str],
+    links: "Links | None" = None,
 ) -> RunContent:
     """Build the run of one result."""
+    result = with_seed_and_options(result, sweep)
     row = columns.as_row(result)
     params = (*columns.POINT, *(f"params.{name}" for name in result.params), *columns.SETTING)
     numbers = ("size", "round", *columns.NUMBERS, *map(columns.stage_column, result.stages_s or ()))
+    if result.along:  # MLflow sorts and compares a param as text, and a metric as a number.
+        numbers += (curve_axis(result),)
     tags = {
         "kind": "point",
         RESULT_TAG: result.key,
+        "series": series_tag(result),
         "status": result.status.value,
         "verified": str(result.verified).lower(),
         "reason": result.reason[:MAX_TAG],
         "bound": row["bound"],
+        "findings": ",".join(finding.code for finding in findings),
+        NOTE: point_note(result, findings, links),
         **origin_tags(result, sweep),
-        **finding_tags(result, findings),
     }
-    unverified = result.status is Status.OK and not result.verified
+    name = title(result, swept_axes)
+    if result.status is Status.OK and not result.verified:
+        name += " (unverified)"
+    if result.is_loaded:
+        name += LOADED_MARK
+    further = columns.dims_and_fields(result)
     return RunContent(
         key=result.key,
-        name=title(result, swept_axes) + (" (unverified)" if unverified else ""),
+        name=name,
         status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
-        params={name: str(row[name]) for name in params} | seed_and_options(result, sweep),
+        params={name: str(row[name])[:MAX_TAG] for name in (*params, *further)}
+        | seed_and_options(result, sweep),
         metrics=[(name, float(row[name]), 0) for name in numbers if row[name] is not None],
         tags={name: value for name, value in tags.items() if value},
     )
+
+
+def point_note(result: Result, findings: list[Finding], links: "Links | None") -> str:
+    """Write a point's description: its warnings, links, command and findings."""
+    warnings = [f"**{result.status}**: {first_words(result.reason)}"] if result.reason else []
+    if result.is_loaded:
+        warnings.append(f"**{SHARED_DEVICE}**: other programs used the device during the samples.")
+    note = [opening(warnings, links.of_point(result, series_tag(result)) if links else "")]
+    if links:
+        note.append(markdown.block(links.saved.command(result)))
+    note += (f"- **{f.code}**: {markdown.text(f.evidence)} {f.advice}" for f in findings)
+    if len(result.reason) > MAX_ERROR or "\n" in result.reason:
+        note.append(markdown.block(result.reason[: MAX_TAG // 4]))
+    return clipped(note)
+
+
+def opening(warnings: Sequence[str], links: str) -> str:
+    """Return the first paragraph of a description.
+
+    Until the user clicks "Show more", MLflow shows five lines of a description. It fades all but
+    the first two.
+    """
+    return "  \n".join(filter(None, [" ".join(warnings), links]))
+
+
+def first_words(reason: str) -> str:
+    """Return the start of a failure's reason, as one line of Markdown."""
+    line = " ".join(reason.split())
+    return markdown.text(line if len(line) <= MAX_ERROR else f"{line[:MAX_ERROR]}...")
 
 
 def seed_and_options(result: Result, sweep: SweepInfo) -> dict[str, str]:
@@ -103,11 +132,23 @@ def sweep_tag(sweep: SweepInfo) -> str:
     return re.sub(r"[^\w+-]", "_", sweep.id)
 
 
+def series_tag(result: Result) -> str:
+    """Return a hash that is equal for the points of one series, in this sweep and in others.
+
+    Links search for this tag, because a search for the params would have to quote users' text.
+    """
+    return hashed((series(result), fixed_dims(result)))
+
+
+def sweep_tags(sweep: SweepInfo) -> dict[str, str]:
+    return {"sweep": sweep_tag(sweep), "label": (sweep.label or "")[:MAX_TAG]}
+
+
 def origin_tags(result: Result, sweep: SweepInfo) -> dict[str, str]:
     """Return the tags that say where a result came from: sweep, device, source and host."""
     device = sweep.device(result.device_id)
     return {
-        "sweep": sweep_tag(sweep),
+        **sweep_tags(sweep),
         "device": device.name,
         "platform": device.platform,
         "driver": device.driver,
@@ -115,14 +156,6 @@ def origin_tags(result: Result, sweep: SweepInfo) -> dict[str, str]:
         "mlflow.source.git.commit": sweep.provenance.get("git_commit", ""),
         **sweep.provenance_of(result),
     }
-
-
-def finding_tags(result: Result, findings: list[Finding]) -> dict[str, str]:
-    """Return the `findings` tag, and a description with the findings and any failure reason."""
-    notes = [f"- **{f.code}**: {markdown.text(f.evidence)} {f.advice}" for f in findings]
-    if result.reason:
-        notes += [f"**{result.status}**", markdown.block(result.reason[: MAX_TAG // 4])]
-    return {"findings": ",".join(f.code for f in findings), NOTE: clipped(notes)}
 
 
 def clipped(paragraphs: Iterable[str]) -> str:
@@ -133,43 +166,6 @@ def clipped(paragraphs: Iterable[str]) -> str:
     """
     note = ""
     for paragraph in paragraphs:
-        if len(note) + len(paragraph) + 2 <= MAX_TAG:
+        if paragraph and len(note) + len(paragraph) + 2 <= MAX_TAG:
             note += f"{paragraph}\n\n"
     return note.rstrip()
-
-
-def with_note_hash(tags: Mapping[str, str]) -> dict[str, str]:
-    """Add a hash of the description to `tags`, by which a later edit can be detected."""
-    return {**tags, _NOTE_HASH: _note_hash(tags[NOTE])} if NOTE in tags else dict(tags)
-
-
-def keeping_edits(tags: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
-    """Return `tags`, but keep the description in `stored` if a user has edited it.
-
-    `stored` holds the tags of the run that is being updated or replaced.
-    """
-    if NOTE in tags and _is_edited(stored, tags[NOTE]):
-        return with_note_hash(tags) | {NOTE: stored.get(NOTE, "")}
-    return with_note_hash(tags)
-
-
-def _is_edited(stored: Mapping[str, str], wanted: str) -> bool:
-    """Whether a user changed the stored description. `wanted` is the one we would write now."""
-    note = stored.get(NOTE, "")
-    if _NOTE_HASH in stored:
-        return _note_hash(note) != stored[_NOTE_HASH]
-    # If the count of results is the same, we would write the same description again. So any
-    # difference is taken to be the user's edit.
-    if (tally := re.search(_TALLY, wanted)) and tally[0] in note:
-        return note != wanted
-    lines = _FENCED.sub("", _HEADLINE.sub("", note)).splitlines()
-    return not all(map(_RELEASED_LINE.fullmatch, lines))
-
-
-def short_hash(data: bytes) -> str:
-    """Return a hash for use in a tag. Existing stores hold these hashes, so it must not change."""
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-def _note_hash(note: str) -> str:
-    return short_hash(note.encode(errors="replace"))

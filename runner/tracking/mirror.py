@@ -1,33 +1,41 @@
 """The object that runs in the mirror process. It logs the results that MLflow does not have."""
 
+import importlib
 import itertools
 import signal
+from contextlib import suppress
 from dataclasses import replace
 
 from runner.analysis.findings.diagnosis import point_findings
+from runner.analysis.recorded import with_seed_and_options
+from runner.analysis.series import curves, group_rounds
+from runner.analysis.tuning import read_tuning
 from runner.export.table import Table
 from runner.plan.grid import swept_params
 from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder, SweepInfo
-from runner.results.outputs import saved_answer
-from runner.tracking import ui
-from runner.tracking.content import finding_tags, run_content, sweep_tag
+from runner.tracking import summaries
+from runner.tracking.content import point_note, run_content, sweep_tag
+from runner.tracking.edits import text_hash
 from runner.tracking.passwords import redact, scrub
-from runner.tracking.summaries import series_contents, sweep_content
+from runner.tracking.repeat import SavedPoints
 from runner.tracking.target import Logged, Target, set_mlflow_defaults
+from runner.tracking.ui import artifacts, pages
+from runner.tracking.ui.links import Links, charts_of, experiment_notes
 from runner.tracking.uri import is_server
 
 set_mlflow_defaults()
 
 from runner.tracking import store  # noqa: E402 (MLflow reads its settings on import)
-from runner.tracking.runs import CALL_S, PointRuns, SummaryRuns, SweepRuns  # noqa: E402
+from runner.tracking.runs import CALL_S, SEAL, PointRuns, SummaryRuns, SweepRuns  # noqa: E402
 
 # The time limit for opening a database, whose tables may have to be created first.
 CREATE_S = 180.0
 # The time limit for connecting to a server. It is short, so that a server that never answers does
 # not cost a full time-out for each of MLflow's retries.
 CONNECT_S = 12.0
+UPLOAD_S = 300.0  # The time limit for uploading a sweep's files.
 
 
 class Mirror:
@@ -42,6 +50,7 @@ class Mirror:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._runs: PointRuns | None = None
+        self._links: Links | None = None
         self._seen_devices: set[tuple[str, str]] = set()
         self._stopping = False
         signal.signal(signal.SIGTERM, self._stop)
@@ -49,8 +58,47 @@ class Mirror:
     def _stop(self, *_: object) -> None:
         self._stopping = True
 
+    def preload_database_support(self) -> None:
+        """Import MLflow's SQL store, which takes half as long again as MLflow itself."""
+        self._watchdog.expect("start", CREATE_S)
+        with suppress(ImportError):  # Opening the store then reports what is missing.
+            importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+
     def catch_up(self, folder: SweepFolder, target: Target) -> Logged:
         """Log a run for each result in the journal that does not have one yet."""
+        had_links = self._links is not None
+        logged = self._log_points(folder, target)
+        if self._links and not had_links and not self._stopping:
+            # The points link to their sources. If this upload fails, `finish` tries it again.
+            with suppress(Exception):
+                self._upload(self._links.pages.run_id, artifacts.sources(folder), None)
+        return logged
+
+    def finish(self, folder: SweepFolder, target: Target) -> Logged:
+        """Catch up, then log what depends on the whole sweep.
+
+        That is the findings that compare several points, the series runs, and the sweep's files.
+        """
+        logged, runs = self._log_points(folder, target), self._connect(folder, target)
+        if self._stopping:
+            return logged
+        links = self._open_sweep_run(folder, target)
+        self._watchdog.expect("diagnosis")
+        table = Table(folder)
+        self._sweep = table.sweep
+        for result, findings in table.diagnosed:
+            # A result has no run yet if a cluster task added it after `_log_points`.
+            if self._stopping or not runs.has(result.key):
+                continue
+            self._watchdog.expect("run", CALL_S)
+            if not runs.is_current(result.key, text_hash(point_note(result, findings, links))):
+                runs.update(run_content(result, findings, self._sweep, self._swept_axes, links))
+        if not self._stopping:
+            self._sweep_runs.discard_unfinished()
+            logged = self._log_summaries(table, target, logged, links)
+        return replace(logged, stopped_early=self._stopping)
+
+    def _log_points(self, folder: SweepFolder, target: Target) -> Logged:
         runs = self._connect(folder, target)
         for result in self._reader:
             if self._stopping:
@@ -61,63 +109,74 @@ class Mirror:
                     # This result may come from a shard that was created after we last read the
                     # folder, so the shards' devices are read again.
                     self._sweep = folder.describe()
-                findings = point_findings(result, self._sweep.device(result.device_id))
-                runs.log(run_content(result, findings, self._sweep, self._swept_axes))
-        page = ui.table_page(self._sweep_runs.experiment_id, self._sweep_runs.sweep)
-        uri = redact(target.uri)
-        return Logged(uri, self._name, len(runs), runs.added, page, stopped_early=self._stopping)
+                links = self._open_sweep_run(folder, target)
+                filled = with_seed_and_options(result, self._sweep)
+                findings = point_findings(filled, self._sweep.device(result.device_id))
+                runs.log(run_content(filled, findings, self._sweep, self._swept_axes, links))
+        of_sweep = [pages.of_sweep(self._sweep_runs.sweep)]
+        page = pages.table_page(self._sweep_runs.experiment_id, of_sweep, "", pages.COLUMNS)
+        uri, name = redact(target.uri), self._experiment.name
+        return Logged(uri, name, len(runs), runs.added, page, stopped_early=self._stopping)
 
-    def finish(self, folder: SweepFolder, target: Target) -> Logged:
-        """Catch up, then log what depends on the whole sweep.
-
-        That is the findings that compare several points, the series runs, and the sweep's files.
-        """
-        logged, runs = self.catch_up(folder, target), self._connect(folder, target)
-        if self._stopping:
-            return logged
-        self._watchdog.expect("diagnosis")
-        table = Table(folder)
-        self._sweep = table.sweep
-        for result, findings in table.diagnosed:
-            # A result has no run yet if a cluster task added it after `catch_up`.
-            if not self._stopping and runs.has(result.key):
-                runs.update_findings(result.key, finding_tags(result, findings))
-        if not self._stopping:
-            self._sweep_runs.discard_unfinished()
-            logged = self._log_summaries(table, target, logged)
-        return replace(logged, stopped_early=self._stopping)
-
-    def _log_summaries(self, table: Table, target: Target, logged: Logged) -> Logged:
-        """Log the series runs and the report run.
-
-        They go in a separate experiment, because they would be hard to find among thousands of
-        point runs.
-        """
-        self._watchdog.expect("run", CALL_S)
-        name = f"{target.experiment} series"
-        experiment = store.open_experiment(self._sweep_runs.client, target.uri, name)
-        sweep_runs = replace(self._sweep_runs, experiment_id=experiment.experiment_id)
-        summary_runs = SummaryRuns(sweep_runs)
+    def _log_summaries(self, table: Table, target: Target, logged: Logged, links: Links) -> Logged:
+        """Log the series runs, and complete the sweep run."""
+        runs, diagnosed, sweep = self._summary_runs, table.diagnosed, self._sweep
         self._watchdog.expect("summary")
-        content = sweep_content(table.diagnosed, self._sweep, saved_answer(table.folder))
-        run_id = summary_runs.log_sweep(content)
+        results = [result for result, _ in diagnosed]
+        all_curves = curves(group_rounds(results))
+        tuning = read_tuning(table.folder, sweep, results)
+        name = runs.distinct_name(summaries.name_of_sweep(sweep), len(all_curves))
         self._watchdog.expect("summary")
-        report = ui.report_link(sweep_runs.experiment_id, run_id)
-        contents = series_contents(table.diagnosed, self._sweep, report)
-        count = summary_runs.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
-        page = ui.charts_page(sweep_runs.experiment_id, sweep_runs.sweep)
+        content = summaries.sweep_content(diagnosed, table.folder, sweep, name, links, tuning)
+        sweep_run = runs.log_sweep(content)
+        self._watchdog.expect("summary")
+        contents = summaries.series_contents(diagnosed, sweep, name, links, tuning)
+        count = runs.log_series(itertools.takewhile(lambda _: not self._stopping, contents))
+        has_figures = any(curve.measured for curve in all_curves)
+        page = links.pages.charts(charts_of(all_curves)) if has_figures else links.pages.sweep_run
         logged = replace(logged, page=page, series=count)
         if self._stopping:
             return logged
-        summary_runs.withdraw_obsolete()
-        sweep_runs.discard_unfinished()
+        runs.withdraw_obsolete()
+        self._series_runs.discard_unfinished()
         try:
-            summary_runs.attach(run_id, table)
+            files = artifacts.sweep_files(table.folder)
+            seal = artifacts.content_hash(files, table)
+            if seal != sweep_run.data.tags.get(SEAL):
+                self._upload(links.pages.run_id, files, table)
+                self._series_runs.retag(links.pages.run_id, {SEAL: seal})
         except Exception as error:  # Each kind of artifact store raises its own types of exception.
             return replace(
                 logged, upload_error=" ".join(scrub(str(error), target.uri).split())[:300]
             )
         return logged
+
+    def _upload(self, run_id: str, files: artifacts.Files, table: Table | None) -> None:
+        self._watchdog.expect("upload", UPLOAD_S)
+        with artifacts.gathered(files, table) as scratch:
+            self._sweep_runs.client.log_artifacts(run_id, scratch)
+
+    def _open_sweep_run(self, folder: SweepFolder, target: Target) -> Links:
+        """Find or create the sweep run, to which every other run links.
+
+        It goes with the series runs in a separate experiment, because they would be hard to find
+        among thousands of point runs.
+        """
+        if self._links is None:
+            self._watchdog.expect("run", CALL_S)
+            client, points_id = self._sweep_runs.client, self._sweep_runs.experiment_id
+            series = store.open_experiment(client, target.uri, f"{target.experiment} series")
+            points_note, series_note = experiment_notes(points_id, series.experiment_id)
+            view = {pages.VIEW_TAG: pages.saved_view()}
+            store.describe_experiment(client, self._experiment, points_note, view)
+            store.describe_experiment(client, series, series_note, {})
+            self._series_runs = replace(self._sweep_runs, experiment_id=series.experiment_id)
+            self._summary_runs = SummaryRuns(self._series_runs)
+            run = self._summary_runs.open_sweep(summaries.unfinished_sweep_content(self._sweep))
+            ids = points_id, series.experiment_id, run.info.run_id
+            sweep_pages = pages.SweepPages(self._sweep_runs.sweep, *ids)
+            self._links = Links(sweep_pages, SavedPoints(folder, self._sweep))
+        return self._links
 
     def _connect(self, folder: SweepFolder, target: Target) -> PointRuns:
         if self._runs is None:
@@ -129,7 +188,7 @@ class Mirror:
                 self._swept_axes.append("device")
             client = store.open_store(target.uri)
             experiment = store.open_experiment(client, target.uri, target.experiment)
-            self._name, tag = experiment.name, sweep_tag(self._sweep)
+            self._experiment, tag = experiment, sweep_tag(self._sweep)
             self._sweep_runs = SweepRuns(client, experiment.experiment_id, tag, self._watchdog)
             self._runs = PointRuns(self._sweep_runs)
         return self._runs

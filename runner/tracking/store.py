@@ -4,7 +4,8 @@ import itertools
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from runner.errors import UserError
 from runner.plan.settings import DEFAULT_URI
 from runner.tracking import sqlite_file
 from runner.tracking.database import require_reachable
+from runner.tracking.edits import NOTE, NOTE_HASH, keeping_edits
 from runner.tracking.uri import (
     is_database_server,
     is_file_store,
@@ -61,6 +63,19 @@ def open_experiment(client: MlflowClient, uri: str, wanted: str) -> Experiment:
         client.get_experiment_by_name(name) or _create(client, uri, name) for name in names
     )
     return next(found for found in experiments if found.lifecycle_stage == "active")
+
+
+def describe_experiment(
+    client: MlflowClient, experiment: Experiment, note: str, further: Mapping[str, str]
+) -> None:
+    """Give an experiment this description, unless a user has written one, and `further` tags."""
+    tags = keeping_edits({NOTE: note}, experiment.tags)
+    if tags[NOTE_HASH] == experiment.tags.get(NOTE_HASH):
+        return
+    # On a shared server, a user may be allowed to add runs to an experiment but not to change it.
+    with suppress(MlflowException):
+        for name, value in {**further, **tags}.items():
+            client.set_experiment_tag(experiment.experiment_id, name, value)
 
 
 def _create(client: MlflowClient, uri: str, name: str) -> Experiment:

@@ -1,133 +1,190 @@
-"""Test the series runs, the report run and the `ui` verb, with a real store and Chromium."""
+"""Browse a real store with Chromium, through one server that the verb `ui` starts."""
 
-import csv
-import json
 import re
+import shutil
 import signal
 import socket
-from pathlib import Path
+from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from browsing import chromium
-from kit import wait_for
-from markdown_it import MarkdownIt
-from sweeps import MARKUP, append, measured, rounds, unmeasured, write_sweep
+from kit import ROOT, wait_for
+from playwright.sync_api import expect
+from sweeps import MARKUP, measured, unmeasured, write_sweep
 
-from runner.analysis.findings.diagnosis import diagnose
+from runner.cli.verbs.mlflow import show_link
+from runner.process.watchdog import Watchdog
 from runner.results.result import Status
-from runner.tracking.summaries import MAX_STEPS, series_contents
+from runner.sweep.run import refresh_report
+from runner.tracking.target import Logged, Target
+from runner.tracking.ui import ports
+
+SIZES = (256, 512, 768, 1024, 2048, 3072, 4096)
+WRONG = f"c differs in 12 of 100 elements. :fire: {MARKUP}"
+DIP, PEAK = 203, 334
 
 
-def runs_of(client, kind):
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    runs = client.search_runs(experiments, f"tags.kind = '{kind}'")
-    assert "RUNNING" not in {run.info.status for run in runs}
-    return sorted(runs, key=lambda run: run.info.run_name)
+def gflops(size, rate, **changes):
+    return measured(size, 2 * size**3 / rate / 1e9, **changes)
 
 
-def curve(client, run, metric):
-    return {m.step: m.value for m in client.get_metric_history(run.info.run_id, metric)}
+def write_sweeps(root):
+    """Write one sweep twice. The second also has a partly wrong series, and a broken one."""
+    tiled = [gflops(size, 1000 + size % 1000) for size in SIZES]
+    naive = [gflops(size, 300 + size / 100, variant="naive") for size in SIZES]
+    for index in (2, 5):
+        naive[index] = unmeasured(Status.WRONG_OUTPUT, WRONG, SIZES[index], variant="naive")
+    broken = unmeasured(Status.BUILD_FAILED, variant="broken")
+    later = [replace(each, finished_at=each.finished_at + 9) for each in (*tiled, *naive, broken)]
+    return write_sweep(root / "a", tiled, label="same"), write_sweep(
+        root / "b", later, label="same"
+    )
 
 
-def contents(tmp_path, results):
-    sweep = write_sweep(tmp_path / "sweep", []).describe()
-    return list(series_contents(diagnose(results, sweep), sweep, "#/page"))
+def log_long_series(root, uri):
+    """Log only the series run of a sweep of 700 sizes, whose points would take too long."""
+    from runner.analysis.findings.diagnosis import diagnose
+    from runner.tracking import runs, store, summaries
+
+    rates = {DIP: 10, PEAK: 5000}
+    results = [gflops(size, rates.get(size, 1000 + size % 7)) for size in range(1, 701)]
+    sweep = write_sweep(root / "long", []).describe()
+    client = store.open_store(uri)
+    experiment = store.open_experiment(client, uri, "long").experiment_id
+    diagnosed = diagnose((replace(each, finished_at=1.0) for each in results), sweep)
+    logged = runs.SummaryRuns(runs.SweepRuns(client, experiment, sweep.id, Watchdog()))
+    logged.log_series(summaries.series_contents(diagnosed, sweep, "long"))
+    return experiment
 
 
-def test_a_long_series_is_thinned_and_says_so(tmp_path):
-    (series,) = contents(tmp_path, [measured(n) for n in range(1, 1502)])
-    steps = [step for name, _, step in series.metrics if name == "gflops"]
-    assert (steps[0], steps[-1]) == (1, 1501)
-    assert len(set(steps)) == len(steps) <= MAX_STEPS
-    assert f"{len(steps)} of 1501 sizes" in series.tags["mlflow.note.content"]
+def printed(logged):
+    """Return the lines that a sweep prints about MLflow."""
+    lines = []
+    show_link(SimpleNamespace(say=lambda text, *_: lines.append(text)), logged)
+    return "\n".join(lines)
 
 
-def test_a_failed_series_has_no_rates_and_its_reason_is_escaped(tmp_path):
-    (series,) = contents(tmp_path, [unmeasured(Status.BUILD_FAILED, MARKUP, variant=MARKUP)])
-    assert (series.status, series.metrics) == ("FAILED", [])
-    page = MarkdownIt().render(series.tags["mlflow.note.content"])
-    assert set(re.findall(r"<(\w+)", page)) == {"p", "a", "strong", "pre", "code"}
-    assert page.count("<a ") == 1
-
-
+# This is one test, so that its steps share a server and a browser even with several test processes.
 @pytest.mark.slow
-def test_series_runs_follow_the_journal_and_ui_opens_their_charts(cli, tmp_path, store):
-    from mlflow import MlflowClient
+def test_each_page_answers_its_question(cli, tmp_path, store, monkeypatch):
+    from runner.tracking.mirror import Mirror
 
-    naive = [measured(n, variant="naive", verified=False, shape=(n, 8, 8)) for n in (1000, 2000)]
-    results = [*rounds([1], 1000), *rounds([4], 2000), unmeasured(Status.CRASHED, size=3000)]
-    folder = write_sweep(tmp_path / "sweep", [*results, *naive], id="it's odd")
-    (folder.path / "sources" / "link").symlink_to(tmp_path / "mlflow.db")
-    # This file blocks the artifact folder. The failed upload must give only a warning.
-    (tmp_path / "mlartifacts").touch()
-    first = cli("sync", "sweep")
-    (tmp_path / "mlartifacts").unlink()
-    assert (first.status, "The files are not attached" in first.text) == (0, True)
-    assert "5 runs in experiment matmul, and 2 series" in first.text
-    client = MlflowClient(store)
-    slow, tiled = runs_of(client, "series")
-    assert slow.info.run_name == "matmul naive 16x16 (unverified)"
-    assert "**unverified**" in slow.data.tags["mlflow.note.content"]
-    assert curve(client, tiled, "gflops") == {1000: 2, 2000: 4}
-    assert tiled.info.experiment_id != runs_of(client, "point")[0].info.experiment_id
-
-    # More rounds change a median. A second shape with the same first dimension splits a series.
-    more = measured(1000, variant="naive", shape=(1000, 4, 4))
-    append(folder, [*rounds([1, 2, 8], 1000)[1:], more])
-    assert cli("sync", "sweep").status == 0
-    narrow, wide, tiled = before = runs_of(client, "series")
-    assert narrow.info.run_name == "matmul naive 16x16 nx4x4"
-    assert list(curve(client, wide, "h2d_s")) == [1000, 2000]
-    assert curve(client, tiled, "gflops") == {1000: 1, 2000: 4}
-
-    # Leave one run as a killed mirror would. The next sync must replace only that run.
-    client.delete_tag(narrow.info.run_id, "runner.seal")
-    client.update_run(narrow.info.run_id, status="RUNNING")
-    assert cli("sync", "sweep").status == 0
-    after = runs_of(client, "series")
-    assert [a.info.run_id == b.info.run_id for a, b in zip(before, after, strict=True)] == [0, 1, 1]
-
-    (report,) = runs_of(client, "sweep")
-    files = Path(client.download_artifacts(report.info.run_id, ""))
-    assert {str(path.relative_to(files)) for path in files.rglob("*") if path.is_file()} == {
-        "report.html",
-        "config.yaml",
-        "sweep.json",
-        "results.csv",
-        "sources/matmul/naive.cl",
-    }
-    table = list(csv.DictReader((files / "results.csv").read_text().splitlines()))
-    assert (len(table), json.loads(table[0]["samples_s"])) == (8, [1] * 6)
-
-    browse(cli)
-
-
-def browse(cli):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    for folder in write_sweeps(tmp_path):
+        refresh_report(folder)
+        logged = Mirror(Watchdog()).finish(folder, Target(store, "matmul"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     ui = cli.start("ui", "--port", port)
-    link = next(line for line in ui.stdout if "starting" not in line).split()[-1]
-    assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/")
-    servers = psutil.Process(ui.pid).children(recursive=True)
-    sockets = [each for server in servers for each in server.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    long_experiment = log_long_series(tmp_path, store)
     with chromium() as browser:
         context = browser.new_context(viewport={"width": 1600, "height": 1000})
-        context.set_default_timeout(90_000)
+        context.set_default_timeout(40_000)
+        expect.set_options(timeout=40_000)
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         page = context.new_page()
+
+        opened = next(line for line in ui.stdout if "starting" not in line).split()[-1]
+        link = printed(logged).split()[-1]
+        assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/")
+        assert link.startswith(opened)
+        assert cli("ui").text.split()[-1] == opened
+        servers = psutil.Process(ui.pid).children(recursive=True)
+        sockets = [each for server in servers for each in server.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
         page.goto(link)
-        page.get_by_role("heading", name="gflops").wait_for()
-        page.locator(".js-plotly-plot .scatterlayer .trace:nth-child(3)").first.wait_for()
-        page.get_by_role("link", name="matmul tiled 16x16").first.click()
-        with context.expect_page() as opened:
-            page.get_by_role("link", name="Report", exact=True).click()
-        shown = opened.value.frame_locator("iframe")
-        shown.locator("body[data-drawn]").wait_for()
-        assert "GFLOPS" in shown.locator("#answer").inner_text()
+        charts_have_only_runs_with_figures(page)
+        overlay = address_of(page, "Curves of all sweeps")
+        a_wrong_series_begins_with_its_error(page)
+        follow(page, "Points, fastest first")
+        points_are_sorted_and_have_columns(page)
+        a_point_leads_to_its_source_report_and_command(page, folder)
+        page.goto(overlay)
+        two_sweeps_differ_in_name_and_colour(page)
+        page.goto(re.sub(r"/\d+/runs\?.*(&compareRunsMode)", rf"/{long_experiment}/runs?\1", link))
+        a_long_curve_keeps_its_ends_its_dip_and_its_peak(page)
+
     ui.send_signal(signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, servers)), 10)
+    assert "Start it with" in printed(logged)
+
+
+def address_of(page, name):
+    return page.get_by_role("link", name=name, exact=True).evaluate("link => link.href")
+
+
+def follow(page, name):
+    """Check that a link can be clicked, and open it in this tab, which is quicker."""
+    page.get_by_role("link", name=name, exact=True).click(trial=True)
+    page.goto(address_of(page, name))
+
+
+def curves(page, count):
+    """Wait until the first chart has `count` curves, and return them as plotly.js holds them."""
+    script = """count => {
+        const traces = document.querySelector(".js-plotly-plot")?.data ?? [];
+        const drawn = [...new Map(traces.map(trace => [trace.uuid, trace])).values()];
+        return drawn.length === count && drawn.map(({name, x, marker}) => [name, x, marker.color]);
+    }"""
+    return page.wait_for_function(script, arg=count).json_value()
+
+
+def charts_have_only_runs_with_figures(page):
+    assert [len(steps) for _, steps, _ in curves(page, 2)] in ([7, 5], [5, 7])
+    expect(page.get_by_text("2 matching runs")).to_be_visible()
+    expect(page.get_by_text(re.compile("^The step is the size"))).to_be_visible()
+    expect(page.get_by_text("In the charts, the step is the size")).to_be_visible()
+
+
+def a_wrong_series_begins_with_its_error(page):
+    page.get_by_role("link", name="⚠ matmul naive 16x16 (wrong_output at 2 of 7 sizes)").click()
+    error = page.locator("p", has_text="(768, 3072)")
+    expect(error).to_contain_text(f"wrong_output at 2 of 7 sizes (768, 3072): {WRONG[:90]}")
+    assert error.evaluate("paragraph => paragraph.previousElementSibling") is None
+    expect(page.get_by_text("verified: false")).to_be_visible()
+    assert page.evaluate("window.hit") is None
+    # MLflow's own link has dropped the mode from the address. Only the GenAI mode has Judges.
+    assert "workflowType" not in page.url
+    expect(page.get_by_role("link", name="Model registry")).to_be_visible()
+    expect(page.get_by_role("link", name="Judges")).to_have_count(0)
+
+
+def points_are_sorted_and_have_columns(page):
+    expect(page.get_by_text("7 matching runs")).to_be_visible()
+    expect(page.get_by_text("Each run here is one measured point.")).to_be_visible()
+    cells = page.locator("[role=gridcell][col-id='metrics.`size`']")
+    expect(cells).to_have_count(7)
+    by_row = "cells => cells.map(c => [+c.parentNode.getAttribute('row-index'), +c.innerText])"
+    sizes = [size for _, size in sorted(cells.evaluate_all(by_row))]
+    assert (sizes[:5], sorted(sizes[5:])) == ([4096, 2048, 1024, 512, 256], [768, 3072])
+    for column in ("metrics.`gflops`", "params.`local_size`", "tags.`status`"):
+        expect(page.locator(f"[role=gridcell][col-id='{column}']")).to_have_count(7)
+
+
+def a_point_leads_to_its_source_report_and_command(page, folder):
+    page.get_by_role("link", name="matmul naive 16x16 n=4096").click()
+    expect(page.locator("pre", has_text=f"python -m runner rerun {folder.path}")).to_be_visible()
+    report = address_of(page, "Report")
+    follow(page, "Source")
+    first_line = (ROOT / "kernels/matmul/naive.cl").read_text().splitlines()[0]
+    expect(page.locator("pre", has_text=first_line)).to_be_visible()
+    page.goto(report)
+    expect(page.frame_locator("iframe").locator("#answer")).to_contain_text("GFLOPS")
+
+
+def two_sweeps_differ_in_name_and_colour(page):
+    names, _, colours = zip(*curves(page, 3), strict=True)
+    assert len(set(names)) == len(set(colours)) == 3
+    assert sum(name.startswith("matmul tiled 16x16 · same ") for name in names) == 2
+
+
+def a_long_curve_keeps_its_ends_its_dip_and_its_peak(page):
+    ((_, steps, _),) = curves(page, 1)
+    assert len(steps) == 320
+    assert {1, DIP, PEAK, 700} <= set(steps)
 
 
 def is_alive(process):
@@ -135,6 +192,22 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_only_a_live_ui_of_the_same_store_gives_its_port(tmp_path, store, monkeypatch):
+    path = tmp_path / "mlflow.db"
+    (tmp_path / "alias").symlink_to(tmp_path)
+    other = f"sqlite:///{shutil.copy(path, tmp_path / 'other.db')}"
+    with socket.create_server(("127.0.0.1", 0)) as taken, path.open():
+        port = taken.getsockname()[1]
+        monkeypatch.setattr(ports, "DEFAULT_PORT", port)
+        with ports.announced(store, port):
+            assert ports.serving_port(f"sqlite:///{tmp_path}/alias/mlflow.db") == port
+            advice = printed(Logged(other, "matmul", 1, 1, "#/page"))
+            (free,) = re.findall(r"ui --port (\d+) tracking\.uri=", advice)
+            assert (int(free) > port, f"http://127.0.0.1:{free}/#/page" in advice) == (True, True)
+            (tmp_path / "other.db").replace(path)  # The server still reads the old file.
+            assert ports.serving_port(store) is None
 
 
 @pytest.mark.parametrize("port", ["0", "70000", "http", "busy"])

@@ -1,7 +1,10 @@
 """Test MLflow stores that are busy, damaged, edited by hand, on a network disk, or moved."""
 
+import csv
 import json
 import os
+import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -11,26 +14,24 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import parse_qs
 
 import psutil
 import pytest
-from kit import GPU, write_kernel
-from sweeps import append, measured, unmeasured, write_sweep
+from kit import GPU, ROOT, write_kernel
+from sweeps import append, measured, rounds, write_sweep
 
-from runner.analysis.findings.diagnosis import diagnose
 from runner.errors import UserError
 from runner.plan.request import Request
 from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder
-from runner.results.result import Status
 from runner.sweep import resume
 from runner.sweep.folder import create_folder
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.tracking import sqlite_file
-from runner.tracking.content import NOTE, keeping_edits, run_content
-from runner.tracking.summaries import series_contents, sweep_content
+from runner.tracking.edits import NAME, NOTE, NOTE_HASH, keeping_edits
 from runner.tracking.target import Target
 
 
@@ -138,35 +139,161 @@ def test_a_folder_as_the_store_works_or_is_refused_with_advice(cli, folder):
         assert "2 runs in experiment matmul" in done.text
 
 
-def test_edited_descriptions_are_kept_and_the_others_follow_the_results(folder, store, mirror):
+def test_what_users_edit_is_kept_and_the_rest_follows_the_results(folder, store, mirror):
     client = mirror(folder, store)
     append(folder, [measured(3000)])
     mirror(folder, store)
     assert "Results: 3 ok" in runs_of(client, "sweep")[0].data.tags[NOTE]
+    mine = {NOTE: "Mine", NAME: "My name", "mlflow.runColor": "#123456", "owner": "me"}
     for kind in ("sweep", "series"):
-        client.set_tag(runs_of(client, kind)[0].info.run_id, NOTE, f"My {kind}")
+        for name, value in mine.items():
+            client.set_tag(runs_of(client, kind)[0].info.run_id, name, value)
+    experiment = client.get_experiment_by_name("matmul").experiment_id
+    client.set_experiment_tag(experiment, NOTE, "Mine")
+    client.set_experiment_tag(experiment, NOTE_HASH, "that of an earlier wording")
     for size in (4000, 5000):
         append(folder, [measured(size)])
         mirror(folder, store)
-        notes = [runs_of(client, kind)[0].data.tags[NOTE] for kind in ("sweep", "series")]
-        assert notes == ["My sweep", "My series"]
+        (sweep,), (series,) = runs_of(client, "sweep"), runs_of(client, "series")
+        assert mine.items() <= sweep.data.tags.items() & series.data.tags.items()
+        assert (series.info.run_name, series.data.params["sizes"][-4:]) == ("My name", str(size))
+    assert client.get_experiment(experiment).tags[NOTE] == "Mine"
 
 
-def test_edits_are_detected_in_descriptions_that_have_no_stored_hash(folder):
-    append(folder, [unmeasured(Status.CRASHED, "It broke.\n```", 3000), measured(verified=False)])
-    sweep = folder.describe()
-    diagnosed = diagnose(folder.reader(), sweep)
-    contents = [
-        sweep_content(diagnosed, sweep, ""),
-        sweep_content(diagnosed, sweep, "An answer\nin two lines"),
-        *series_contents(diagnosed, sweep, "#/report"),
-        *(run_content(result, findings, sweep, []) for result, findings in diagnosed),
-    ]
-    for content in contents:
-        written = content.tags.get(NOTE, "")
-        assert keeping_edits({NOTE: "new"}, {NOTE: written})[NOTE] == "new"
-        for edited in ("Mine", f"Mine\n\n{written}", f"{written}\n\nMine"):
-            assert keeping_edits({NOTE: "new"}, {NOTE: edited})[NOTE] == edited
+def test_series_runs_follow_the_journal(tmp_path, store, mirror):
+    def curve(run, metric):
+        return {m.step: m.value for m in client.get_metric_history(run.info.run_id, metric)}
+
+    def series_runs():
+        return sorted(runs_of(client, "series"), key=lambda run: run.info.run_name)
+
+    naive = [measured(n, variant="naive", verified=False, shape=(n, 8, 8)) for n in (1000, 2000)]
+    results = [*rounds([1], 1000), *rounds([4], 2000), *naive]
+    folder = write_sweep(tmp_path / "sweep", results, id="it's odd")
+    (folder.path / "sources" / "link").symlink_to(tmp_path / "mlflow.db")
+    # This file blocks the artifact folder. The runs must be logged all the same.
+    (tmp_path / "mlartifacts").touch()
+    with pytest.raises(AssertionError, match="Not a directory"):
+        mirror(folder, store)
+    (tmp_path / "mlartifacts").unlink()
+    client = mirror(folder, store)
+    slow, tiled = series_runs()
+    assert slow.info.run_name.startswith("matmul naive 16x16 (unverified) · ")
+    assert curve(tiled, "gflops") == {1000: 2, 2000: 4}
+
+    # More rounds change a median. A second shape with the same first dimension splits a series.
+    more = measured(1000, variant="naive", shape=(1000, 4, 4))
+    append(folder, [*rounds([1, 2, 8], 1000)[1:], more])
+    mirror(folder, store)
+    narrow, wide, tiled = before = series_runs()
+    assert narrow.info.run_name.startswith("matmul naive 16x16 nx4x4")
+    assert list(curve(wide, "h2d_s")) == [1000, 2000]
+    assert curve(tiled, "gflops") == {1000: 1, 2000: 4}
+    address = re.search(
+        r"\[Points by size\]\(#/experiments/(\d+)/runs\?(\S+)\)", wide.data.tags[NOTE]
+    )
+    points = client.search_runs([address[1]], parse_qs(address[2])["searchFilter"][0])
+    assert sorted(run.data.params["shape"] for run in points) == ["1000x8x8", "2000x8x8"]
+
+    # Leave one run as a killed mirror would. The next sync must complete it.
+    client.delete_tag(narrow.info.run_id, "runner.seal")
+    client.update_run(narrow.info.run_id, status="RUNNING")
+    mirror(folder, store)
+    assert [run.to_dictionary() for run in series_runs()] == [r.to_dictionary() for r in before]
+
+    (files,) = tmp_path.glob("mlartifacts/*/artifacts")
+    assert {str(path.relative_to(files)) for path in files.rglob("*") if path.is_file()} == {
+        "config.yaml",
+        "sweep.json",
+        "results.csv",
+        "sources/matmul/naive.cl",
+        "sources/matmul/naive.cl.txt",
+    }
+    table = list(csv.DictReader((files / "results.csv").read_text().splitlines()))
+    assert (len(table), json.loads(table[0]["samples_s"])) == (7, [1] * 6)
+
+
+def test_the_points_of_a_running_sweep_already_lead_to_their_source(folder, store, mirror):
+    from mlflow import MlflowClient
+
+    from runner.tracking.mirror import Mirror
+
+    Mirror(Watchdog()).catch_up(folder, Target(store, "matmul"))
+    client = MlflowClient(store)
+    (running,) = runs_of(client, "sweep")
+    source = f"{running.info.run_id}/artifacts/sources/matmul/naive.cl.txt"
+    assert source in runs_of(client, "point")[0].data.tags[NOTE]
+    assert (folder.path.parent / "mlartifacts" / source).is_file()
+    (finished,) = runs_of(mirror(folder, store), "sweep")
+    assert (running.info.status, finished.info.status) == ("RUNNING", "FINISHED")
+    assert finished.info.run_id == running.info.run_id
+
+
+def everything_in(path):
+    """Return all rows of a SQLite store, and the time at which each artifact was written."""
+    with closing(sqlite3.connect(path)) as database:
+        rows = [line for line in database.iterdump() if line.startswith("INSERT")]
+    return rows, {file: file.stat().st_mtime_ns for file in path.parent.glob("mlartifacts/**/*")}
+
+
+def test_sync_updates_the_runs_of_the_release_in_place_and_then_changes_nothing(tmp_path, mirror):
+    from mlflow import MlflowClient
+
+    shutil.copytree(ROOT / "tests/fixtures/format-1-project", tmp_path, dirs_exist_ok=True)
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        database.executescript((tmp_path / "mlflow.sql").read_text())
+    uri, folder = f"sqlite:///{tmp_path}/mlflow.db", SweepFolder(tmp_path / "results/old")
+    client, kinds = MlflowClient(uri), ("point", "series", "sweep")
+    before = [run for kind in kinds for run in runs_of(client, kind)]
+    for run in before:
+        client.set_tag(run.info.run_id, "reviewed", "yes")
+
+    mirror(folder, uri, "twice")
+    after = [run for kind in kinds for run in runs_of(client, kind)]
+    for old, new in zip(before, after, strict=True):
+        assert (new.info.run_id, new.data.tags["reviewed"]) == (old.info.run_id, "yes")
+        assert old.data.params.items() <= new.data.params.items()
+        assert old.data.metrics.items() <= new.data.metrics.items()
+        assert old.data.tags.keys() <= new.data.tags.keys()
+        assert new.data.tags[NOTE] != old.data.tags[NOTE]
+    point, series, _ = after
+    assert f"rerun {folder.path} size=64" in point.data.tags[NOTE]
+    assert point.data.tags["series"] == series.data.tags["series"]
+    assert series.info.run_name.startswith("twice 8 iterations=6 · Dec 2")
+    assert list(tmp_path.glob("mlartifacts/*/artifacts/sources/twice/twice.cl.txt"))
+    assert "one measured point" in client.get_experiment_by_name("twice").tags[NOTE]
+
+    synced = everything_in(tmp_path / "mlflow.db")
+    mirror(folder, uri, "twice")
+    assert everything_in(tmp_path / "mlflow.db") == synced
+
+
+BEST = (
+    "Best is matmul tiled 16x16 n=64: 2.00 GFLOPS in 262 µs (unverified), with the kernel at 3% "
+    "of the compute ceiling."
+)
+FAILURE = "**crashed**: matmul tiled 16x16 n=3000\n\n````\nIt broke.\n```\n````"
+RESULTS = "Results: 1 ok, 1 crashed. The report is among the artifacts."
+
+
+@pytest.mark.parametrize(
+    "released",
+    [
+        "",
+        "- **noisy**: The median is known to ±9%. Close other programs.",
+        f"[Report](#/page) · {BEST}\n\n{FAILURE}\n\n"
+        "The step is the size, and a value is the median over rounds.",
+        f"- {BEST} That is 1.50× the slowest at this size, matmul naive 8x8.\n\n{RESULTS}",
+        f"```\nAn answer\nin two lines\n```\n\n{RESULTS}\n\n{FAILURE}",
+    ],
+)
+def test_edits_are_detected_in_the_descriptions_of_the_release(released):
+    wanted = {NOTE: f"New\n\n```\nAn answer\nin two lines\n```\n\n{RESULTS}\n\n{FAILURE}"}
+    assert keeping_edits(wanted, {NOTE: released})[NOTE] == wanted[NOTE]
+    edits = {"Mine", f"- Mine\n{released}", f"{released}\n\nMine"}
+    edits |= {released.replace("ceiling.", "ceiling. Mine."), released.replace("two", "my two")}
+    for edited in edits - {released}:
+        assert keeping_edits(wanted, {NOTE: edited})[NOTE] == edited
 
 
 @pytest.mark.parametrize(("file_system", "mode"), [("ext4", "wal"), ("nfs4", "delete")])

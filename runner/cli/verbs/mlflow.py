@@ -3,7 +3,6 @@
 import re
 from argparse import Namespace
 from contextlib import closing
-from typing import NoReturn
 
 from runner import dispatch
 from runner.cli.arguments import folder_and_overrides
@@ -15,10 +14,8 @@ from runner.tracking import sqlite_file
 from runner.tracking import uri as uris
 from runner.tracking.passwords import redact
 from runner.tracking.target import Logged
-from runner.tracking.ui import LOOPBACK, Server
+from runner.tracking.ui import ports
 from runner.units import counted
-
-DEFAULT_PORT = 5000
 
 
 def sync(options: Namespace) -> int:
@@ -36,15 +33,24 @@ def show_link(terminal: Terminal, logged: Logged) -> None:
     runs = f"{counted(logged.runs, 'run')} in experiment {logged.experiment}"
     terminal.say(f"{runs}, and {logged.series} series", "bold", "MLflow  ")
     if uris.is_server(logged.uri):
-        terminal.say(f"        {uris.for_browser(logged.uri)}{logged.page}")
+        terminal.say(f"        {uris.for_browser(logged.uri)}/{logged.page}")
         return
-    store = [] if logged.uri == redact(uris.default()) else [f"tracking.uri={logged.uri}"]
-    terminal.say(f"        Start it with: {command('ui', *store)}")
-    terminal.say(f"        Then open http://{LOOPBACK}:{DEFAULT_PORT}{logged.page}")
+    if port := ports.serving_port(logged.uri):
+        terminal.say(f"        {ports.address(port)}/{logged.page}")
+        return
+    port = ports.free_port()
+    words = [] if port == ports.DEFAULT_PORT else ["--port", str(port)]
+    if logged.uri != redact(uris.default()):
+        words.append(f"tracking.uri={logged.uri}")
+    terminal.say(f"        Start it with: {command('ui', *words)}")
+    terminal.say(f"        Then open {ports.address(port)}/{logged.page}")
 
 
-def ui(options: Namespace) -> NoReturn:
+def ui(options: Namespace) -> int:
     """Serve MLflow's UI for a store until the user presses Ctrl-C."""
+    # Every sweep imports this module for `show_link`, and needs no HTTP client.
+    from runner.tracking.ui.server import Server, running_link
+
     overrides, port = parse_overrides(options.words), _port(options.port)
     uri = uris.absolute(overrides.pop("tracking.uri", None) or uris.default())
     if overrides:
@@ -61,15 +67,21 @@ def ui(options: Namespace) -> NoReturn:
 
         require_reachable(uri)
     terminal = Terminal()
-    with closing(Server(uri, port)) as server:
-        terminal.say("MLflow is starting. Ctrl-C stops it.")
-        terminal.say(server.address + server.latest_page(), "bold", "Open ")
-        server.wait()
+    if (serving := ports.serving_port(uri)) and port in (None, serving):
+        terminal.say("MLflow is already running for this store.")
+        terminal.say(running_link(serving), "bold", "Open ")
+    else:
+        port = port or ports.DEFAULT_PORT
+        with closing(Server(uri, port)) as server, ports.announced(uri, port):
+            terminal.say("MLflow is starting. Ctrl-C stops it.")
+            terminal.say(server.latest_link(), "bold", "Open ")
+            server.wait()
+    return 0
 
 
-def _port(text: str | None) -> int:
+def _port(text: str | None) -> int | None:
     if text is None:
-        return DEFAULT_PORT
+        return None
     if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 2**16:
         raise UserError(f"--port {text} is not a port. Give a number from 1 to 65535.")
     return int(text)
