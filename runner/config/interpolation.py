@@ -291,5 +291,7 @@ def _resolve(raw: Raw, places: list[Place], swept: Iterable[str]) -> dict[Place,
             is_section = OmegaConf.is_config(value)
             values[place] = OmegaConf.to_container(value, resolve=True) if is_section else value
     except OmegaConfBaseException as error:
-        raise UserError(f"{dotted(place)}: {str(error).splitlines()[0]}.") from None
+        is_type = place[0] == "kernel" and place[-1] == "type"
+        hint = ' A type follows a param without the $, as in "float{VW}".' if is_type else ""
+        raise UserError(f"{dotted(place)}: {str(error).splitlines()[0]}.{hint}") from None
     return values

@@ -48,6 +48,9 @@ class SavedKernels(Protocol):
     def path(self, name: str) -> Path:
         """Return the copy of the manifest of the kernel `name`."""
 
+    def original(self, path: Path) -> Path:
+        """Return where the manifest that was copied to `path` was at first."""
+
     def parse(self, data: dict[str, Any], path: Path, start: Start) -> Manifest:
         """Do as `parse_manifest` does, with the manifest's paths pointed at the copies."""
 
@@ -134,7 +137,10 @@ class Request:
         cases = [case for block in self._blocks for case in self._cases(block)]
         problems: list[str] = []
         expansions, expanded = [], []
-        for case, fields in zip(cases, swept_fields([c.version for c in cases]), strict=True):
+        versions = [case.version for case in cases]
+        if self._saved:  # Swept files get the same labels as in the first sweep.
+            versions = [replace(each, path=self._saved.original(each.path)) for each in versions]
+        for case, fields in zip(cases, swept_fields(versions), strict=True):
             manifest = self._manifest(case.version, fields)
             options = self._search, self._default_size
             expansion = Expansion(
@@ -196,7 +202,7 @@ class Request:
             if text is not None and group not in ("kernel", "timing"):
                 (raw[group] if inner else raw)[inner or group] = text
         if str(raw["seed"]).isdecimal():  # One seed is a number, also where `${seed}` reads it.
-            raw["seed"] = int(raw["seed"])
+            raw["seed"] = int(str(raw["seed"]))
         return raw
 
     def _arguments(self, overrides: Overrides, kernel: Path, timing: Path) -> list[str]:
