@@ -129,7 +129,7 @@ class Expansion:
             elif key in read:
                 params.setdefault(name, listed[:1])
         fixed = {key: self._foreign_values(key) for key in sorted(read - own) if "." in key}
-        for name in _names_in_data_shapes(variant) & params.keys():
+        for name in sorted(_names_in_data_shapes(variant) & params.keys()):
             fixed[f"params.{name}"] = params[name]
         if math.prod(map(len, fixed.values())) > MAX_PINNED:
             raise UserError(
