@@ -26,6 +26,8 @@ EXPERIMENT = f"experiment={Path(__file__).with_name('kernels') / 'registers.yaml
 CACHES = ("a cold cache", "a warm cache", "a warm cache and no saved logs")
 
 Figures = tuple[int | None, int | None]  # These are the registers and the spilled bytes.
+# The key is a point's id and a stage, because a pipeline's slowest stage can differ between sweeps.
+Expected = dict[tuple[str, str | None], Figures]
 
 
 def registers() -> None:
@@ -34,7 +36,7 @@ def registers() -> None:
         raise Unavailable("it needs an NVIDIA GPU, and ptxas on the PATH")
     version = _output("ptxas", "--version").partition("release ")[2].split()[1]
     report("Assembler and driver", f"ptxas {version}, driver {gpu.driver}")
-    expected: dict[str, Figures] = {}
+    expected: Expected = {}
     with scratch() as caches:
         variables = {"CUDA_CACHE_PATH": str(caches / "driver"), "XDG_CACHE_HOME": str(caches)}
         with mock.patch.dict(os.environ, variables):
@@ -42,21 +44,19 @@ def registers() -> None:
                 if state == CACHES[-1]:
                     shutil.rmtree(caches / "opencl-runner" / "build-logs")
                 results, sweep_s = _sweep(gpu)
-                expected = expected or _from_ptxas(gpu, results)
+                expected = expected or _from_ptxas(gpu)
                 _compare(state, results, expected, sweep_s)
 
 
-def _compare(
-    state: str, results: list[Result], expected: dict[str, Figures], sweep_s: float
-) -> None:
+def _compare(state: str, results: list[Result], expected: Expected, sweep_s: float) -> None:
     for result in results:
-        ours, theirs = _text(_figures(result)), _text(expected[result.point_id])
-        name = point_title(result, ["params.TILE"])
+        ours, theirs = _text(_figures(result)), _text(expected.get(_key(result), (0, 0)))
+        name = point_title(result, ["TILE"])
         if ours != theirs:
             report(name, f"{ours}, but ptxas gives {theirs}")
         elif state == CACHES[0]:
             report(name, ours)
-    equal = sum(_figures(result) == expected[result.point_id] for result in results)
+    equal = sum(_figures(result) == expected.get(_key(result), (0, 0)) for result in results)
     spilling = sum(bool(_figures(result)[1]) for result in results)
     report(
         f"Registers and spills, from {state}",
@@ -73,26 +73,29 @@ def _sweep(gpu: Device) -> tuple[list[Result], float]:
         return list(SweepFolder(folder / "sweep").reader()), sweep_s
 
 
-def _from_ptxas(gpu: Device, results: list[Result]) -> dict[str, Figures]:
+def _from_ptxas(gpu: Device) -> Expected:
     """Assemble each point's PTX, and read the figures without the runner's own parser."""
     plan = Request([EXPERIMENT, f"device={gpu.id}"]).plan(lambda _: [gpu])
     compiler = load_backend().open_device(gpu.id).compiler
-    stages = {result.point_id: result.resources and result.resources.stage for result in results}
-    found: dict[str, Figures] = {}
+    found: Expected = {}
     for point in plan.points(gpu.id):
         workload = build_workload(resolve_point(point, plan.manifests[point.manifest_key], gpu))
-        entry = next(one.entry for one in workload.launches if one.stage == stages[point.id])
+        built = compiler.build(workload)
+        architecture = re.findall(r"for '(sm_\w+)'", built.build_log)[0]
         with scratch() as folder:
-            ptx = folder / "kernel.ptx"
-            built = compiler.build(workload)
-            ptx.write_bytes(built.generated_code().rstrip(b"\0"))
-            architecture = re.findall(r"for '(sm_\w+)'", built.build_log)[0]
-            options = ["-v", f"-arch={architecture}", "-o", str(folder / "cubin")]
-            text = _output("ptxas", *options, *(["--entry", entry] if entry else []), str(ptx))
-        text = text.partition("Compiling entry function")[2]
-        used, spilled = (re.findall(p, text)[0] for p in (r"Used (\d+)", r"(\d+) bytes spill st"))
-        found[point.id] = int(used), int(spilled)
+            (ptx := folder / "kernel.ptx").write_bytes(built.generated_code().rstrip(b"\0"))
+            text = _output("ptxas", "-v", f"-arch={architecture}", f"-o={folder / 'out'}", str(ptx))
+        for launch in workload.launches:
+            own = text.partition(f"entry function '{launch.entry}'" if launch.entry else "entry")[2]
+            used, spilled = (
+                re.findall(p, own)[0] for p in (r"Used (\d+)", r"(\d+) bytes spill st")
+            )
+            found[point.id, launch.stage] = int(used), int(spilled)
     return found
+
+
+def _key(result: Result) -> tuple[str, str | None]:
+    return result.point_id, result.resources.stage if result.resources else None
 
 
 def _output(*arguments: str) -> str:

@@ -140,6 +140,9 @@ class Capture:
                 self._launch()
             if self._has_fault(checker, with_nans):
                 return checker, True
+            found = buffers.inspect(self._workload.arrays).values()
+            if any(inspection.damaged_at is not None for inspection in found):
+                return checker, False  # More launches could only damage more memory.
         fresh = FreshData(self._session, self._cache, [self._manifest], self._seed, ())
         with suppress(PointAborted):  # The manifest's Python may not take the fresh data.
             data = fresh.in_sub_range(buffers)

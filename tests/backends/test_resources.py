@@ -1,6 +1,7 @@
 """Test what a build reports: registers and memories, occupancy, warnings, and calls of printf."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -79,20 +80,25 @@ def test_the_log_survives_the_drivers_cache_and_is_rebuilt_only_if_it_was_lost(
         if self._source in compiled:
             return ""
         compiled.append(self._source)
-        return LOG
+        return LOG if len(compiled) == 1 else nvidia.without_report(LOG)
+
+    def from_binary(_queue, ptx, _options):
+        compiled.append(ptx)
+        return SimpleNamespace(get_build_info=lambda *_: nvidia.only_report(LOG))
 
     def recovered_log():
         built = program.Program(lab.session.queue, "kernel void one() {}", ["-w"])
         built.recover_log()
-        return built.log
+        return built.log.split()
 
     monkeypatch.setattr(program, "_NVIDIA_REPORT", "-w")
     monkeypatch.setattr(program.Program, "_read_log", read_log)
     monkeypatch.setattr(program.Program, "binary", lambda _: b"PTX")
+    monkeypatch.setattr(program, "_from_binary", from_binary)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "first"))
-    assert (recovered_log(), recovered_log(), len(compiled)) == (LOG, LOG, 1)
+    assert (recovered_log(), recovered_log(), len(compiled)) == (LOG.split(), LOG.split(), 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "emptied"))
-    assert (recovered_log(), recovered_log(), len(compiled)) == (LOG, LOG, 2)
+    assert (recovered_log(), recovered_log(), len(compiled)) == (LOG.split(), LOG.split(), 3)
 
 
 def test_a_result_has_its_local_memory_its_warning_and_its_printf(any_lab):
@@ -114,11 +120,12 @@ def test_a_result_has_its_local_memory_its_warning_and_its_printf(any_lab):
 
 
 @pytest.mark.gpu
-def test_nvidia_gives_registers_from_a_new_build_and_from_a_cached_one(gpu_session, tmp_path):
+def test_nvidia_gives_registers_whichever_cache_has_the_build(gpu_session, tmp_path, monkeypatch):
     if not gpu_session.device.compute_capability:
         pytest.skip("Only NVIDIA's driver is known to report occupancy.")
     first, again = (Lab(gpu_session, tmp_path).measure(RIGHT).resources for _ in range(2))
-    assert first == again
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "emptied"))
+    assert first == again == Lab(gpu_session, tmp_path).measure(RIGHT).resources
     assert (first.spill_bytes, first.limited_by) == (0, "work-group size")
     assert 0 < first.registers <= 32
 

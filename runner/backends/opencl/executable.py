@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -31,8 +31,9 @@ from runner.workload.workload import Launch, Workload
 
 MAX_LOG_CHARACTERS = 4000
 # After these lines, a printf calls a function that does not exist. So the source still builds only
-# if every printf is switched off, as by `#if DEBUG` or `if (0)`.
-_WITHOUT_PRINTF = """int runner_printf(void);
+# if every printf is switched off, as by `#if DEBUG` or `if (0)`. The pragma is for -Werror.
+_WITHOUT_PRINTF = """#pragma clang diagnostic ignored "-Weverything"
+int runner_printf(void);
 #undef printf
 #define printf runner_printf() + sizeof
 """
@@ -215,23 +216,20 @@ class Compiler:
         texts = workload.resolved.variant.sources.kernel_texts()
         if place := remarks.printf_place(texts, kernels):
             try:
-                self._compile(workload, prefix=_WITHOUT_PRINTF, options=["-w"])
+                self._compile(workload, prefix=_WITHOUT_PRINTF)
             except BuildError:
                 return f"The kernel is built with a call of printf: see {place}."
         return None
 
-    def _compile(
-        self, workload: Workload, appendix: str = "", prefix: str = "", options: Sequence[str] = ()
-    ) -> Program:
+    def _compile(self, workload: Workload, appendix: str = "", prefix: str = "") -> Program:
         """Build the point's source with its macros, between the texts `prefix` and `appendix`."""
         sources = workload.resolved.variant.sources
         # Drivers cache builds by their source text, and can miss an edited header. So a hash of all
         # the source files goes into the text.
         defines = [(f"RUNNER_SOURCES_{sources.digest}", ""), *workload.defines]
         text = f"{limits.extension_pragmas(workload)}{prefix}{sources.text}\n{appendix}"
-        options = [*sources.options, *options]
         with _in_source_folder(sources):
-            return build_user(self._queue, text, defines, options, sources.include_dirs)
+            return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
 
     def _failure(self, whole_log: str, workload: Workload) -> BuildRefused:
         """Turn the log of a failed build into the point's status and reason."""

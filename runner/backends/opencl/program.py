@@ -193,20 +193,27 @@ class Program:
             if whole := of_source.read():
                 self.log = whole
                 return
-            if report := of_code.read():
-                self.log = f"{self.log}\n{report}".strip()
-            else:
-                self.log = self._uncached_log()
-        of_source.write(self.log)
-        of_code.write(nvidia.only_report(self.log))
+            warned = self.log or self._warnings_again()
+            self.log = f"{warned}\n{of_code.read() or self._report_again()}".strip()
+        if nvidia.read_report(self.log):
+            of_source.write(self.log)
+            of_code.write(nvidia.only_report(self.log))
 
-    def _uncached_log(self) -> str:
-        """Compile once more, with an extra kernel of a new name, which no cache can have."""
-        source = f"{self._source}\n__kernel void runner_{secrets.token_hex(8)}(void) {{}}\n"
+    def _warnings_again(self) -> str:
+        """Repeat the step from source to PTX. With a new comment, no cache has the source."""
+        source = f"{self._source}\n// {secrets.token_hex()}\n"
+        again = Program(self._queue, source, self._options, self._include_dirs)
+        return nvidia.without_report(again.log)
+
+    def _report_again(self) -> str:
+        """Repeat the step from PTX to machine code. With a new comment, no cache has the PTX."""
+        ptx = self.binary().rstrip(b"\0") + f"\n// {secrets.token_hex()}\n".encode()
         try:
-            return Program(self._queue, source, self._options, self._include_dirs).log
-        except BuildError:
-            return self.log
+            again = _from_binary(self._queue, ptx, self._options)
+        except cl.Error:  # The kernel is built, so it is measured without its resources.
+            return ""
+        ask: Any = again.get_build_info
+        return nvidia.only_report(ask(self._queue.handle, cl.program_build_info.LOG))
 
     def binary(self) -> bytes:
         """Return the driver's binary of the program. NVIDIA's is PTX, which is text."""
@@ -223,7 +230,13 @@ class Program:
 
 def kernel_from_binary(queue: Queue, binary: bytes, name: str) -> Kernel:
     """Load one kernel from a binary like those that `Program.binary` returns."""
-    return Kernel(queue, cl.Program(queue.context, [queue.handle], [binary]).build(), name)
+    return Kernel(queue, _from_binary(queue, binary), name)
+
+
+def _from_binary(queue: Queue, binary: bytes, options: Sequence[str] = ()) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        return cl.Program(queue.context, [queue.handle], [binary]).build(list(options))
 
 
 def with_source_line_numbers(log: str, source: str) -> str:
