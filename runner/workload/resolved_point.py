@@ -89,8 +89,17 @@ class ResolvedPoint:
             seed_is_swept=point.seed is not None,
             fields=dict(point.fields),
             along=point.along,
-            follows=dict(point.follows),
+            follows=self._follows(),
         )
+
+    def _follows(self) -> dict[str, str]:
+        """Return `Result.follows`. A work-group that is computed from such a param follows too."""
+        follows, sides = dict(self.point.follows), self.variant.spec.default_local_size or ()
+        if follows and self.point.local_size is None and "local_size" not in self.tuned:
+            read = {name for side in sides for name in formula.names_in(side)} & self.params.keys()
+            if follows.keys() & map(param_axis, read):
+                follows["local_size"] = "×".join(sides)
+        return follows
 
     def _unused_param(self) -> str | None:
         spec, sources = self.variant.spec, self.variant.sources

@@ -70,6 +70,9 @@ def test_a_long_axis_with_a_link_stays_one_small_grid_and_one_curve(kernel):
     (curve,) = curves(group_rounds(results))
     assert curve.title() == "twice plain 4 A=${size}"
     assert title(results[1]) == "twice plain 4 n=1024 A=1024"
+    results = results_of(plan(kernel, "size=4,8", "params.A=${size}", "kernel.local_size=A"))
+    (curve,) = curves(group_rounds(results))
+    assert [result.local_size for result in results] == ["4", "8"]
 
 
 @pytest.mark.parametrize(
