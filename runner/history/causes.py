@@ -1,5 +1,6 @@
 """Say what differs between two measurements of a point, and so may have changed its time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -10,6 +11,7 @@ from runner.results.folder import SweepInfo
 from runner.results.result import Result
 
 SOURCE_UNCHANGED = "source unchanged"
+INCLUDE_OPTION = re.compile(r"""(?<!\S)(-I\s*)("[^"]+"|'[^']+'|\S+)""")
 MAX_FILES = 3  # At most this many changed files are named.
 # These fields of a manifest are covered by the source's hash, are reported separately, or cannot
 # change a time.
@@ -85,8 +87,11 @@ def _others(old: SweepInfo, was: Result, new: SweepInfo, now: Result) -> Iterato
         yield "number of compute units differs"
     if old.host_of(was) != new.host_of(now):
         yield "host differs"
-    if None not in (was.options, now.options) and was.options != now.options:
-        yield "build options differ"
+    if was.options is not None and now.options is not None:
+        # The source's hash covers the headers that an -I selects, and `rerun` may change its path.
+        before_words, words = (INCLUDE_OPTION.sub("", r.options or "").split() for r in (was, now))
+        if before_words != words:
+            yield "build options differ"
     if None not in (was.seed, now.seed) and was.seed != now.seed:
         yield "seed differs"
     if was.variant != now.variant:

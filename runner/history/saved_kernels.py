@@ -7,9 +7,9 @@ edited file in place of a saved one.
 """
 
 import itertools
-import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -19,6 +19,7 @@ from typing import Any
 from runner import locations, units
 from runner.errors import UserError
 from runner.history.catalog import Notify
+from runner.history.causes import INCLUDE_OPTION
 from runner.manifest.code.sources import Start, file_sha256
 from runner.manifest.fields import FUNCTION
 from runner.manifest.manifest import Manifest, parse_manifest
@@ -28,7 +29,6 @@ from runner.sweep.folder import MAX_COPIED_BYTES, declares
 
 _START = "(start)"  # Under this key, a manifest's stored data says where its sweep began.
 _FILE_FIELDS = ("source", "init", "reference", "check")
-_INCLUDE_OPTION = re.compile(r"""(?<!\S)(-I\s*)("[^"]+"|'[^']+'|\S+)""")
 
 
 class SavedKernels:
@@ -146,14 +146,15 @@ class _SavedKernel:
             opaque = ("params", "defines", "let", "structs", "reference", "tuned")
             items = () if field in opaque else value.items()
             return value | {key: self._redirected(inner, key) for key, inner in items}
+        if field == "include_dirs" and isinstance(value, str | list):
+            names = [value] if isinstance(value, str) else value
+            return list(filter(None, (self._include_dir(str(name)) for name in names)))
         if isinstance(value, list):
             return [self._redirected(inner, field) for inner in value]
         if not isinstance(value, str) or (field, value) == ("init", "zeros"):
             return value
         if field == "options":
-            return _INCLUDE_OPTION.sub(self._include_option, value)
-        if field == "include_dirs":
-            return self._include_dir(value)
+            return INCLUDE_OPTION.sub(self._include_option, value)
         if field in _FILE_FIELDS:
             name = match["file"] if (match := FUNCTION.fullmatch(value)) else value
             return self._file(name) + value.removeprefix(name)
@@ -178,17 +179,20 @@ class _SavedKernel:
     def _include_option(self, match: re.Match[str]) -> str:
         name = match[2].strip("'\"")
         folder = self._include_dir(name)
-        return match[0] if folder == name else f"{match[1]}{json.dumps(folder, ensure_ascii=False)}"
+        if folder == name:
+            return match[0]
+        return f"{match[1]}{shlex.quote(folder)}" if folder else ""
 
     def _include_dir(self, name: str) -> str:
+        """Return the folder to search in place of `name`, or "" if the sweep used nothing there."""
         folders = {str(parent) for key in self._hashes for parent in PurePath(key).parents}
         key = self._key(name, folders)
         copy = Path(os.path.normpath(self.manifest.parent / key)) if key else None
         if key and copy and copy.is_relative_to(self._root) and copy.is_dir():
             return name if os.path.normpath(name) == key else key
         if key or self._is_typed(name) or not self.manifest.is_relative_to(self._root):
-            return str(self._today(name, os.path.isdir) or ".")
-        return "."  # The sweep used no file from that folder, so it has no copy of the folder.
+            return str(self._today(name, os.path.isdir) or "")
+        return ""
 
     def _key(self, name: str, keys: Collection[str]) -> str | None:
         """Return the key of the file or folder that the manifest calls `name`, if it has one."""

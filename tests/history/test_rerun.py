@@ -36,6 +36,7 @@ def project(tmp_path, monkeypatch):
         "if (i < n) y[i] = TWO * x[i];",
         args={"x": {"init": "linked/x.npy"}},
         include_dirs=[str(tmp_path / "src/inc"), "../unused"],
+        options=["-I ../unused", f"-w -I{tmp_path}/src/inc"],
         reference=f"{tmp_path}/src/lib/host.py:twice",
     )
     source = manifest.with_suffix(".cl")
