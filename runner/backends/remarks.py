@@ -19,6 +19,7 @@ _HARMLESS = re.compile(
     "changes the ABI"  # Clang says this of every vector that is wider than the CPU's registers.
     "|overriding noinline attribute"  # NVIDIA's recent drivers say this of every kernel.
     "|with constant operand"  # `PARAM && condition` is how a kernel uses a param as a switch.
+    "|unsupported vec type hint"  # Kernels use that hint to turn Intel's vectoriser off.
     "|cl_khr_fp64"  # The runner itself enables this extension.
     "|argument unused during compilation"  # Some drivers pass their own options on to Clang.
 )

@@ -110,6 +110,13 @@ def _from_launch(result: Result, device: Device) -> Iterator[Cause]:
             f"{seconds(result.launch_floor_s)}. Starting it and waiting for the first loads take "
             "much of that. Try a larger size.",
         )
+    if device.kind == "cpu" and used.local_bytes and items > 1:
+        yield Cause(
+            4,
+            "Its work-items share local memory, which suits a GPU. A CPU has no such memory, and "
+            "runs a work-group as one loop for each stretch between two barriers. Give each "
+            "work-item a long run of consecutive elements, with no barrier.",
+        )
     # Functions such as sin keep a few values in private memory on a path that is rarely taken.
     if used.spill_bytes == 0 and (used.private_bytes or 0) >= 128:
         yield Cause(

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import RIGHT, Lab, accepted
+from kit import RIGHT, Lab, accepted, built_in, point
 
 from runner.backends import nvidia, remarks
 from runner.backends.opencl import program
 from runner.results.resources import Resources
+from runner.workload.resolved_point import resolve_point
+from runner.workload.workload import build_workload
 
 # An H100's driver 580 wrote these lines.
 LOG = """\
@@ -117,6 +119,14 @@ def test_a_result_has_its_local_memory_its_warning_and_its_printf(any_lab):
     assert "twice.cl:9" in loud.resources.compiler_warning
     assert "twice.cl:7" in loud.resources.printf
     assert (quiet.resources.printf, quiet.options) == (None, "")
+
+
+@pytest.mark.parametrize("name", ["matmul", "matvec"])
+def test_a_tuned_built_in_kernel_gets_no_warning(any_lab, name):
+    manifest = built_in(name)
+    resolved = resolve_point(point(manifest, 512), manifest, any_lab.session.device)
+    log = any_lab.session.compiler.build(build_workload(resolved)).build_log
+    assert remarks.describe_warnings(log) is None
 
 
 @pytest.mark.gpu

@@ -105,6 +105,8 @@ def _times(result: Result, rounds: int) -> Iterator[Line]:
     if result.timing is not Timing.KERNEL and result.kernel_s:
         parts += [f", of which the kernel takes {seconds(result.kernel_s)}"]
     yield "Time", f"{''.join(parts)}, {'verified' if result.verified else 'unverified'}"
+    if result.baseline_s and (speedup := rates(result).speedup):
+        yield "Speedup", f"{figure(speedup)} over the baseline's {seconds(result.baseline_s)}"
     if stages_s := result.stages_s:
         stages = ", ".join(f"{name} {seconds(time_s)}" for name, time_s in stages_s.items())
         span = f"; {seconds(result.span_s)} from first to last" if result.span_s else ""
