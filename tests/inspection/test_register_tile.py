@@ -1,11 +1,17 @@
-"""Test that the answer of the experiment `register_tile` follows its figures."""
+"""Test the kernel of the experiment `register_tile`, and that its answer follows its figures."""
 
 import pandas as pd
-from kit import ROOT, result
+from kit import ROOT, accepted, load_manifest, point, result
 
 from runner.manifest.code import scripts
 from runner.results.columns import as_row
 from runner.results.resources import Resources
+
+
+def test_the_kernel_is_right_where_its_tiles_cross_the_edges(any_lab):
+    manifest = load_manifest(ROOT / "experiments/kernels/register_tile.yaml")
+    awkward = point(manifest, (37, 101, 19), params={"TILE": 3})
+    accepted(any_lab.point_runner(manifest).measure(awkward, 0).result)
 
 
 def answer(tiles):

@@ -234,9 +234,11 @@ def kernel_from_binary(queue: Queue, binary: bytes, name: str) -> Kernel:
 
 
 def _from_binary(queue: Queue, binary: bytes, options: Sequence[str] = ()) -> cl.Program:
+    program = cl.Program(queue.context, [queue.handle], [binary])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(queue.context, [queue.handle], [binary]).build(list(options))
+        program.build(list(options))
+    return program
 
 
 def with_source_line_numbers(log: str, source: str) -> str:
