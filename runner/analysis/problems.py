@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.arguments import IMAGE, Argument, value_formulas
 from runner.manifest.code.imports import taken_names
-from runner.manifest.code.sources import Sources, file_sha256
+from runner.manifest.code.sources import file_sha256
 from runner.manifest.fields import FUNCTION
 from runner.manifest.formula import Value
 from runner.manifest.manifest import variant_fields
@@ -49,7 +49,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class _TakenNames:
-    """The parameter names of a variant's Python functions, as `Sources` has them."""
+    """The parameter names of a variant's Python functions, read from the sweep's copies."""
 
     taken_by_inits: frozenset[str]
     taken_by_reference: frozenset[str]
@@ -79,7 +79,7 @@ class _SavedVariant:
     def answer_params(self) -> set[str]:
         """The params that change the inputs, the expected outputs or the number of repeats."""
         without_work = self.spec.model_copy(update={"flops": None, "bytes": None, "items": None})
-        changing = problem_params(without_work, cast(Sources, self.taken))
+        changing = problem_params(without_work, self.taken)
         return changing - set(self.spec.tunables or ())
 
     @cached_property

@@ -3,12 +3,12 @@
 import ast
 import itertools
 import math
+from typing import Protocol
 
 from runner import units
 from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.arguments import value_formulas
-from runner.manifest.code.sources import Sources
 from runner.manifest.formula import Value
 from runner.manifest.manifest import Variant
 from runner.manifest.schema import KernelSpec
@@ -24,6 +24,17 @@ MAX_ITEMS = 1024
 MIN_GPU_ITEMS = 32  # A smaller work-group leaves SIMD lanes idle on every GPU.
 
 
+class TakenNames(Protocol):
+    """The parameter names of a variant's Python functions, as its `Sources` has them."""
+
+    @property
+    def taken_by_inits(self) -> frozenset[str]: ...
+    @property
+    def taken_by_reference(self) -> frozenset[str]: ...
+    @property
+    def taken_by_check(self) -> frozenset[str]: ...
+
+
 def require_tunable(plan: Plan) -> None:
     """Refuse a search that is too large, or whose kernel has no way to verify its output."""
     if plan.n_points > MAX_SPACE:
@@ -35,7 +46,7 @@ def require_tunable(plan: Plan) -> None:
             )
 
 
-def tunables(spec: KernelSpec, sources: Sources | None = None) -> list[str]:
+def tunables(spec: KernelSpec, sources: TakenNames | None = None) -> list[str]:
     """Return the params that `tune` searches: the manifest's `tunables`, if it has that field.
 
     Otherwise return every param that does not change the problem. Searching a param such as the
@@ -48,7 +59,7 @@ def tunables(spec: KernelSpec, sources: Sources | None = None) -> list[str]:
     return [name for name in spec.params if name not in excluded]
 
 
-def problem_params(spec: KernelSpec, sources: Sources | None) -> set[str]:
+def problem_params(spec: KernelSpec, sources: TakenNames | None) -> set[str]:
     """Return the params that change the amount of work, the inputs or the correct output."""
     names = problem_names(spec) | _names_in_shapes(spec, "in", "inout")
     in_output_shapes = _names_in_shapes(spec, "out")
