@@ -5,10 +5,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from runner.analysis.recorded import planned_field
 from runner.config.overrides import as_literal
@@ -42,7 +45,7 @@ class SavedPoints:
 
     def command(self, result: Result) -> str:
         """Return a command for a shell, which measures only this point, from the saved sources."""
-        return f"{self._rerun} {shlex.join(self.overrides(result))}".rstrip()
+        return " ".join([self._rerun, *map(_for_shell, self.overrides(result))])
 
     def overrides(self, result: Result) -> list[str]:
         """Give the result's value to each key on which the sweep's points differ.
@@ -111,7 +114,7 @@ class SavedPoints:
     def _varying(self) -> list[str]:
         """The keys that must be given a value to leave only one point of the sweep."""
         grids = [dict(_axes(grid)) for grid in self._plan.grids]
-        keys = dict.fromkeys(key for axes in grids for key in axes)
+        keys = dict.fromkeys([*(key for axes in grids for key in axes), *self._fields_of_grids()])
         always = {link.key for grid in self._plan.grids for link in grid.links}
         always |= {key for key in keys if key.startswith(("kernel.", "dims."))}
         if self._plan.searched:
@@ -124,15 +127,31 @@ class SavedPoints:
 
     def _field(self, key: str, result: Result) -> str:
         """Write the value that a field of the manifest had at this point, in Hydra's syntax."""
-        top = key.split(".")[1]
-        return _hydra_value(value_at({top: planned_field(top, result, self._sweep)}, key))
+        manifest = self._plan.manifests.get(result.manifest_key)
+        data = manifest.data if manifest else {}
+        own = value_at((data.get("variants") or {}).get(result.variant) or {}, key)
+        return _hydra_value(value_at(data, key) if own is None else own)
+
+    def _fields_of_grids(self) -> list[str]:
+        """Return each `kernel.FIELD` that only some grids set, in a sweep of several kernels.
+
+        With `kernel=NAME`, such a field would also apply to the other kernels.
+        """
+        if len({grid.kernel for grid in self._plan.grids}) < 2:
+            return []
+        # A folder of release 0.1.0 has no such section, and `rerun` reports a damaged file itself.
+        with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+            config = yaml.safe_load((self._folder.path / "config.yaml").read_bytes())
+            keys = (key for grid in config["sweep"]["grids"] for key in grid)
+            return [key for key in keys if key.startswith("kernel.")]
+        return []
 
     @cached_property
     def _rerun(self) -> str:
         # The sweep's own command says how the runner is installed. `sync` must write the same text.
         is_script = self._sweep.command.startswith("opencl-runner ")
         program = "opencl-runner" if is_script else "python -m runner"
-        return f"{program} rerun {shlex.quote(str(self._folder.path.resolve()))}"
+        return f"{program} rerun {_for_shell(str(self._folder.path.resolve()))}"
 
     def _find_source(self, result: Result) -> str:
         folder = f"{SOURCES}/{file_name(result.kernel)}/"
@@ -170,6 +189,11 @@ def _axes(grid: Grid) -> Iterator[tuple[str, Sequence[object]]]:
     yield "device", [grid.device]
     yield "seed", grid.seeds
     yield from ((link.key, [link.text]) for link in grid.links)
+
+
+def _for_shell(word: str) -> str:
+    """Quote a word. Double quotes are easier to read around single ones, where they are safe."""
+    return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)
 
 
 def _item(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -173,8 +174,8 @@ GRIDS = """
 rounds: 2
 budget: 1h
 grids:
-  - {kernel: twice.yaml, size: [8, 16], params: {WORD: ["a,b"]}}
-  - {kernel: twice.yaml, size: 32, local_size: 4, kernel.options: -w}
+  - {kernel: twice.yaml, kernel.flops: 3 * n, size: [8, 16], params: {WORD: ["a,b"]}}
+  - {kernel: twice.yaml, kernel.flops: 3 * n, size: 32, local_size: 4, kernel.options: -w}
   - {kernel: matmul, variant: tiled, size: 64, dims.k: [16, 32], timing: wall}
 """
 
@@ -215,7 +216,9 @@ def test_the_command_of_a_point_plans_that_point_alone(tmp_path, monkeypatch, wo
         source.write_text(source.read_text().replace("x[i]", "0"))
     saved = SavedPoints(folder, folder.describe())
     for result in (results[0], results[-1]):
-        _, _, _, verb, path, *overrides = shlex.split(saved.command(result))
+        echo = f"printf '%s\\n' {saved.command(result)}"
+        words = subprocess.check_output(echo, shell=True, text=True).splitlines()
+        verb, path, *overrides = words[3:]
         assert (verb, path) == ("rerun", str(folder.path.resolve()))
         again = saved_request(folder, overrides, None, pytest.fail).plan(lambda _: [GPU])
         (repeated,) = planned_results(again)

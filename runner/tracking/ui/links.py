@@ -1,7 +1,7 @@
 """Write the lines of links in the descriptions of points, series, sweeps and experiments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runner.analysis.series import Curve
 from runner.results.naming import axis_label, curve_axis, curve_step, param_axis
@@ -21,8 +21,14 @@ class Links:
 
     pages: SweepPages
     saved: SavedPoints
+    _point_lines: dict[str, str] = field(default_factory=dict)  # The keys are series tags.
 
     def of_point(self, result: Result, series_tag: str) -> str:
+        if series_tag not in self._point_lines:
+            self._point_lines[series_tag] = self._point_line(result, series_tag)
+        return self._point_lines[series_tag]
+
+    def _point_line(self, result: Result, series_tag: str) -> str:
         series = pages.table_page(self.pages.series_id, [self._of_sweep, _of_series(series_tag)])
         return _line(
             link("Report", self.pages.report),

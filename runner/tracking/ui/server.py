@@ -61,14 +61,11 @@ class Server:
         deadline = time.monotonic() + START_S
         while self._process.poll() is None and time.monotonic() < deadline:
             try:
-                link = _latest_link(self._port)
+                return _latest_link(self._port)
             except _Refused as error:
                 raise self._failure(f"cannot read the store ({error})") from None
             except (OSError, HTTPException):
                 time.sleep(0.2)
-            else:
-                self._plugin.cleanup()  # The server has loaded it, and we may be killed later.
-                return link
         raise self._failure("did not start")
 
     def wait(self) -> NoReturn:
@@ -123,18 +120,18 @@ def _latest_link(port: int) -> str:
     sweep = pages.of_sweep(_values(run, "tags")["sweep"])
     if _values(run, "tags").get("kind") == "point":
         return root + pages.table_page(run["info"]["experiment_id"], [sweep], "", pages.COLUMNS)
-    if series := latest(sweep, "tags.kind = 'series'", pages.HAS_FIGURES):
-        step = _values(series, "tags").get("step", "size")
-        is_curve = " to " in _values(series, "params").get("sizes", "")
-        metric = pages.rate_metric(_values(series, "metrics"))
-        charts = pages.Charts(metric, step if is_curve else None)
+    drawn = sweep, "tags.kind = 'series'", pages.HAS_FIGURES
+    curve = latest(*drawn, "params.sizes LIKE '% to %'")
+    if series := curve or latest(*drawn):
+        step = _values(curve, "tags").get("step", "size") if curve else None
+        charts = pages.Charts(pages.rate_metric(_values(series, "metrics")), step)
         return root + pages.charts_page(series["info"]["experiment_id"], [sweep], charts)
     info = (latest(sweep, "tags.kind = 'sweep'") or run)["info"]
     return root + pages.run_page(info["experiment_id"], info["run_id"])
 
 
 def _values(run: Any, part: str) -> dict[str, Any]:
-    """Return the "tags", "params" or "metrics" of a run that the REST API returned."""
+    """Return the "tags" or the "metrics" of a run that the REST API returned."""
     return {item["key"]: item.get("value") for item in run["data"].get(part, [])}
 
 
