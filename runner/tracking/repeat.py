@@ -1,6 +1,5 @@
 """Find a result's saved source, and write the command that measures its point again."""
 
-import json
 import re
 import shlex
 from collections import defaultdict
@@ -9,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from runner.analysis.recorded import planned_field
+from runner.config.axis import field_text
 from runner.config.overrides import as_literal
 from runner.manifest.spelling import quote
 from runner.plan.grid import Grid
@@ -130,7 +129,7 @@ class SavedPoints:
         manifest = self._plan.manifests.get(result.manifest_key)
         data = manifest.data if manifest else {}
         own = value_at((data.get("variants") or {}).get(result.variant) or {}, key)
-        return _hydra_value(value_at(data, key) if own is None else own)
+        return as_literal(field_text(value_at(data, key) if own is None else own))
 
     def _fields_of_grids(self) -> list[str]:
         """Return each `kernel.FIELD` that only some grids set, in a sweep of several kernels.
@@ -202,14 +201,3 @@ def _item(value: object) -> str:
         return "null"
     text = str(value)
     return text if _PLAIN.fullmatch(text) and text != "null" else quote(as_literal(text))
-
-
-def _hydra_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_hydra_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_hydra_value, value))}]"
-    if isinstance(value, str):
-        is_word = re.fullmatch(r"[A-Za-z/][\w/-]*\.\w+|-[A-Za-z][\w-]*", value, re.ASCII)
-        return value if is_word else quote(as_literal(value))
-    return json.dumps(value)

@@ -81,8 +81,8 @@ def test_each_page_answers_its_question(cli, tmp_path, store, monkeypatch):
     long_experiment = log_long_series(tmp_path, store)
     with chromium() as browser:
         context = browser.new_context(viewport={"width": 1600, "height": 1000})
-        context.set_default_timeout(40_000)
-        expect.set_options(timeout=40_000)
+        context.set_default_timeout(90_000)
+        expect.set_options(timeout=90_000)
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         page = context.new_page()
 

@@ -1,6 +1,7 @@
 """Test the MLflow mirror with real stores, and with a real server on this machine."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -43,7 +44,7 @@ def test_each_result_is_one_run_with_its_provenance(cli, tmp_path, store, connec
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         subprocess.run(["git", *identity, *command], cwd=tmp_path, check=True, capture_output=True)
     done = cli.sweep("kernel=twice.yaml", "size=8,16,24", "tracking=mlflow")
-    assert "http://127.0.0.1:5000/#/experiments/" in done.text
+    assert re.search(r"Then open http://127\.0\.0\.1:50\d\d/#/experiments/", done.text)
     client = connect(store)
     runs = {int(run.data.metrics["size"]): run for run in point_runs(client)}
     assert {n: run.info.status for n, run in runs.items()} == {

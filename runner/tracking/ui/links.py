@@ -97,7 +97,8 @@ def experiment_notes(points_id: str, series_id: str) -> tuple[str, str]:
 
     MLflow shows only the first line until the user expands it.
     """
-    overlay = pages.charts_page(series_id, ["tags.kind = 'series'"], Charts(), newest_first=True)
+    charts = Charts(step="the size, or the one dimension that varies")
+    overlay = pages.charts_page(series_id, ["tags.kind = 'series'"], charts, newest_first=True)
     shown = ["tags.label", "tags.git_commit", "tags.statuses", "tags.findings"]
     sweeps = pages.table_page(series_id, ["tags.kind = 'sweep'"], "", shown)
     onward = _line(
