@@ -41,6 +41,12 @@ class Entry:
         return self.sweep.info.device(self.point.first.device_id)
 
     @property
+    def counted(self) -> PointRounds:
+        """The point without its loaded rounds, as `compare` counts it, unless all were loaded."""
+        rounds = tuple(unloaded(self.point.measured))
+        return replace(self.point, measured=rounds) if rounds else self.point
+
+    @property
     def is_change(self) -> bool:
         return self.row is not None and self.row.verdict in CHANGES
 

@@ -8,6 +8,7 @@ from sweeps import measured, rounds, unmeasured
 
 from runner.cli.main import _dispatch
 from runner.errors import UserError
+from runner.results.device_state import DeviceState
 from runner.results.result import Status
 
 
@@ -69,6 +70,15 @@ def test_history_names_the_commit_at_which_a_point_got_slower(add, output):
         "matmul tiled 16x16 n=4096 broke with uncommitted edits on commit ccccccc: wrong_output; "
         "source changed.",
     ]
+
+
+def test_a_time_leaves_out_the_rounds_that_other_programs_slowed(add, output):
+    busy = DeviceState(other_load="Another process ran.")
+    add(rounds([1.0]))
+    add([measured(time_s=1.0), measured(time_s=9.0, round=1, device_state=busy, point_id="busy")])
+    (track,) = json.loads(output("history", "--format", "json").out)
+    last = track["sweeps"][-1]
+    assert (last["time_s"], last["ratio"], last["notes"]) == (1.0, 1.0, ["1 round set aside"])
 
 
 def test_small_steps_add_up_to_a_change(add, output):

@@ -66,7 +66,7 @@ def _section(track: Track, title: str, limit: int | None) -> Section:
 
 
 def _cells(entry: Entry) -> list[str]:
-    sweep, point, row = entry.sweep, entry.point, entry.row
+    sweep, point, row = entry.sweep, entry.counted, entry.row
     return [
         began(sweep),
         sweep.info.short_commit,
@@ -81,7 +81,9 @@ def _cells(entry: Entry) -> list[str]:
 
 def _notes(entry: Entry) -> list[str]:
     notes = ["unverified"] if entry.point.unverified else []
-    notes += ["shared_device"] if any(r.is_loaded for r in entry.point.measured) else []
+    notes += ["shared_device"] if any(r.is_loaded for r in entry.counted.measured) else []
+    if entry.row and entry.row.set_aside:
+        notes.append(f"{counted(entry.row.set_aside, 'round')} set aside")
     notes += ["rerun"] if RERUN_OF in entry.sweep.info.provenance else []
     if entry.skips_sweeps and entry.against:
         notes.append(f"against {entry.against.folder.path}")
@@ -156,7 +158,7 @@ def _record(track: Track, swept: list[str], limit: int | None) -> dict[str, Any]
 
 
 def _entry_record(entry: Entry) -> dict[str, Any]:
-    point, row = entry.point, entry.row
+    point, row = entry.counted, entry.row
     change = asdict(row.change) if row and row.change else dict.fromkeys(("ratio", "low", "high"))
     return {
         **entry.sweep.record(),
