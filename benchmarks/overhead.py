@@ -15,6 +15,9 @@ from runner.results.folder import SweepFolder
 TINY = ("kernel=saxpy", "iterations=1", "warmup=0", "cache=warm")
 SHORT, LONG = 8_065, 80_650
 FEW, MANY = 100, 1_100  # The numbers of points in the two sweeps that log to MLflow.
+LOOP_TURNS = 9
+# This leaves out the interpreter's slow exit, which is no part of the import.
+IMPORT_MLFLOW = "import mlflow, os; os._exit(0)"
 FLAT = 1.1  # A cost counts as flat if the long sweep's is at most this multiple of the short one's.
 
 
@@ -25,6 +28,31 @@ def start_up() -> None:
             timed_s([sys.executable, "-m", "runner", *words]) for _ in range(5)
         )
         report(what, f"{time_s:.2f} s", f"{target_s} s", time_s <= target_s)
+
+
+def edit_run_see() -> None:
+    """Time a small sweep with MLflow, as a multiple of MLflow's import. The two take turns."""
+    sweep = [sys.executable, "-m", "runner", "kernel=saxpy", "size=1M"]
+    imports_s, tables_s, prompts_s = [], [], []
+    with scratch() as folder:
+        for turn in range(LOOP_TURNS + 1):
+            import_s = timed_s([sys.executable, "-c", IMPORT_MLFLOW])
+            started = time.monotonic()
+            with subprocess.Popen(sweep, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+                lines = {line: time.monotonic() - started for line in process.stdout or ()}
+            if process.returncode or not any(line.startswith("MLflow  1 run") for line in lines):
+                raise RuntimeError(f"The sweep failed:\n{''.join(lines)}")
+            if turn:  # The first turn creates the store, and probes the ceilings.
+                imports_s.append(import_s)
+                prompts_s.append(time.monotonic() - started)
+                tables_s.append(
+                    next(at for line, at in lines.items() if line.startswith("1048576"))
+                )
+    import_s = statistics.median(imports_s)
+    for what, times_s, target in (("table", tables_s, 1.7), ("prompt", prompts_s, 2.9)):
+        time_s = statistics.median(times_s)
+        text = f"{time_s:.2f} s, and MLflow's import {import_s:.2f} s: {time_s / import_s:.2f}"
+        report(f"From Enter to the {what}", text, str(target), time_s <= target * import_s)
 
 
 def tiny_points() -> None:

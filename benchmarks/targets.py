@@ -11,6 +11,7 @@ import accuracy
 import headline
 import overhead
 import planted_faults
+import registers
 import speed
 import telemetry
 from harness import ROWS, if_available
@@ -33,6 +34,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "shared-cpu": partial(telemetry.shared_device, "cpu"),
     "energy": telemetry.energy,
     "telemetry": telemetry.cost,
+    "registers": registers.registers,
+    "loop": overhead.edit_run_see,
     "faults": planted_faults.main,
 }
 

@@ -7,7 +7,7 @@ scheduler then appends the point's result to the journal.
 
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from runner.cluster.slurm import require_slurm_for
 from runner.cluster.task import open_shard, require_kinds
 from runner.config import hydra_sweeper
 from runner.config.overrides import Overrides
-from runner.devices.selection import DeviceFinder
+from runner.devices.selection import DeviceFinder, is_cpu_locked
 from runner.errors import UserError
 from runner.plan.plan import Plan
 from runner.plan.request import Request
@@ -29,7 +29,7 @@ from runner.results.device import Device
 from runner.results.folder import SweepFolder
 from runner.sweep import resume as resuming
 from runner.sweep.folder import RESULTS, create_folder, require_build_options
-from runner.sweep.mirror_client import MirrorClient
+from runner.sweep.mirror_client import HeadStart, MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.sweep.run import SweepOutcome, refresh_report, run_sweep
 from runner.sweep.scheduler import PendingPoints, Scheduler
@@ -71,14 +71,23 @@ def start(
         cluster = ClusterRun(plan, launcher, folder, listener)
         with folder.locked():
             return run_sweep(plan, folder, listener, cluster.measure)
-    with DeviceFinder(listener.notice, "a sweep that is starting") as finder:
+    finder = DeviceFinder(listener.notice, "a sweep that is starting")
+    with finder, _head_start(request) as head_start:
         plan = _with_absolute_uri(request.plan(finder.find))
         devices = {selector: finder.find(selector)[0] for selector in plan.devices}
         folder = create_folder(plan, request.config, command, devices, identifier)
         run_points = search or partial(_run_rounds_in_hydra, request)
         local = LocalRun(plan, folder, finder, devices, listener, run_points)
         with folder.locked(), _interrupt_on_hang_up():
-            return run_sweep(plan, folder, listener, local.measure)
+            return run_sweep(plan, folder, listener, local.measure, head_start)
+
+
+def _head_start(request: Request) -> AbstractContextManager[HeadStart | None]:
+    """Begin to import MLflow now, unless that would disturb another sweep's samples on the CPU."""
+    tracking = request.config["tracking"]
+    if not tracking["enabled"] or is_cpu_locked():
+        return nullcontext()
+    return closing(HeadStart(tracking["uri"] or uris.default()))
 
 
 def resume(

@@ -10,6 +10,7 @@ from runner.cli.help import hydra_help, overview, verb_help
 from runner.cli.options import apply_verb, parse_options, take_verb
 from runner.cli.usage import SHOW_CONFIG, SWEEP, VERBS
 from runner.errors import UserError, unknown
+from runner.startup import importing
 from runner.tracking.passwords import scrub
 
 # The exit statuses for bad input and for Ctrl-C.
@@ -35,7 +36,9 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         name, verb = take_verb(options)
         apply_verb(name, verb, options)
-        return int(pkgutil.resolve_name(SHOW_CONFIG if options.cfg else verb.target)(options))
+        with importing():
+            run_verb = pkgutil.resolve_name(SHOW_CONFIG if options.cfg else verb.target)
+        return int(run_verb(options))
     return 0
 
 

@@ -85,6 +85,21 @@ class _InUse(Exception):
     """Another process has locked the device, and the `DeviceFinder` was told not to wait."""
 
 
+def is_cpu_locked() -> bool:
+    """Whether another sweep on this machine has the CPU, and so may be taking samples on it."""
+
+    def give_up(name: str, holder: str) -> None:
+        raise _InUse
+
+    trial = DeviceLocks("a sweep that is starting", give_up)
+    try:
+        trial.acquire({"cpu": "the CPU"})
+    except (_InUse, OSError):
+        return True
+    trial.release_except(())
+    return False
+
+
 class DeviceFinder:
     """Finds working devices, and holds their locks until its `with` block ends.
 

@@ -146,6 +146,13 @@ class ChildProcess(Generic[Served]):
         """Send SIGTERM, which the served object may handle as a request to finish early."""
         self._process.terminate()
 
+    def suspend(self) -> None:
+        """Stop the child where it is, so that it takes no processor time until `resume`."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
     def stop_group(self, grace_s: float) -> None:
         """Send SIGTERM to the child and to every process it started. Kill them after `grace_s`."""
         deadline = time.monotonic() + grace_s

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from runner.errors import UserError
 from runner.process.child import RemoteError
 from runner.process.watchdog import Watchdog
+from runner.startup import importing
 
 _PR_SET_PDEATHSIG = 1
 
@@ -34,7 +35,8 @@ def _kill_group_when_parent_dies(lifeline: int) -> None:
 
 
 def _serve(factory: str, connection: Connection, watchdog: Watchdog) -> None:
-    served = pkgutil.resolve_name(factory)(watchdog)
+    with importing():
+        served = pkgutil.resolve_name(factory)(watchdog)
     while True:
         method, args, keywords = connection.recv()
         reply: tuple[Exception | None, object]

@@ -18,6 +18,7 @@ from runner.results.folder import SweepFolder
 from runner.sweep.progress import ProgressListener
 from runner.tracking.passwords import redact, scrub
 from runner.tracking.target import Logged, Target
+from runner.tracking.uri import is_server
 from runner.units import counted
 
 if TYPE_CHECKING:
@@ -38,6 +39,34 @@ def create_mirror(watchdog: Watchdog) -> "Mirror":
     return Mirror(watchdog)
 
 
+def create_database_mirror(watchdog: Watchdog) -> "Mirror":
+    """Like `create_mirror`, and also import what MLflow would import on opening a database."""
+    mirror = create_mirror(watchdog)
+    mirror.preload_database_support()
+    return mirror
+
+
+class HeadStart:
+    """A mirror process that imports MLflow while the sweep is still starting.
+
+    That import takes longer than a small sweep. Its creator closes this object, which ends the
+    process unless a `MirrorClient` has taken it.
+    """
+
+    def __init__(self, uri: str) -> None:
+        self._child: ChildProcess[Mirror] | None = None
+        with suppress(OSError):  # `MirrorClient` then tries again, and reports the error.
+            self._child = ChildProcess(create_mirror if is_server(uri) else create_database_mirror)
+
+    def take(self) -> "ChildProcess[Mirror] | None":
+        child, self._child = self._child, None
+        return child
+
+    def close(self) -> None:
+        if child := self.take():
+            child.close()
+
+
 @dataclass
 class MirrorClient:
     """Owns the mirror process of one sweep, and starts it when needed. Its creator closes it."""
@@ -53,6 +82,23 @@ class MirrorClient:
     _is_finishing: bool = False  # True if the last request was "finish".
     _unsent: int = 0  # The number of results since the last request.
     _idle_since: float = field(default_factory=time.monotonic)
+
+    def adopt(self, head_start: HeadStart) -> None:
+        self._child = head_start.take()
+
+    def keep_quiet(self) -> None:
+        """Make sure that the mirror takes no processor time until it is next asked to log.
+
+        An idle mirror holds no lock on the store, so it can be suspended, even in its imports.
+        """
+        self.wait_until_idle()
+        if self._child:
+            self._child.suspend()
+
+    def wake(self) -> None:
+        """Let the mirror go on importing. Call this when no more samples will be taken."""
+        if self._child:
+            self._child.resume()
 
     def note_result(self, quiet_host: bool) -> None:
         """Call this after each new journal line. With `quiet_host`, logging pauses the sweep."""
@@ -124,6 +170,7 @@ class MirrorClient:
         except OSError as error:  # For example, the disk is full.
             self._fail(f"Its process cannot start: {error}")
             return
+        child.resume()
         self._is_finishing, self._unsent = finish, 0
         method = child.remote.finish if self._is_finishing else child.remote.catch_up
         self._reply = child.send(method, self.folder, self.target)

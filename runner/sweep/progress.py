@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from runner import units
+from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.summary import tally
 from runner.plan.plan import Plan
 from runner.results.device import Device
@@ -59,6 +60,9 @@ class ProgressListener:
 
     def printed(self, text: str) -> None:
         """An experiment's `answer` function has printed this text."""
+
+    def diagnosed(self, plan: Plan, folder: SweepFolder, diagnosed: Diagnosed) -> None:
+        """Measuring has ended, with these results. The report and MLflow are still to come."""
 
     def logging(self) -> None:
         """The sweep is now waiting for results to be logged to MLflow."""

@@ -21,7 +21,7 @@ from runner.results import outputs
 from runner.results.folder import SweepFolder
 from runner.results.result import Result
 from runner.sweep.answer import save_answer
-from runner.sweep.mirror_client import MirrorClient
+from runner.sweep.mirror_client import HeadStart, MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.tracking.target import Logged, Target
 
@@ -57,6 +57,7 @@ def run_sweep(
     folder: SweepFolder,
     listener: ProgressListener,
     measure: Callable[[MirrorClient | None], tuple[bool, int]],
+    head_start: HeadStart | None = None,
 ) -> SweepOutcome:
     """Measure a sweep and write up its results. The caller must hold the folder's lock.
 
@@ -70,12 +71,16 @@ def run_sweep(
         if uri := plan.settings.tracking_uri:
             target = Target(uri, plan.settings.tracking_experiment)
             mirror = stack.enter_context(closing(MirrorClient(folder, target, listener)))
+            if head_start:
+                mirror.adopt(head_start)
         try:
             try:
                 record_ending(folder, None)  # The ending before a `resume` no longer applies.
                 if plan.answers:  # An answer from before a `resume` would not fit the new results.
                     (folder.path / outputs.ANSWER).unlink(missing_ok=True)
                 refused, lost_tasks = measure(mirror)
+                if mirror:
+                    mirror.wake()
             except Exception as caught:
                 error = caught
                 record_ending(folder, Ending.ERROR, str(error))
@@ -85,7 +90,7 @@ def run_sweep(
                 if lost_tasks or plan.settings.budget_s:
                     record_ending(folder, Ending.LOST_TASKS if lost_tasks else Ending.BUDGET)
                 save_answer(plan, folder, listener, budget_ends)
-            data = ReportData(folder)
+            data = _read_results(plan, folder, listener)
             report = _save_report(data, listener)
             if mirror:
                 mirror.finish()
@@ -93,7 +98,7 @@ def run_sweep(
             interrupted = True
             if data is None:
                 record_ending(folder, Ending.INTERRUPTED)
-            data = data or ReportData(folder)
+                data = _read_results(plan, folder, listener)
             report = report or _save_report(data, listener)
             if mirror and data.results:
                 mirror.finish_quickly()
@@ -108,6 +113,13 @@ def run_sweep(
     if error:  # Any other exception is a bug in the runner, so it keeps its traceback.
         raise error
     return outcome
+
+
+def _read_results(plan: Plan, folder: SweepFolder, listener: ProgressListener) -> ReportData:
+    """Read the results and show them, so that the user need not wait for the report or MLflow."""
+    data = ReportData(folder)
+    listener.diagnosed(plan, folder, data.diagnosed)
+    return data
 
 
 def refresh_report(folder: SweepFolder) -> None:

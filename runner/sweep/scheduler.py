@@ -128,7 +128,7 @@ class Scheduler:
             uncached_ceilings=self._uncached_ceilings.get(selector),
         )
         if self.mirror and options.quiet_host:
-            self.mirror.wait_until_idle()
+            self.mirror.keep_quiet()
         log, notify = self.journal.log, self.listener.notice
         supervisor = Supervisor(
             self.finder.worker, device, plan.manifests, options, log, notify, self._shown_warnings

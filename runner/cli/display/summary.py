@@ -8,12 +8,15 @@ from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.problems import Problems
 from runner.analysis.ranking import rank
 from runner.analysis.series import group_rounds
+from runner.cli.display.progress import ProgressDisplay
 from runner.cli.display.tables import show_results
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.verbs.mlflow import show_link
 from runner.history.last_line import last_line
 from runner.invocation import command
+from runner.plan.plan import Plan
+from runner.results.folder import SweepFolder
 from runner.results.naming import series
 from runner.results.outputs import saved_answer
 from runner.results.result import Result, Status
@@ -30,29 +33,30 @@ _VERDICT_STYLES = {
 }
 
 
-def show_outcome(terminal: Terminal, outcome: SweepOutcome) -> None:
-    """Print the results table, the failures, the findings, the answer and the output locations."""
-    folder, plan, results = outcome.folder, outcome.plan, outcome.results
-    if any(result.status is Status.OK for result in results):
-        terminal.say()
-        show_results(terminal, results)
-    several_devices = len({result.device_id for result in results}) > 1
-    swept_axes = [*plan.swept_params, "device"] if several_devices else plan.swept_params
-    show_reasons(terminal, results, swept_axes)
-    _show_findings(terminal, outcome.diagnosed, swept_axes)
+class SweepDisplay(ProgressDisplay):
+    """Shows a sweep's progress, and then its results while MLflow is still being filled."""
 
-    if plan.answers and (answer := saved_answer(folder)):
-        terminal.say()
-        terminal.say(f"\n{answer}", "bold", "Answer")
-    else:
-        _show_best(terminal, outcome, swept_axes)
+    def diagnosed(self, plan: Plan, folder: SweepFolder, diagnosed: Diagnosed) -> None:
+        """Print the results table, the failures, the findings and the answer."""
+        terminal, results = self._terminal, [result for result, _ in diagnosed]
+        if any(result.status is Status.OK for result in results):
+            terminal.say()
+            show_results(terminal, results)
+        several_devices = len({result.device_id for result in results}) > 1
+        swept_axes = [*plan.swept_params, "device"] if several_devices else plan.swept_params
+        show_reasons(terminal, results, swept_axes)
+        _show_findings(terminal, diagnosed, swept_axes)
 
-    show_locations(terminal, outcome)
+        if plan.answers and (answer := saved_answer(folder)):
+            terminal.say()
+            terminal.say(f"\n{answer}", "bold", "Answer")
+        else:
+            _show_best(terminal, folder, results, swept_axes)
 
 
 def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
-    """Print the summary and how to continue an unfinished sweep. Return the exit status."""
-    show_outcome(terminal, outcome)
+    """Print where the results are and how to continue the sweep. Return the exit status."""
+    show_locations(terminal, outcome)
     folder, plan, results = outcome.folder, outcome.plan, outcome.results
     statuses = Counter(result.status for result in results)
     rounds = plan.settings.rounds
@@ -115,12 +119,14 @@ def show_reasons(terminal: Terminal, results: list[Result], swept_axes: list[str
         terminal.say(f"{len(groups) - MAX_REASONS} more reasons are in the `reason` column.", "dim")
 
 
-def _show_best(terminal: Terminal, outcome: SweepOutcome, swept_axes: list[str]) -> None:
+def _show_best(
+    terminal: Terminal, folder: SweepFolder, results: list[Result], swept_axes: list[str]
+) -> None:
     """Say which point is best, for each problem that several series of the sweep solve."""
-    if len(set(map(series, outcome.results))) < 2:
+    if len(set(map(series, results))) < 2:
         return
-    problems = Problems(outcome.folder.describe(), outcome.folder)
-    rankings = rank(group_rounds(outcome.results), problems)
+    problems = Problems(folder.describe(), folder)
+    rankings = rank(group_rounds(results), problems)
     if contested := [ranking for ranking in rankings if ranking.is_contested]:
         terminal.say()
         for answer in summary.answers(contested, swept_axes):

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from runner import dispatch
 from runner.analysis.search_record import is_search, read_record
 from runner.cli.arguments import folder_and_words, notice
-from runner.cli.display.progress import ProgressDisplay
-from runner.cli.display.summary import conclude, show_outcome
+from runner.cli.display.summary import SweepDisplay, conclude, show_locations
 from runner.cli.display.terminal import Terminal
 from runner.config.overrides import parse_overrides
 from runner.errors import UserError
@@ -60,13 +59,13 @@ def rerun(options: Namespace) -> int:
     )
 
 
-def _execute(sweep: Callable[[ProgressDisplay], SweepOutcome]) -> int:
+def _execute(sweep: Callable[[SweepDisplay], SweepOutcome]) -> int:
     """Run `sweep` with a progress display, print its summary, and return the exit status."""
     terminal = Terminal()
     try:
-        with ProgressDisplay(terminal) as display:
+        with SweepDisplay(terminal) as display:
             outcome = sweep(display)
     except SweepStopped as stopped:
-        show_outcome(terminal, stopped.ending)
+        show_locations(terminal, stopped.ending)
         raise
     return conclude(terminal, outcome)
