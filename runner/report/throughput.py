@@ -3,6 +3,7 @@
 The kernels that solve one problem share a chart, with their baseline.
 """
 
+import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
@@ -22,6 +23,7 @@ MAX_POINTS = 20_000  # All curves of a report together show at most this many po
 # A curve with more points has no markers, and its intervals are drawn as a shaded band.
 MARKERS_UP_TO = 48
 INTERVALS = "Error bars are the median's 95% interval, or the range of the rounds' medians."
+BASELINE = " The baseline is the median and the range of its timings beside all these series."
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
@@ -63,6 +65,7 @@ def _against_size(kernels: str, lines: list[Line], unit: Unit, max_points: int) 
     caption = INTERVALS + (
         " The ceiling is the measured roofline at each size." if ceilings else ""
     )
+    caption += BASELINE if baselines else ""
     if len(kept) < len(lines):
         caption += f" Shown: the fastest {len(kept)} of {len(lines)} series."
     if any(len(points) < len(line.curve.points) for line, points in zip(kept, shown, strict=True)):
@@ -173,7 +176,8 @@ def _baseline_rate(point: PointRounds, unit: Unit) -> float | None:
 def _baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
     """Return the name and the points of each baseline that `baseline=numpy` timed.
 
-    Lines that compute the same answer have the same baseline, which is drawn once.
+    Lines that compute the same answer have the same baseline, which is drawn once. It was timed
+    beside each of them, so one of its points holds the results of all those lines at that size.
     """
     timed = [line for line in lines if any(p.measured[0].baseline_s for p in line.curve.measured)]
 
@@ -183,14 +187,26 @@ def _baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
     groups = list(group_by(timed, key).values())
     found = []
     for group in groups:
-        points = [p for line in group for p in line.curve.measured if p.measured[0].baseline_s]
-        by_shape = {size_text(point.first.shape): point for point in reversed(points)}
+        results = (r for line in group for p in line.curve.points for r in p.measured)
+        by_size = group_by((r for r in results if r.baseline_s), lambda r: size_text(r.shape))
+        points = map(PointRounds.of, by_size.values())
         data = group[0].data
         name = f"{data.prefix}NumPy (baseline)"
         if sum(other[0].data is data for other in groups) > 1:
             name += f" for {group[0].curve.title(data.swept_axes)}"
-        found.append((name, sorted(by_shape.values(), key=lambda p: curve_step(p.first))))
+        found.append((name, sorted(points, key=lambda p: curve_step(p.first))))
     return found
+
+
+def _baseline_range(points: list[PointRounds], unit: Unit) -> Json:
+    """Return error bars from the baseline's slowest timing to its fastest."""
+    rates = [[unit.rate(r, r.baseline_s) or 0 for r in point.measured] for point in points]
+    return {
+        "array": [short(max(each) - statistics.median(each)) for each in rates],
+        "arrayminus": [short(statistics.median(each) - min(each)) for each in rates],
+        "thickness": 1,
+        "width": 3,
+    }
 
 
 def _baseline_hover(name: str, point: PointRounds, unit: Unit) -> str:
@@ -207,6 +223,7 @@ def _baseline_curves(lines: list[Line], unit: Unit) -> Iterator[Json]:
             "x": [curve_step(point.first) for point in points],
             "y": [short(_baseline_rate(point, unit)) for point in points],
             "mode": "lines+markers" if len(points) <= MARKERS_UP_TO else "lines",
+            "error_y": _baseline_range(points, unit) | {"visible": len(points) <= MARKERS_UP_TO},
             "line": {"color": chart.GREY, "dash": "dot", "width": 2},
             "marker": chart.style(number * len(COLOURS))["marker"] | {"color": chart.GREY},
             "hovertext": [_baseline_hover(name, point, unit) for point in points],
@@ -220,6 +237,7 @@ def _baseline_bars(baselines: list[tuple[str, PointRounds]], unit: Unit, first_r
         "orientation": "h",
         "x": [short(_baseline_rate(point, unit)) for _, point in baselines],
         "y0": first_row,
+        "error_x": _baseline_range([point for _, point in baselines], unit),
         "marker": {"color": chart.GREY},
         "hovertext": [_baseline_hover(name, point, unit) for name, point in baselines],
         "hoverinfo": "text",
@@ -270,5 +288,6 @@ def _ranking(kernels: str, lines: list[Line], unit: Unit) -> Chart:
         "yaxis": chart.row_axis(names),
     }
     title = f"{kernels}: throughput" + (f" at n={min(sizes)}" if len(sizes) == 1 else "")
+    caption = INTERVALS + (BASELINE if baselines else "") + omitted
     height_px = chart.rows_height_px(len(names))
-    return Chart("ranking", title, INTERVALS + omitted, traces, layout, height_px)
+    return Chart("ranking", title, caption, traces, layout, height_px)

@@ -364,8 +364,11 @@ def test_what_is_missing_or_in_doubt_is_on_top_and_the_new_figures_are_in_tables
 def test_kernels_of_one_problem_share_a_chart_with_the_baseline(tmp_path, shown):
     manifests = [manifest("matmul"), manifest("matmul", name="mine"), manifest("saxpy")]
     results = [
-        measured(size, time_s, kernel=kernel, variant=variant, baseline_s=2 * size**3 / 5e9)
-        for kernel, variant, time_s in (("matmul", "naive", 1), ("mine", "tiled", 0.25))
+        measured(size, time_s, kernel=kernel, variant=variant, baseline_s=2 * size**3 / rate)
+        for kernel, variant, time_s, rate in (
+            ("matmul", "naive", 1, 4e9),
+            ("mine", "tiled", 0.25, 6e9),
+        )
         for size in (1000, 2000)
     ]
     results += [measured(n, kernel="saxpy", variant="default", shape=(n,)) for n in (8, 16)]
