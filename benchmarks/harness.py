@@ -30,7 +30,9 @@ class Unavailable(Exception):
 
 def command(folder: Path, *overrides: str) -> list[str]:
     """A sweep that keeps its results, and its MLflow store, in `folder`."""
-    places = [f"out={folder / 'sweep'}", f"tracking.uri=sqlite:///{folder / 'mlflow.db'}"]
+    places = [f"out={folder / 'sweep'}"]
+    if "tracking=none" not in overrides:
+        places.append(f"tracking.uri=sqlite:///{folder / 'mlflow.db'}")
     return [sys.executable, "-m", "runner", *places, *overrides]
 
 

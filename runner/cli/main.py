@@ -4,6 +4,7 @@ import pkgutil
 import signal
 import sys
 import warnings
+from argparse import Namespace
 
 from runner.cli import streams
 from runner.cli.help import hydra_help, overview, verb_help
@@ -36,10 +37,19 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         name, verb = take_verb(options)
         apply_verb(name, verb, options)
-        with importing():
-            run_verb = pkgutil.resolve_name(SHOW_CONFIG if options.cfg else verb.target)
-        return int(run_verb(options))
+        if verb is not SWEEP or options.cfg:
+            return _run(SHOW_CONFIG if options.cfg else verb.target, options)
+        from runner.devices.selection import early_worker
+
+        with early_worker():
+            return _run(verb.target, options)
     return 0
+
+
+def _run(target: str, options: Namespace) -> int:
+    with importing():
+        function = pkgutil.resolve_name(target)
+    return int(function(options))
 
 
 def _help(words: list[str]) -> str:

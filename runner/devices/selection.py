@@ -6,8 +6,8 @@ working only after it has built and run a kernel.
 
 import os
 import re
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -100,6 +100,36 @@ def is_cpu_locked() -> bool:
     return False
 
 
+# This holds the worker of `early_worker`, with the environment in which it started.
+_early: list[tuple[WorkerProcess, dict[str, str]]] = []
+
+
+@contextmanager
+def early_worker() -> Iterator[None]:
+    """Start a worker now, so that it does its imports while this process does its own.
+
+    The first `DeviceFinder` in the `with` block takes it. No worker is started if that would
+    disturb another sweep's samples on the CPU.
+    """
+    if not is_cpu_locked():
+        _early.append((ChildProcess(create_worker), dict(os.environ)))
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop()[0].close()
+
+
+def _first_worker() -> WorkerProcess:
+    """Return the early worker. Start another if there is none, or `hydra.job.env_set` was used."""
+    while _early:
+        worker, environment = _early.pop()
+        if environment == dict(os.environ):
+            return worker
+        worker.close()
+    return ChildProcess(create_worker)
+
+
 class DeviceFinder:
     """Finds working devices, and holds their locks until its `with` block ends.
 
@@ -132,7 +162,7 @@ class DeviceFinder:
     @cached_property
     def listed(self) -> list[Device]:
         """Every device that the drivers report, whether it works or not."""
-        self._lister = ChildProcess(create_worker)
+        self._lister = _first_worker()
         try:
             return self._lister.remote.devices()
         except ChildFailed as error:

@@ -20,7 +20,7 @@ def test_workers_are_told_after_a_restart_in_a_later_round_and_on_resume(
             told.append(arguments[1].failed_kernels)
         return send(child, method, *arguments)
 
-    def search(scheduler):
+    def search(scheduler, folder):
         good, bad = scheduler.plan.points("cpu")
         with scheduler.supervise("cpu") as supervisor:
             scheduler.measure(supervisor, good, 0)
