@@ -115,7 +115,11 @@ class Section(BaseModel):
     """The base class of each mapping in a manifest. It is immutable and rejects unknown fields."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,  # A worker only unpickles manifests, so it starts sooner.
     )
 
     @model_validator(mode="before")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import attrgetter
 
 from pydantic import ConfigDict
 
@@ -140,6 +141,10 @@ class Result:
         """The key of this result's manifest in `Plan.manifests`."""
         return manifest_key(self.kernel, self.fields.items())
 
+    def __reduce__(self) -> tuple[type["Result"], tuple[object, ...]]:
+        """Pickle the values alone. A dataclass's own way is slow, and every point is pickled."""
+        return Result, _all_values(self)
+
     @property
     def is_loaded(self) -> bool:
         """Whether other programs used the device during this result's samples."""
@@ -162,6 +167,9 @@ class Result:
     @property
     def key(self) -> str:
         return result_key(self.point_id, self.round)
+
+
+_all_values = attrgetter(*Result.__dataclass_fields__)
 
 
 def options_text(declared: Iterable[str], from_environment: str) -> str:

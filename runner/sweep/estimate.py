@@ -18,7 +18,7 @@ from runner.results.point import Point, Timing
 from runner.results.result import Result
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import resolve_point
-from runner.workload.workload import build_workload, declared_work
+from runner.workload.workload import Work, build_workload, declared_work
 
 SAMPLED_SIZES = 64  # A grid's total weight is extrapolated from this many of its sizes.
 
@@ -75,7 +75,7 @@ class Estimator:
 
     def record(self, point: Point, result: Result, elapsed_s: float) -> None:
         """Learn from a finished point, which took `elapsed_s` including all overhead."""
-        weight = self._weight(point)
+        weight = self._weight_of_result(point, result)
         self.points_left -= 1
         self._weight_left -= weight
         series = self._by_series[_series(point)]
@@ -92,6 +92,14 @@ class Estimator:
 
     def _weight(self, point: Point) -> float:
         return weigh(point, self.plan, self.devices[point.device], self.ceilings)
+
+    def _weight_of_result(self, point: Point, result: Result) -> float:
+        """Return `_weight(point)`. A result that holds the declared work saves computing it."""
+        work_was_measured = result.counting_s is not None or result.repeats_removed
+        if result.bytes is None or result.footprint_bytes is None or work_was_measured:
+            return self._weight(point)
+        work, device = Work(result.flops, result.bytes, result.items), self.devices[point.device]
+        return _time_at_ceilings_s(point, work, result.footprint_bytes, device, self.ceilings)
 
     def _mean_weight(self) -> float:
         total, grids = 0.0, [grid for grid in self.plan.grids if grid.device in self.devices]
@@ -114,13 +122,19 @@ def weigh(point: Point, plan: Plan, device: Device, ceilings: Ceilings) -> float
         return 0.0
     if any(array.nbytes > device.max_buffer_bytes for array in workload.arrays):
         return 0.0
+    return _time_at_ceilings_s(point, work, workload.footprint_bytes, device, ceilings)
+
+
+def _time_at_ceilings_s(
+    point: Point, work: Work, footprint_bytes: int, device: Device, ceilings: Ceilings
+) -> float:
     # A typical rate replaces any ceiling whose probe failed.
     typical = nominal.RATES["cpu" if device.kind == "cpu" else "gpu"]
     launch_s = max(
         (work.flops or 0) / (ceilings.float_gflops or typical.float_gflops),
         work.bytes / (ceilings.memory_gbps or typical.memory_gbps),
     )
-    upload_s = workload.footprint_bytes / (ceilings.h2d_gbps or typical.h2d_gbps)
+    upload_s = footprint_bytes / (ceilings.h2d_gbps or typical.h2d_gbps)
     launches = 1 + _samples(point) * point.launches_per_sample
     return (launches * launch_s + upload_s) / 1e9
 
