@@ -111,7 +111,7 @@ def _inferred(sweep: SweepInfo, results: Sequence[Result]) -> SearchRecord:
         groups[-1].append(result)
     pairs = (word.lstrip("+").partition("=") for word in shlex.split(sweep.command))
     typed = {key: value for key, _, value in pairs if value != "null"}
-    has_default = not any(key == "local_size" or key.startswith("params.") for key in typed)
+    has_default = not any(key.startswith(("variant", "local_size", "params.")) for key in typed)
     by_name = group_by(groups, lambda group: _name(group[0]))
     problems = []
     for group in groups:

@@ -70,7 +70,7 @@ class Leader:
     rounds: PointRounds  # Only the rounds that count. The trial is not among them.
     costs: tuple[float, ...]  # The seconds or joules of each of those rounds.
     # Gains are relative to the search's first point. That is the manifest's default point, unless
-    # the values that the user gave leave the default out.
+    # the values that the user gave leave the default out or put another variant first.
     is_first: bool
     is_default: bool
     is_tied: bool  # True if it is not the winner, but may be as good.
@@ -124,7 +124,7 @@ class TunedProblem:
 
     @property
     def default(self) -> Leader | None:
-        """The manifest's default point, unless it failed or was no part of the search."""
+        """The manifest's default point, if the search began with it and it did not fail."""
         return next((leader for leader in self.leaders if leader.is_default), None)
 
     @property

@@ -94,8 +94,8 @@ def tune(
 
     The table has one row for each leader of each problem, and the winner has `rank` 1. `overrides`
     selects the point. `low` to `high` is the range of its rounds, and `gain` is the default's time
-    or energy divided by this point's. If your values leave out the default, the first point that
-    was tried takes its place. `load(table.attrs["folder"])` gives all trials.
+    or energy divided by this point's. If the search did not begin with the default, its first
+    point takes that place. `load(table.attrs["folder"])` gives all trials.
     """
     given = {**keys, "trials": trials, "objective": objective}
     return tuning_table(

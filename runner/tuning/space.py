@@ -5,7 +5,7 @@ problem compete with each other.
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +18,8 @@ from runner.manifest.formula import Undefined
 from runner.manifest.manifest import DEFAULT_VARIANT, Manifest
 from runner.manifest.types import element_type
 from runner.manifest.validation import LOCAL_NAMES, problem_names
+from runner.manifest.yaml_file import read_mapping
+from runner.plan.manifests import value_at
 from runner.plan.plan import Plan
 from runner.plan.search_space import problem_params, tunables, work_group_changes_problem
 from runner.results.device import Device
@@ -57,6 +59,11 @@ class SearchSpace:
         params = variant.spec.params.items()
         return [name for name, values in params if name not in chosen and len(values) > 1]
 
+    @property
+    def competing_fields(self) -> list[str]:
+        """The swept `kernel.FIELD` keys whose values compete. The others set the problem."""
+        return _competing_fields(self.points)
+
     def tuned_row(self, winner: Result) -> str:
         """Return the YAML for a manifest's `tuned` row that selects the winner's settings."""
         variant = self.manifests[winner.manifest_key].variants[winner.variant]
@@ -95,6 +102,22 @@ class _Draft:
     def default_first(self) -> dict[Point, Settings]:
         return dict(sorted(self.points.values(), key=lambda pair: pair[1] != self.default_settings))
 
+    def has_default(self, manifest: Manifest, device: Device) -> bool:
+        """Whether the first point is the one that a sweep without the searched keys measures.
+
+        Where variants or versions of the manifest compete, the user's order decides which is first.
+        """
+        points = self.default_first()
+        if self.default_settings not in points.values():
+            return False
+        if len({settings["variant"] for settings in points.values()}) > 1:
+            own = resolve_point(replace(self.default, variant=None), manifest, device)
+            if own.variant.name != self.default.variant:
+                return False
+        fields = _competing_fields(points)
+        declared = read_mapping(manifest.path) if fields else {}
+        return all(value_at(manifest.data, key) == value_at(declared, key) for key in fields)
+
     def distinctions(self) -> list[str]:
         """Name the variants and swept fields that tell this problem from one of the same size."""
         points = [point for point, _ in self.points.values()] or [self.default]
@@ -112,9 +135,11 @@ def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) ->
     for draft in drafts:
         name = _name(draft.default)
         name = " ".join([name, *draft.distinctions()]) if uses[name] > 1 else name
-        points = draft.default_first()
-        has_default = draft.default_settings in points.values()
-        spaces.append(SearchSpace(name, draft.default, plan.manifests, points, has_default))
+        default, points = draft.default, draft.default_first()
+        has_default = draft.has_default(
+            plan.manifests[default.manifest_key], devices[default.device]
+        )
+        spaces.append(SearchSpace(name, default, plan.manifests, points, has_default))
     return spaces
 
 
@@ -146,6 +171,11 @@ def _drafts(plan: Plan, selector: str, device: Device, problems: Problems) -> li
             by_default[default] = by_problem.setdefault(problem, _Draft(default, _settings(own)))
         by_default[default].add(resolved)
     return list(by_problem.values())
+
+
+def _competing_fields(points: Iterable[Point]) -> list[str]:
+    keys = Counter(key for key, _ in {pair for point in points for pair in point.fields})
+    return sorted(key for key, values in keys.items() if values > 1)
 
 
 def _name(fixed: Point) -> str:

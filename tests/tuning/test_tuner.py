@@ -50,8 +50,8 @@ class ScriptedScheduler:
 class Search:
     """The folder of a search over the param K, which `run` begins or resumes."""
 
-    def __init__(self, path, *words, values=20):
-        manifest = write_kernel(path, params={"K": list(range(values))})
+    def __init__(self, path, *words, values=20, **fields):
+        manifest = write_kernel(path, params={"K": list(range(values))}, **fields)
         words = [f"kernel={manifest}", "local_size=32", f"out={path / 'sweep'}", *words]
         self._options, overrides = split_options(words)
         request = search_request(overrides, self._options, None)
@@ -160,3 +160,21 @@ def test_swept_options_compete_but_seeds_and_inputs_are_separate_problems(tmp_pa
     inputs = Search(tmp_path / "b", "kernel.args.x.init=zeros,{normal: [0, 1]}", values=2)
     inputs.run()
     assert len({answer.name for answer in inputs.answers}) == 2
+
+
+@pytest.mark.parametrize(
+    ("axis", "is_default"),
+    [
+        ("variant=first,second", True),
+        ("variant=second,first", False),
+        ("variant=second", True),
+        ("kernel.options=-w,-Werror", True),
+        ("kernel.options=-Werror,-w", False),
+    ],
+)
+def test_only_the_manifests_own_choice_is_called_the_default(tmp_path, axis, is_default):
+    fields = {"variants": {"first": None, "second": None}, "options": "-w", "local_size": [32]}
+    search = Search(tmp_path, axis, values=2, **fields)
+    search.run()
+    role = "the default" if is_default else "the first point tried"
+    assert f"as fast as {role}, " in search.answers[0].sentences[0]

@@ -64,7 +64,10 @@ class ProgressDisplay(ProgressListener):
             name = f"{device.id}: {device.label}" if len(devices) > 1 else device.label
             self._terminal.say(f"{name}, driver {device.driver}", "bold", "Device  ")
         parts = [f"{plan.name}: {plan.describe()}"]
-        parts += [f"{done} already measured"] if done else []
+        if done and plan.searched:  # A search measures its leaders several times.
+            parts.append(f"{units.counted(done, 'result')} so far")
+        elif done:
+            parts.append(f"{done} already measured")
         parts += [f"budget {units.duration(self._budget_s)}"] if self._budget_s else []
         self._terminal.say(", ".join(parts), "bold", "Sweep   ")
         if self._terminal.interactive:

@@ -109,8 +109,9 @@ def _show(terminal: Terminal, tuned: TunedProblem, space: SearchSpace | None) ->
         whose = f"variant {winner.variant}'s" if place else "the"
         terminal.say(f"To make that {whose} default, put this row first in `{place}tuned`:")
         terminal.say(space.tuned_row(winner))
-        if fields := ", ".join(key.removeprefix("kernel.") for key in winner.fields):
-            terminal.say(f"A row cannot hold {fields}. Set that in the manifest itself.")
+        for key in space.competing_fields:
+            name = key.removeprefix("kernel.")
+            terminal.say(f"A row cannot hold `{name}`. Set that field in the manifest itself.")
 
 
 def _show_leaders(terminal: Terminal, tuned: TunedProblem) -> None:
