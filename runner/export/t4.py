@@ -21,8 +21,17 @@ _INVALIDITY = {
     Status.WRONG_OUTPUT: "correctness",
     Status.IMPLAUSIBLE: "correctness",
 }
-_UNITS = {"flops": "FLOP", "bytes": "B", "items_per_s": "1/s", "pct_roofline": "%"}
-_UNITS_BY_ENDING = {"gflops": "GFLOP/s", "gbps": "GB/s", "s": "s"}
+_UNITS = {"flops": "FLOP", "items_per_s": "1/s", "pct_roofline": "%", "gflops_per_w": "GFLOP/J"}
+_UNITS_BY_ENDING = {
+    "gflops": "GFLOP/s",
+    "gbps": "GB/s",
+    "bytes": "B",
+    "s": "s",
+    "j": "J",
+    "w": "W",
+    "mhz": "MHz",
+    "c": "°C",
+}
 
 
 def write_t4(table: Table, file: TextIO) -> None:

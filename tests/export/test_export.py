@@ -20,7 +20,7 @@ T4_SCHEMA = "kernel_tuner/schema/T4/1.0.0/results-schema.json"
 def frame(cli):
     results = [
         measured(64, 1 / 3e3, params={"TILE": 8}, build_s=0.5, stages_s={"sum": 0.25}),
-        measured(128, iterations=16, params={"TILE": "wide"}, verified=False),
+        measured(128, iterations=16, params={"TILE": "wide"}, verified=False, energy_j=2.0),
         *(unmeasured(status, MARKUP, n) for n, status in enumerate(list(Status)[1:], 1)),
     ]
     return runner.load(write_sweep(cli.cwd / "sweep", results).path)
@@ -64,6 +64,7 @@ def test_t4_fits_kernel_tuners_schema(cli, frame):
     right, unverified, *others = document["results"]
     assert right["configuration"]["TILE"] == 8
     assert right["times"] == {"compilation_time": 500, "runtimes": pytest.approx([1 / 3] * 6)}
+    assert {"name": "energy_j", "value": 2.0, "unit": "J"} in unverified["measurements"]
     assert (right["correctness"], unverified["correctness"]) == (1, 0)
     assert [entry["invalidity"] for entry in others] == [
         "constraints",
