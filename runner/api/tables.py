@@ -58,13 +58,9 @@ def load(folder: FilePath | Iterable[FilePath] = "latest", *more: FilePath) -> p
 
 
 def _folder(word: FilePath, notes: list[str]) -> SweepFolder:
-    """Resolve `latest`. The table names the folder that was chosen, so that needs no note."""
     if not isinstance(word, str | os.PathLike):
         raise UserError(f"A {type(word).__name__} does not name a sweep. Give its folder.")
-    given: list[str] = []
-    folder = catalog.resolve_folder(word, given.append)
-    notes += given[:-1]
-    return folder
+    return catalog.resolve_folder(word, notes.append)
 
 
 def _tables(word: FilePath, notes: list[str]) -> list[Table]:

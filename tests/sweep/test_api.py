@@ -80,6 +80,8 @@ def test_load_takes_folders_their_parent_and_latest():
         assert set(runner.load("results").label) == {"new"}
     with pytest.raises(runner.UserError, match="damaged"):
         runner.load("results/old", "results/new")
+    with pytest.warns(UserWarning, match="Passed over results/old"):  # It was written last.
+        assert set(runner.load("latest").label) == {"new"}
 
 
 @pytest.mark.usefixtures("two_sweeps")
