@@ -9,11 +9,12 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from runner.analysis.series import group_by
 from runner.errors import UserError
@@ -24,6 +25,7 @@ from runner.results.shards import JOURNAL, SHARDS
 LATEST = "latest"
 # Sweeps are looked for this many levels down. Hydra's own layout, DATE/TIME, has two.
 MAX_DEPTH = 6
+START = "(start)"  # Under this key, a manifest's stored data says where its sweep began.
 
 Notify = Callable[[str], None]
 
@@ -162,6 +164,14 @@ def newest_first(
         sweeps = [sweep for _, path in same_second if (sweep := _read(path, notify))]
         distinct = map(_merge_copies, group_by(sweeps, lambda s: _identity(s.info)).values())
         yield from sorted(distinct, key=lambda sweep: sweep.order, reverse=True)
+
+
+def manifest_path(entry: Mapping[str, Any]) -> Path:
+    """Return where the user's manifest was, given its entry in a stored plan.
+
+    A rerun read a copy of the manifest, and has noted the path of the original.
+    """
+    return Path(entry["data"].get(START, {}).get("original", entry["path"]))
 
 
 def passed_over(folder: SweepFolder, error: Exception) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.analysis.compare.matching import Pair
 from runner.analysis.recorded import planned_field
+from runner.history.catalog import START
 from runner.results.folder import SweepInfo
 from runner.results.result import Result
 
@@ -18,7 +19,7 @@ MAX_FILES = 3  # At most this many changed files are named.
 _NOT_COMPARED = frozenset(
     (
         *("source", "code", "include_dirs", "options", "local_size", "params", "tuned"),
-        *("name", "size", "variants", "reference", "check", "tolerance", "(start)"),
+        *("name", "size", "variants", "reference", "check", "tolerance", START),
     )
 )
 
@@ -27,7 +28,7 @@ def causes(old: SweepInfo, new: SweepInfo, pairs: Sequence[Pair]) -> list[str]:
     """List the differences as short phrases. The first always says whether the source changed."""
     firsts = [(pair.old.first, pair.new.first) for pair in pairs]
     phrases = [_source(old, new, firsts)]
-    by_variant = {(now.kernel, now.variant, now.source_hash): (was, now) for was, now in firsts}
+    by_variant = {(now.manifest_key, now.variant): (was, now) for was, now in firsts}
     fields = (name for was, now in by_variant.values() for name in _fields(old, was, new, now))
     if changed := list(dict.fromkeys(fields)):
         phrases.append(f"manifest changed ({', '.join(changed)})")
@@ -36,19 +37,24 @@ def causes(old: SweepInfo, new: SweepInfo, pairs: Sequence[Pair]) -> list[str]:
 
 
 def _source(old: SweepInfo, new: SweepInfo, firsts: list[tuple[Result, Result]]) -> str:
-    kernels = {now.kernel for was, now in firsts if was.source_hash != now.source_hash}
-    if not kernels:
+    changed = [(was, now) for was, now in firsts if was.source_hash != now.source_hash]
+    if not changed:
         return SOURCE_UNCHANGED
-    before = set(_fingerprints(old, kernels).values())
-    edited = (name for name, sha256 in _fingerprints(new, kernels).items() if sha256 not in before)
+    edited: list[str] = []
+    for old_key, new_key in dict.fromkeys(
+        (was.manifest_key, now.manifest_key) for was, now in changed
+    ):
+        before = _fingerprints(old, old_key).values()
+        edited += (
+            name for name, sha256 in _fingerprints(new, new_key).items() if sha256 not in before
+        )
     names = list(dict.fromkeys(PurePath(name).name for name in edited))
     shown = [*names[:MAX_FILES], "..."] if len(names) > MAX_FILES else names
     return f"source changed ({', '.join(shown)})" if shown else "source changed"
 
 
-def _fingerprints(sweep: SweepInfo, kernels: set[str]) -> dict[str, str]:
-    stored = (entry for kernel in kernels for entry in sweep.stored_manifests(kernel))
-    return {name: sha256 for entry in stored for name, sha256 in entry["fingerprints"].items()}
+def _fingerprints(sweep: SweepInfo, manifest_key: str) -> dict[str, str]:
+    return dict(sweep.plan["manifests"].get(manifest_key, {}).get("fingerprints", {}))
 
 
 def _fields(old: SweepInfo, was: Result, new: SweepInfo, now: Result) -> Iterator[str]:
@@ -96,5 +102,10 @@ def _others(old: SweepInfo, was: Result, new: SweepInfo, now: Result) -> Iterato
         yield "seed differs"
     if was.variant != now.variant:
         yield f"default variant changed ({was.variant} before)"
-    elif (was.params, was.local_size) != (now.params, now.local_size):
-        yield "default params or work-group changed"
+        return
+    if was.params != now.params:
+        names = dict.fromkeys([*was.params, *now.params])
+        changed = (name for name in names if was.params.get(name) != now.params.get(name))
+        yield f"default params changed ({', '.join(changed)})"
+    if was.local_size != now.local_size:
+        yield "default work-group changed"

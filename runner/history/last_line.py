@@ -7,9 +7,10 @@ from runner.analysis.compare.statistics import Verdict
 from runner.analysis.compare.verdicts import ADVISED_ROUNDS, Row, judge
 from runner.analysis.series import group_by, group_rounds
 from runner.errors import UserError
-from runner.history.catalog import Notify, SavedSweep
+from runner.history.catalog import LATEST, Notify, SavedSweep
 from runner.history.causes import causes
 from runner.history.previous import find_previous
+from runner.invocation import command
 from runner.results.folder import SweepFolder
 from runner.results.result import Result
 from runner.units import counted, figure
@@ -44,7 +45,8 @@ def last_line(folder: SweepFolder, results: Sequence[Result], notify: Notify) ->
     outcome = ", ".join(_clause(by_verdict[verdict], len(rows)) for verdict in verdicts)
     if Verdict.FASTER in by_verdict and Verdict.SLOWER in by_verdict:
         outcome = f"mixed, {outcome}"
-    return LastLine(" ".join([f"{name}: {outcome}; {differences}.", *_advice(rows)]), verdicts[0])
+    advice = _advice(rows, previous.sweep.folder)
+    return LastLine(" ".join([f"{name}: {outcome}; {differences}.", *advice]), verdicts[0])
 
 
 def _clause(rows: list[Row], total: int) -> str:
@@ -79,7 +81,7 @@ def _failures(rows: list[Row]) -> Iterator[str]:
             yield f"{' or '.join(statuses)} {when}"
 
 
-def _advice(rows: list[Row]) -> Iterator[str]:
+def _advice(rows: list[Row], earlier: SweepFolder) -> Iterator[str]:
     """Yield what casts doubt on the verdicts, and what would decide the inconclusive ones."""
     loaded = [row for row in rows if row.always_loaded or row.looks_like_load]
     if any(row.pair.on_gpu and row.always_loaded for row in loaded):
@@ -93,7 +95,9 @@ def _advice(rows: list[Row]) -> Iterator[str]:
     old, new = (
         min(len(getattr(row.pair, side).results) for row in undecided) for side in ("old", "new")
     )
-    remedy = f"run this sweep with rounds={ADVISED_ROUNDS}"
+    # The next sweep's own last line would be against this sweep, and not against the earlier one.
+    comparing = command("compare", earlier.path, LATEST)
+    remedy = f"repeat this sweep with rounds={ADVISED_ROUNDS}, and then run `{comparing}`"
     if old < ADVISED_ROUNDS:
         remedy = f"`rerun` that sweep and then repeat this one, both with rounds={ADVISED_ROUNDS}"
     if min(old, new) == 1:

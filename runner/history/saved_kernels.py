@@ -18,7 +18,7 @@ from typing import Any
 
 from runner import locations, units
 from runner.errors import UserError
-from runner.history.catalog import Notify
+from runner.history.catalog import START, Notify
 from runner.history.causes import INCLUDE_OPTION
 from runner.manifest.code.sources import Start, file_sha256
 from runner.manifest.fields import FUNCTION
@@ -27,7 +27,6 @@ from runner.plan import stored
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
 from runner.sweep.folder import MAX_COPIED_BYTES, declares
 
-_START = "(start)"  # Under this key, a manifest's stored data says where its sweep began.
 _FILE_FIELDS = ("source", "init", "reference", "check")
 
 
@@ -76,7 +75,7 @@ class _SavedKernel:
         self._root = folder.path.resolve() / SOURCES / file_name(name)
         # If the sweep is itself a rerun, it read its manifest from an earlier sweep's copies.
         self._read_from = locations.BUNDLE / entries[0]["path"].removeprefix("built-in:")
-        self._start: dict[str, Any] = entries[0]["data"].get(_START, {})
+        self._start: dict[str, Any] = entries[0]["data"].get(START, {})
         self.original = Path(self._start.get("original", self._read_from))
         self._hashes: dict[str, str] = {
             key: sha256 for entry in entries for key, sha256 in entry["fingerprints"].items()
@@ -110,8 +109,8 @@ class _SavedKernel:
             )
         for file in self._unknown(manifest):
             notify(f"{file} is not one of the sweep's saved files, so it is used as it is now.")
-        noted = manifest.data[_START] | {"original": str(self.original)}
-        return replace(manifest, data=manifest.data | {_START: noted})
+        noted = manifest.data[START] | {"original": str(self.original)}
+        return replace(manifest, data=manifest.data | {START: noted})
 
     def _find_manifest(self) -> Path:
         """Return the manifest's copy. Without one, the original serves if it has not changed."""

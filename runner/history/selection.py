@@ -5,22 +5,25 @@ a sweep selects that sweep's points, in every sweep that has them.
 """
 
 import functools
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runner import units
-from runner.analysis.recorded import planned_field
-from runner.config.axis import parse_axis, pick
+from runner.analysis.compare.matching import field_value_of
+from runner.config.axis import field_items, field_value, parse_axis, pick
 from runner.config.experiment import is_path
 from runner.config.overrides import Overrides
 from runner.config.schema import CHOICES
 from runner.errors import UserError
-from runner.history.catalog import Notify, SavedSweep
+from runner.history.catalog import Notify, SavedSweep, manifest_path
 from runner.history.skim import Outline
 from runner.manifest.spelling import parse_count, parse_shape
 from runner.manifest.types import parse_dtype
 from runner.manifest.yaml_file import read_mapping
+from runner.plan.manifests import names_files
 from runner.plan.sizes import Sizes, parse_sizes
 from runner.results.folder import SweepInfo
 from runner.results.naming import dim_values
@@ -47,6 +50,11 @@ class Selection:
         self._label, self._size = given.pop("label", None), given.pop("size", None)
         if self._size:
             parse_sizes(self._size, ("",) * _MAX_DIMS)
+        self._fields = {
+            key: [field_value(key, item) for item in field_items(key, given.pop(key))]
+            for key in list(given)
+            if key.startswith("kernel.")
+        }
         allowed = {key: _allowed_values(key, text) for key, text in given.items()}
         self._allowed = {key: values for key, values in allowed.items() if values is not None}
         self._dims = {k: v for k, v in self._allowed.items() if k.startswith("dims.")}
@@ -74,17 +82,23 @@ class Selection:
         """`result` must have its seed, options and dims, as `with_seed_and_options` gives them."""
         dims, device = dim_values(result), sweep.device(result.device_id)
         devices = self._allowed.get("device")
-        fields = (key for key in self._allowed if key.startswith("kernel."))
         return (
             all(self._allows(key, getattr(result, key)) for key in (*SETTINGS, "seed"))
             and (not devices or any(word == device.id or device.matches(word) for word in devices))
-            and all(self._allows(key, _field(key, result, sweep)) for key in fields)
+            and all(self._has_field(key, result, sweep) for key in self._fields)
             and all(self._allows(key, dims.get(key)) for key in self._dims)
             and (not (self._size and self._dims) or self._has_other_sides(result))
         )
 
     def _allows(self, key: str, value: object) -> bool:
         return key not in self._allowed or _comparable(str(value)) in self._allowed[key]
+
+    def _has_field(self, key: str, result: Result, sweep: SweepInfo) -> bool:
+        value = field_value_of(key, result, sweep)
+        if names_files(key) and isinstance(value, str):
+            file = manifest_path(sweep.plan["manifests"][result.manifest_key]).parent / value
+            return any(_selects_file(str(given), file) for given in self._fields[key])
+        return _field_text(value) in map(_field_text, self._fields[key])
 
     def _has_size(self, shape: tuple[int, ...]) -> bool:
         sizes = self._sizes(len(shape))
@@ -154,12 +168,19 @@ def _comparable(text: str) -> str:
     return text.lower()
 
 
-def _field(key: str, result: Result, sweep: SweepInfo) -> object:
-    """Return the value that the `kernel.FIELD` in `key` had for this result."""
-    if key in result.fields:
-        return result.fields[key]
-    name, *inner = key.split(".")[1:]
-    value = planned_field(name, result, sweep)
-    for step in inner:
-        value = value.get(step) if isinstance(value, dict) else None
-    return " ".join(map(str, value)) if isinstance(value, list) else value
+def _field_text(value: object) -> str:
+    """Write a field's value so that `[-w,-Werror]` equals `-w -Werror`, and `[a]` equals `a`."""
+    if isinstance(value, dict):
+        return repr(sorted((str(key), _field_text(inner)) for key, inner in value.items()))
+    if isinstance(value, list):
+        return " ".join(map(_field_text, value))
+    return "" if value is None else _comparable(str(value))
+
+
+def _selects_file(given: str, file: Path) -> bool:
+    """Whether a path, a folder or a wildcard selects `file`, which may be gone or have moved.
+
+    `given` may be relative to the manifest or to another folder, so only the ends are compared.
+    """
+    ending, path = "/" + os.path.normpath(given).lstrip("~./"), "/" + os.path.normpath(file)
+    return path.endswith(ending) or any(fnmatchcase(path, f"*{ending}{end}") for end in ("", "/*"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from runner.analysis.compare.matching import Pair, Pairing
+from runner.analysis.compare.matching import Pair, Pairing, swept_or_not
 from runner.analysis.compare.statistics import GPU_NOISE, Verdict, unloaded
 from runner.analysis.compare.verdicts import Row, judge
 from runner.analysis.recorded import with_seed_and_options
@@ -17,7 +17,7 @@ from runner.history.catalog import Notify, SavedSweep
 from runner.history.selection import Selection
 from runner.results.device import Device
 from runner.results.folder import RERUN_OF
-from runner.results.naming import axes, with_actual_values
+from runner.results.naming import axes, variation, with_actual_values
 from runner.results.result import Result
 
 # About this many results are parsed, so that a wide selection still gets a quick answer.
@@ -79,8 +79,9 @@ def follow(
 ) -> list[Track]:
     """Return a track for each selected point. `sweeps` must be in the order of their start."""
     sweeps = [sweep for sweep in _reruns_after_originals(sweeps) if selection.has_sweep(sweep)]
-    finder = _TrackFinder()
-    for sweep, results in zip(sweeps, _selected_results(sweeps, selection, notify), strict=True):
+    selected = _selected_results(sweeps, selection, notify)
+    finder = _TrackFinder({key for own in selected for result in own for key in variation(result)})
+    for sweep, results in zip(sweeps, selected, strict=True):
         entries = finder.assign([Entry(sweep, point) for point in group_rounds(results)])
         for track, entry in _with_verdicts(entries, threshold).items():
             track.add(entry)
@@ -132,7 +133,9 @@ class _TrackFinder:
     with the same overrides. So a track continues when the manifest's defaults change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, varied: set[str]) -> None:
+        """`varied` has the seed and the manifest's fields, if any sweep has them as axes."""
+        self._varied = varied
         self.tracks: list[Track] = []
         self._by_values: dict[Hashable, list[Track]] = defaultdict(list)
         self._values: dict[Track, Hashable] = {}
@@ -141,7 +144,10 @@ class _TrackFinder:
 
     def assign(self, entries: list[Entry]) -> dict[Track, Entry]:
         assigned: dict[Track, Entry] = {}
-        keys = [((e.point.first.point_id, e.device.label), _values(e), e) for e in entries]
+        keys = [
+            ((entry.point.first.point_id, entry.device.label), _values(entry, self._varied), entry)
+            for entry in entries
+        ]
         # Points with a known request choose first, so that no other point takes their track.
         for request, values, entry in sorted(keys, key=lambda key: key[0] not in self._by_request):
             track = next((t for t in self._options(request, values) if t not in assigned), None)
@@ -161,11 +167,11 @@ class _TrackFinder:
         yield from (track for track in self._by_values[values] if self._values[track] == values)
 
 
-def _values(entry: Entry) -> Hashable:
+def _values(entry: Entry, varied: set[str]) -> Hashable:
     """Return what was measured. The warm-up and the number of samples do not change that."""
-    first = with_actual_values(entry.point.first)
+    first, values = swept_or_not(with_actual_values(entry.point.first), entry.sweep.info, varied)
     free = {"device": entry.device.label, "warmup": "", "iterations": first.launches_per_sample}
-    return first.shape, frozenset((axes(first) | free).items())
+    return first.shape, values, frozenset((axes(first) | free).items())
 
 
 def _with_verdicts(entries: dict[Track, Entry], threshold: float | None) -> dict[Track, Entry]:

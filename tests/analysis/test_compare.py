@@ -15,6 +15,7 @@ from sweeps import MARKUP, measured, rounds, unmeasured, write_sweep
 
 from runner.analysis.compare.matching import match_by_axis, match_sweeps
 from runner.analysis.compare.statistics import GPU_NOISE, Noise, change
+from runner.analysis.compare.table import note
 from runner.analysis.compare.verdicts import judge
 from runner.cli.verbs.compare import parse_threshold
 from runner.errors import UserError
@@ -313,6 +314,7 @@ def test_other_points_of_a_shared_gpu_keep_their_verdicts(compared):
     slow = loaded(rounds(times(STEADY, 2)), *range(5))
     comparison = compared(rounds(STEADY) + rounds(STEADY, 64), slow + rounds(STEADY, 64))
     assert [row.verdict for row in comparison.rows] == ["inconclusive", "same"]
+    assert list(map(note, comparison.rows)) == ["shared_device", ""]
     assert "every round of 1 point" in " ".join(comparison.notes)
 
 

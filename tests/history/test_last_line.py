@@ -10,6 +10,7 @@ from sweeps import measured, rounds, unmeasured
 from runner.cli.main import _dispatch
 from runner.errors import UserError
 from runner.history.last_line import last_line
+from runner.invocation import command
 from runner.results.device_state import DeviceState
 from runner.results.result import Status
 
@@ -47,6 +48,13 @@ def scaled(factor, size=4096, **changes):
             "inconclusive (0.900× the time); source unchanged. One round shows only a change "
             "beyond 1.25×: to decide, `rerun` that sweep and then repeat this one, both with "
             "rounds=5.",
+        ),
+        (
+            scaled(1),
+            rounds([0.9]),
+            "inconclusive (0.900× the time); source unchanged. One round shows only a change "
+            "beyond 1.25×: to decide, repeat this sweep with rounds=5, and then run "
+            f"`{command('compare', 'results/0', 'latest')}`.",
         ),
         (
             rounds([1.0]),

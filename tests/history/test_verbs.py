@@ -125,7 +125,7 @@ def test_overrides_select_points(add, output, words, expected):
     results = [
         measured(64, params={"TILE": 8}, **dims),
         measured(64, params={"TILE": 16}, cache="warm", **dims),
-        measured(64, fields={"kernel.options": "-w"}, **dims),
+        measured(64, fields={"kernel.options": "-w"}, options="-w", **dims),
         measured(64, shape=(64, 64, 32), **dims),
         measured(1024, **dims),
     ]

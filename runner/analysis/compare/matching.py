@@ -27,6 +27,7 @@ from runner.units import counted
 
 _MODES = {"timing": "timing modes", "cache": "cache states"}
 _SETTINGS = ("kernel", "size", "dtype", "host_memory", "device", *_MODES)
+_FILE_FIELDS = (".source", ".code", ".init", ".reference", ".check")
 _MIXED = "A sweep ran on different device models, so points are compared only on the same model."
 
 # Two points match if such a function gives the same value for both.
@@ -62,9 +63,10 @@ def match_sweeps(
     mixed = old.is_mixed or new.is_mixed
     matched: dict[int, int] = {}  # Maps an index in `after` to an index in `before`.
     variations = [{axis for p in side for axis in variation(p.first)} for side in (before, after)]
-    for key, same_model in _matching_passes(mixed, variations[0] ^ variations[1]):
-        olds = _unique(before, set(matched.values()), _by_model(key, old) if same_model else key)
-        news = _unique(after, set(matched), _by_model(key, new) if same_model else key)
+    passes = (_matching_passes(side, mixed, variations[0] ^ variations[1]) for side in (old, new))
+    for old_key, new_key in zip(*passes, strict=True):
+        olds = _unique(before, set(matched.values()), old_key)
+        news = _unique(after, set(matched), new_key)
         matched |= {index: olds[value] for value, index in news.items() if value in olds}
     caveats = [_MIXED] if mixed else []
     if not matched:
@@ -87,8 +89,8 @@ def match_sweeps(
     return Pairing(pairs, notes)
 
 
-def _matching_passes(mixed: bool, one_sided: set[str]) -> list[tuple[MatchKey, bool]]:
-    """List the ways to match points, strictest first: a key, and whether device models must agree.
+def _matching_passes(sweep: SweepInfo, mixed: bool, one_sided: set[str]) -> list[MatchKey]:
+    """List the ways to match the points of `sweep` with those of another sweep, strictest first.
 
     In a `mixed` sweep, chance decided which model of device measured each point. The models must
     then agree in every pass, or that chance would decide the verdict.
@@ -98,10 +100,36 @@ def _matching_passes(mixed: bool, one_sided: set[str]) -> list[tuple[MatchKey, b
     strict: list[MatchKey] = [_exactly, _with_tuned_values(_exactly), attrgetter("point_id")]
     loose: list[MatchKey] = [_on_any_device, _with_tuned_values(_on_any_device)]
     if one_sided:
-        strict.append(_by_what_ran(_exactly, one_sided))
-        loose.append(_by_what_ran(_on_any_device, one_sided))
+        strict += _ignoring_whether_swept(_exactly, one_sided, sweep)
+        loose += _ignoring_whether_swept(_on_any_device, one_sided, sweep)
     passes = [(strict, mixed), (loose, True), (loose, mixed)]
-    return [(key, same_model) for keys, same_model in passes for key in keys]
+    return [
+        _by_model(key, sweep) if same_model else key for keys, same_model in passes for key in keys
+    ]
+
+
+def field_value_of(key: str, result: Result, sweep: SweepInfo) -> object:
+    """Return the value that a `kernel.FIELD` had for a result, whether or not it was swept."""
+    if key == "kernel.options":
+        return result.options
+    name, *inner = key.split(".")[1:]
+    value = planned_field(name, result, sweep)
+    for step in inner:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def swept_or_not(result: Result, sweep: SweepInfo, keys: Iterable[str]) -> tuple[Result, Hashable]:
+    """Return a result without the axes in `keys`, and its values for them even if it lacks them.
+
+    Each key is `SEED_AXIS` or a `kernel.FIELD`. So `seed=1` equals the first half of `seed=1,2`.
+    """
+    if not (keys := sorted(keys)):
+        return result, ()
+    values = (result.seed if k == SEED_AXIS else field_value_of(k, result, sweep) for k in keys)
+    fields = {name: value for name, value in result.fields.items() if name not in keys}
+    is_swept = result.seed_is_swept and SEED_AXIS not in keys
+    return replace(result, fields=fields, seed_is_swept=is_swept), tuple(map(repr, values))
 
 
 def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairing:
@@ -249,24 +277,24 @@ def _with_tuned_values(key: MatchKey) -> MatchKey:
     return lambda result: key(with_actual_values(result))
 
 
-def _by_what_ran(key: MatchKey, one_sided: set[str]) -> MatchKey:
-    """Make `key` ignore the axes in `one_sided`, and match on what they changed in the result.
+def _ignoring_whether_swept(key: MatchKey, one_sided: set[str], sweep: SweepInfo) -> list[MatchKey]:
+    """Return two forms of `key`, for axes that only one of the two sweeps has.
 
-    So a sweep with `kernel.options=-w` matches the first half of `kernel.options=-w,-Werror`.
+    The first matches equal values, so `kernel.source=b.cl` matches the second half of
+    `kernel.source=a.cl,b.cl`, even after an edit. The second matches equal files by any path.
     """
-    fields = one_sided - {SEED_AXIS}
+    files = {axis for axis in one_sided if axis.endswith(_FILE_FIELDS)}
 
-    def what_ran(result: Result) -> Hashable:
-        shared = {name: value for name, value in result.fields.items() if name not in fields}
-        is_swept = result.seed_is_swept and SEED_AXIS not in one_sided
-        return (
-            key(replace(result, fields=shared, seed_is_swept=is_swept)),
-            result.seed if SEED_AXIS in one_sided else None,
-            result.options if "kernel.options" in fields else None,
-            result.source_hash if fields - {"kernel.options"} else None,
-        )
+    def by_values(result: Result) -> Hashable:
+        plain, values = swept_or_not(result, sweep, one_sided)
+        return key(with_actual_values(plain)), values
 
-    return what_ran
+    def by_content(result: Result) -> Hashable:
+        plain, _ = swept_or_not(result, sweep, one_sided)
+        _, values = swept_or_not(result, sweep, one_sided - files)
+        return key(with_actual_values(plain)), values, result.source_hash
+
+    return [by_values, by_content] if files else [by_values]
 
 
 def _tunables(result: Result) -> object:

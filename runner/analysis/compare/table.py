@@ -62,6 +62,7 @@ def note(row: Row) -> str:
     """Return what a reader must know about a row: why it failed, or why its figure is in doubt."""
     new = row.pair.new
     notes = ["unverified"] if row.unverified else []
+    notes += ["shared_device"] if row.always_loaded else []
     notes += [f"{counted(row.set_aside, 'round')} set aside"] if row.set_aside else []
     notes += [] if new.measured else (new.failure or new.first).reason.splitlines()[:1]
     return "; ".join(notes)
