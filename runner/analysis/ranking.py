@@ -3,7 +3,8 @@
 `contest` ranks points that solve one problem at one size. `rank` holds a contest at every size of
 every problem in a sweep, and sums them up as a few ranges of sizes.
 
-A point beats another only if `compare` would call it faster. Otherwise the two tie.
+A point beats another only if `compare` would call it faster. Otherwise the two *tie*, which
+only means that either may be the faster one.
 """
 
 import math
@@ -11,13 +12,14 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 from runner.analysis.compare import statistics as changes
 from runner.analysis.compare.statistics import GPU_NOISE, HOST_NOISE, Noise, Verdict
 from runner.analysis.problems import Problem, Problems
 from runner.analysis.series import PointRounds, group_by
-from runner.results.naming import Series, series, size_text
+from runner.results.naming import Series, curve_axis, curve_step, fixed_dims, series, size_text
 from runner.results.point import Timing
 from runner.results.result import Result, Status
 
@@ -98,7 +100,8 @@ class SizeRange:
     margin: float | None  # The median over the sizes of the runner-up's cost over the winner's.
     tied: tuple[Standing, ...]  # The series that tie with the winner. It is empty for a clear win.
     is_same: bool  # True for a tie whose series are shown to be equal within the noise threshold.
-    ahead_at: int  # The number of sizes at which the winner has the lowest cost.
+    compared_at: int  # The number of sizes at which both the winner and the runner-up have figures.
+    ahead_at: int  # The number of those sizes at which the winner has the lower cost.
     beaten_at: int  # The number of sizes at which another series clearly beats the winner.
 
     @property
@@ -107,14 +110,15 @@ class SizeRange:
 
     @property
     def sizes(self) -> str:
-        """Name the range, as in `n=64` or `n=64 to 512`."""
-        ends = (size_text(self.contests[index].best.point.first.shape) for index in (0, -1))
-        return "n=" + " to ".join(dict.fromkeys(ends))
+        """Name the range, as in `n=64`, `n=64 to 512` or `dims.k=16 to 256 (m=64 n=64)`."""
+        first, last = (self.contests[index].best.point.first for index in (0, -1))
+        fixed = f" ({fixed_dims(first)})" if fixed_dims(first) else ""
+        return name_sizes(first, last) + fixed
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The answer to "which is best" for one problem."""
+    """The answer to "which is best" for one problem, along one axis of sizes."""
 
     problem: Problem
     ranges: tuple[SizeRange, ...]  # The smallest sizes are first.
@@ -166,11 +170,20 @@ def rank(points: Iterable[PointRounds], problems: Problems, cost: Cost = TIME) -
         by_size = group_by(members, lambda point: problems.size_of(point.measured[0])).values()
         on_gpu = problems.on_gpu(members[0].first)
         contested = max(sum(len(rivals) > 1 for rivals in by_size), 1)
-        held = [found for rivals in by_size if (found := contest(rivals, on_gpu, cost, contested))]
-        if held:
-            ranges = (_size_range(part, *claim, warnings) for claim, part in _split(held))
-            rankings.append(Ranking(problem, tuple(ranges)))
+        # With `dims.m=8,16 dims.k=64,256,1k`, each value of m has its own ranges of k.
+        for along in group_by(by_size, lambda rivals: fixed_dims(rivals[0].first)).values():
+            contests = (contest(rivals, on_gpu, cost, contested) for rivals in along)
+            if held := list(filter(None, contests)):
+                ranges = (_size_range(part, *claim, warnings) for claim, part in _split(held))
+                rankings.append(Ranking(problem, tuple(ranges)))
     return rankings
+
+
+def name_sizes(*ends: Result) -> str:
+    """Name one size or the ends of a range, as in `n=64` or `dims.k=16 to 256`."""
+    axis = curve_axis(ends[0]) if ends[0].along else "n"
+    values = (str(curve_step(end)) if end.along else size_text(end.shape) for end in ends)
+    return f"{axis}={' to '.join(dict.fromkeys(values))}"
 
 
 def _size_order(result: Result) -> tuple[int, ...]:
@@ -205,8 +218,21 @@ def _rounds(point: PointRounds, cost: Cost) -> list[float]:
     return [statistics.median(cost.of(result) or 0 for result in results) for results in by_round]
 
 
-# What a range of sizes claims: the series that is ahead, and whether it only ties.
-_Claim = tuple[Series, bool]
+class _Outcome(Enum):
+    """What a range of sizes claims about the series that is ahead."""
+
+    WINS = auto()
+    TIES = auto()
+    IS_ALONE = auto()  # No other series has figures.
+
+
+_Claim = tuple[Series, _Outcome]
+
+
+def _outcome(held: Contest) -> _Outcome:
+    if held.verdict is None:
+        return _Outcome.IS_ALONE
+    return _Outcome.TIES if held.is_tie else _Outcome.WINS
 
 
 def _split(contests: list[Contest]) -> list[tuple[_Claim, list[Contest]]]:
@@ -216,9 +242,9 @@ def _split(contests: list[Contest]) -> list[tuple[_Claim, list[Contest]]]:
     price is so low that every change of winner is reported.
     """
     leading = dict.fromkeys(each.best.series for each in contests)
-    claims = [(key, is_tie) for key in leading for is_tie in (False, True)]
-    if len(leading) == 1 and not any(each.is_tie for each in contests):
-        return [(claims[0], contests)]
+    claims = [(key, outcome) for key in leading for outcome in _Outcome]
+    if len(leading) == 1 and len(set(map(_outcome, contests))) == 1:
+        return [((contests[0].best.series, _outcome(contests[0])), contests)]
     misfits = [_misfits(each, leading) for each in contests]
     price = 0.2 if len(contests) <= 16 else math.log2(len(contests)) / 2
     while len(starts := _cheapest_path(misfits, price)) > MAX_RANGES:
@@ -228,18 +254,23 @@ def _split(contests: list[Contest]) -> list[tuple[_Claim, list[Contest]]]:
 
 
 def _misfits(held: Contest, leading: Iterable[Series]) -> list[float]:
-    """Say how wrong each claim is at one size: a clear win and then a tie, for each series."""
+    """Say how wrong each claim is at one size: each `_Outcome` in turn, for each series.
+
+    A range may never claim that a series is alone where it is not, so that misfit is infinite.
+    """
     values = {entry.series: entry.value for entry in held.entries}
-    leaders = {entry.series for entry in held.leaders}
+    leaders, outcome = {entry.series for entry in held.leaders}, _outcome(held)
     misfits = []
     for key in leading:
         behind = min(math.log(values.get(key, math.inf) / held.best.value), 1) / 2
         if key not in leaders:
-            misfits += [1 + behind, 1 + behind]
-        elif held.verdict is None:
-            misfits += [0, 0.01]
+            misfits += [1 + behind, 1 + behind, math.inf]
+        elif outcome is _Outcome.IS_ALONE:
+            misfits += [0.45, 0.45, 0]
+        elif outcome is _Outcome.TIES:
+            misfits += [0.5 + behind, behind, math.inf]
         else:
-            misfits += [behind + 0.5, behind] if held.is_tie else [0, 0.5]
+            misfits += [0, 0.5, math.inf]
     return misfits
 
 
@@ -316,8 +347,9 @@ def _load(entries: Sequence[Entry]) -> str:
 
 
 def _size_range(
-    contests: list[Contest], key: Series, is_tie: bool, warnings: _Warnings
+    contests: list[Contest], key: Series, outcome: _Outcome, warnings: _Warnings
 ) -> SizeRange:
+    is_tie = outcome is _Outcome.TIES
     by_series = group_by((e for each in contests for e in each.entries), lambda entry: entry.series)
     own = [(each, entry) for each in contests if (entry := each.entry(key))]
     nearest: Counter[Series] = Counter()
@@ -333,9 +365,11 @@ def _size_range(
         contests=tuple(contests),
         winner=warnings.standing(by_series[key]),
         runner_up=warnings.standing(by_series[rival]) if rival else None,
-        margin=statistics.median(ratios) if ratios else None,
+        # On a logarithmic scale, 2× and 0.5× have the median 1, whichever series is the winner.
+        margin=math.exp(statistics.median(map(math.log, ratios))) if ratios else None,
         tied=tuple(warnings.standing(by_series[name]) for name in often) if is_tie else (),
         is_same=is_tie and 2 * verdicts[Verdict.SAME] > verdicts.total(),
-        ahead_at=sum(each.best is entry for each, entry in own),
+        compared_at=len(ratios),
+        ahead_at=sum(ratio > 1 for ratio in ratios),
         beaten_at=sum(all(one is not entry for one in each.leaders) for each, entry in own),
     )

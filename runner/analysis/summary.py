@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runner.analysis.compare.statistics import HOST_NOISE
 from runner.analysis.compare.verdicts import ADVISED_ROUNDS
 from runner.analysis.findings.diagnosis import ADVICE, Diagnosed, Finding
 from runner.analysis.problems import Problems
-from runner.analysis.ranking import Ranking, SizeRange, Standing, rank
+from runner.analysis.ranking import Ranking, SizeRange, Standing, name_sizes, rank
 from runner.analysis.series import PointRounds, group_by
 from runner.results.naming import (
+    fixed_dims,
     point_title,
     reason_kind,
     series_title,
-    size_text,
     title,
     with_actual_values,
 )
@@ -24,6 +25,8 @@ from runner.units import counted, figure, seconds
 
 MAX_ANSWERS = 8  # After this many lines, further problems are only counted.
 MAX_TIED = 2  # A tie names this many series besides the one that is ahead.
+# A larger lead that noise could cause is called "not decided". "Tie" would read as "equal".
+MAX_TIE_MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -175,21 +178,24 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     """Name the winner of a range of sizes, its runner-up, the margin and its best figures."""
     points = [entry.counted for entry in sizes.winner.entries]
     peak, winner = max(points, key=lambda point: point.throughput), names.series(sizes.winner)
-    at_peak = f" at n={size_text(peak.first.shape)}" if len(sizes.contests) > 1 else ""
+    at_peak = f" at {name_sizes(peak.first)}" if len(sizes.contests) > 1 else ""
     if sizes.runner_up is None and is_only_range:
-        subject = f"{winner} peaks{at_peak}" if at_peak else names.point(peak)
+        curve = f"{winner} {fixed_dims(peak.first)}".rstrip()
+        subject = f"{curve} peaks{at_peak}" if at_peak else names.point(peak)
         return f"{subject}: {_figures(peak)}"
+    subject = "It"
     if sizes.runner_up is None or sizes.margin is None:
         claim = f"At {sizes.sizes}, only {winner} has figures."
     elif sizes.is_tie:
-        claim = _tie(sizes, sizes.margin, names)
-    else:
-        claim = (
-            f"Best at {sizes.sizes} is {winner}: {_times(sizes, sizes.margin)} the speed of the "
-            f"runner-up, {names.series(sizes.runner_up)}."
-        )
-    subject = "The first" if sizes.is_tie else "It"
+        claim, subject = _without_winner(sizes, sizes.margin, names), "The first"
+    elif sizes.margin > 1:
+        lead = _lead(sizes, sizes.margin, f"the runner-up, {names.series(sizes.runner_up)}")
+        claim = f"Best at {sizes.sizes} is {winner}: {lead}."
+    else:  # The faster series runs at only a few sizes, such as the multiples of its tile.
+        lead = _lead(sizes, sizes.margin, names.series(sizes.runner_up))
+        claim = f"At {sizes.sizes}, {winner} is ahead or alone at most sizes, but has {lead}."
     claim += f" {subject} {f'peaks{at_peak} with' if at_peak else 'reaches'} {_figures(peak)}"
+    claim += _baseline_doubt(sizes, peak)
     if sizes.beaten_at:
         claim += (
             f" Another is faster at {sizes.beaten_at:,} of these {len(sizes.contests):,} sizes."
@@ -197,29 +203,60 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     return claim
 
 
-def _times(sizes: SizeRange, margin: float) -> str:
-    return f"{'a median of ' if len(sizes.contests) > 1 else ''}{figure(margin)}×"
+def _baseline_doubt(sizes: SizeRange, peak: PointRounds) -> str:
+    """Warn if NumPy, which is timed beside each rival, was much faster beside one than another."""
+    held = next(each for each in sizes.contests if any(e.counted is peak for e in each.entries))
+    timings = (entry.counted.median(lambda result: result.baseline_s) for entry in held.entries)
+    times_s = list(filter(None, timings))
+    if not times_s or max(times_s) <= HOST_NOISE.band * min(times_s):
+        return ""
+    return (
+        f" But NumPy's own timings at this size differ by {figure(max(times_s) / min(times_s))}×."
+    )
 
 
-def _tie(sizes: SizeRange, margin: float, names: _Names) -> str:
-    tied = [names.series(sizes.winner), *map(names.series, sizes.tied[:MAX_TIED])]
-    if more := len(sizes.tied[MAX_TIED:]):
-        tied.append(f"{more:,} more")
-    claim = f"Tie at {sizes.sizes} between {', '.join(tied[:-1])} and {tied[-1]}"
-    noise, second = sizes.contests[0].noise, sizes.tied[0]
+def _lead(sizes: SizeRange, margin: float, rival: str) -> str:
+    """Give the margin over a rival, and say if it rests on only some of the range's sizes."""
+    median = "a median of " if sizes.compared_at > 1 else ""
+    return f"{median}{figure(margin)}× the speed of {rival}{_where_compared(sizes)}"
+
+
+def _where_compared(sizes: SizeRange) -> str:
+    if sizes.compared_at == len(sizes.contests):
+        return ""
+    return f" (at the {counted(sizes.compared_at, 'size')} where both have figures)"
+
+
+def _without_winner(sizes: SizeRange, margin: float, names: _Names) -> str:
+    """Describe a range in which no series is shown to be the fastest."""
+    first, second = names.series(sizes.winner), names.series(sizes.tied[0])
+    tie = f"Tie at {sizes.sizes} between {first} and {second}{_where_compared(sizes)}"
     if sizes.is_same:
-        which = "they" if len(tied) == 2 else "the first two"
-        return f"{claim}: {which} are within {noise.threshold:.0%} of each other."
-    claim += f". The first has {_times(sizes, margin)} the speed of the second"
-    if len(sizes.contests) > 1:
-        claim += f" and is ahead at {sizes.ahead_at:,} of {len(sizes.contests):,} sizes"
+        claim = f"{tie}: they are within {sizes.contests[0].noise.threshold:.0%} of each other."
+    elif 1 / MAX_TIE_MARGIN <= margin <= MAX_TIE_MARGIN:
+        median = "a median of " if sizes.compared_at > 1 else ""
+        claim = f"{tie}: they differ by {median}{abs(margin - 1):.1%}, and {_doubt(sizes, margin)}"
+    else:
+        claim = f"Not decided at {sizes.sizes}: {first} has {_lead(sizes, margin, second)}"
+        if sizes.compared_at > 1:
+            claim += f" and is ahead at {sizes.ahead_at:,} of {sizes.compared_at:,} sizes"
+        claim += f", but {_doubt(sizes, margin)}"
+    others = list(map(names.series, sizes.tied[1:MAX_TIED]))
+    if more := len(sizes.tied[MAX_TIED:]):
+        others.append(f"{more:,} more")
+    return f"{claim} Not ruled out either: {' and '.join(others)}." if others else claim
+
+
+def _doubt(sizes: SizeRange, margin: float) -> str:
+    """Say why a lead is no win, and what would decide it."""
+    noise, second = sizes.contests[0].noise, sizes.tied[0]
     rounds = min(len(each.entries[0].counted.rounds_s()) for each in (sizes.winner, second))
     advice = f" Measure with rounds={ADVISED_ROUNDS}." if rounds < ADVISED_ROUNDS else ""
     if rounds == 1 and margin <= noise.band:
-        return f"{claim}, but with one round a win needs over {noise.band:g}×.{advice}"
+        return f"with one round a win needs over {noise.band:g}×.{advice}"
     if any(entry.counted.measured[0].is_loaded for entry in second.entries):
-        return f"{claim}, but the load of other programs could cause that."
-    return f"{claim}, but noise could cause that.{advice}"
+        return "the load of other programs could cause that."
+    return f"noise could cause that.{advice}"
 
 
 def _figures(point: PointRounds) -> str:

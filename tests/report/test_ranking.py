@@ -143,14 +143,58 @@ def test_a_win_is_what_compare_calls_a_change(tmp_path, kind):
     assert seen >= {Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.SLOWER}
 
 
-def test_a_tie_says_whether_more_rounds_would_decide_it(said):
+def test_only_a_small_lead_is_called_a_tie_and_more_rounds_are_advised(said):
     (unsure,) = said([measured(variant="a"), measured(time_s=0.011, variant="b")])
-    assert unsure.startswith("Tie at n=4096 between matmul a 16x16 and matmul b 16x16.")
-    assert "1.10×" in unsure
-    assert "rounds=5" in unsure
+    assert unsure.startswith(
+        "Not decided at n=4096: matmul a 16x16 has 1.10× the speed of matmul b 16x16, but with one "
+        "round a win needs over 1.25×. Measure with rounds=5."
+    )
+    times_s = {"a": 1, "b": 1.02, "c": 1.2}
+    (close,) = said([measured(time_s=time_s, variant=name) for name, time_s in times_s.items()])
+    assert close.startswith("Tie at n=4096 between matmul a 16x16 and matmul b 16x16: they differ")
+    assert "Measure with rounds=5. Not ruled out either: matmul c 16x16." in close
     (same,) = said(rounds([1, 1.001, 1], variant="a") + rounds([1.001, 1.002, 1], variant="b"))
     assert "within 1%" in same
     assert "rounds=" not in same
+
+
+@pytest.mark.parametrize(("time_s", "verdict"), [(1.01, "Tie"), (3, "Best")])
+def test_a_series_neither_ties_nor_loses_at_sizes_where_it_is_wrong(said, time_s, verdict):
+    results = [measured(size, 1, variant="a") for size in (8, 16, 32)]
+    results += [measured(8, time_s, variant="b")]
+    results += [unmeasured(Status.WRONG_OUTPUT, size=size, variant="b") for size in (16, 32)]
+    small, large = said(results)
+    assert small.startswith(f"{verdict} at n=8 ")
+    assert large.startswith("At n=16 to 32, only matmul a 16x16 has figures.")
+
+
+def test_a_margin_says_on_how_many_sizes_it_rests(said):
+    results = [measured(size, 3, variant="any") for size in range(16, 1025)]
+    (line,) = said(results + [measured(size, 1, variant="even") for size in range(16, 1025, 16)])
+    assert "Best" not in line
+    assert "0.333× the speed of matmul even 16x16 (at the 64 sizes where both have figures)" in line
+
+
+def test_ranges_run_along_the_swept_dimension(said):
+    along_k = {"dims": ("m", "n", "k"), "along": (2,)}
+    results = [
+        measured(time_s=time_s, variant=variant, shape=(m, 64, k), **along_k)
+        for m, times_s in ((8, (1, 2)), (16, (2, 1)))
+        for variant, time_s in zip("ab", times_s, strict=True)
+        for k in (16, 64, 256)
+    ]
+    assert [line.split(" 16x16")[0] for line in said(results)] == [
+        "Best at dims.k=16 to 256 (m=8 n=64) is matmul a",
+        "Best at dims.k=16 to 256 (m=16 n=64) is matmul b",
+    ]
+
+
+@pytest.mark.parametrize(("baseline_s", "is_doubted"), [(6, False), (0.5, True)])
+def test_a_speedup_over_a_disturbed_baseline_is_doubted(said, baseline_s, is_doubted):
+    rival = measured(time_s=3, variant="b", baseline_s=baseline_s)
+    (line,) = said([measured(time_s=1, baseline_s=7), rival])
+    assert "7.00× the speed of NumPy" in line
+    assert line.endswith("NumPy's own timings at this size differ by 14.0×.") == is_doubted
 
 
 def test_8065_noisy_sizes_give_a_few_lines(said):
@@ -211,7 +255,7 @@ def test_a_param_that_follows_the_size_stays_one_problem(tmp_path):
 
 def test_load_on_a_gpu_decides_no_contest(said):
     (line,) = said([measured(), measured(time_s=1, variant="b", device_state=LOADED)])
-    assert line.startswith("Tie")
+    assert line.startswith("Not decided")
     disturbed = [replace(result, device_state=LOADED) for result in rounds([9, 9], variant="b")]
     (line,) = said([measured(time_s=2), *disturbed, measured(time_s=1, variant="b", round=2)])
     assert line.startswith("Best at n=4096 is matmul b 16x16: 2.00×")
