@@ -121,6 +121,8 @@ def _call(
         keys["kernel"] = [keys["kernel"]] if _is_dict(keys["kernel"]) else list(keys["kernel"])
         if any(map(_is_dict, keys["kernel"])):
             kernels = [one if _is_dict(one) else _item(one) for one in keys.pop("kernel")]
+    if kernels and any(word.partition("=")[0].strip("+ ") == "kernel" for word in overrides):
+        raise UserError("kernel is given twice. List all kernels in one: kernel=[manifest, NAME].")
     if (dtype := keys.get("dtype")) is not None:
         several = _is_several(dtype)
         keys["dtype"] = (

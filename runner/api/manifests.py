@@ -107,6 +107,8 @@ class _Writer:
                 data[field] = _each(value, key, self._argument)
             elif field == "reference" and isinstance(value, Mapping):
                 data[field] = self._reference_by_output(value, key)
+            elif field == "reference" and hasattr(value, "__array__"):
+                data[field] = self._reference_by_output({self._sole_output(key): value}, key)
             elif field in ("reference", "check"):
                 data[field] = self._function(value, key) if callable(value) else _paths(value, key)
             elif field in ("source", "include_dirs"):
@@ -155,6 +157,11 @@ class _Writer:
             if value is not None:
                 saved[name] = value if callable(value) else _array(value, f"{key}.{name}")
         return save_function(saved, key, self._folder)
+
+    def _sole_output(self, key: str) -> str:
+        if self._only_output is None:
+            raise UserError(f'{key} is one array. Say which output it is for: {{"NAME": array}}.')
+        return self._only_output
 
     def _function(self, function: Callable[..., Any], key: str) -> str:
         output = self._only_output if key.endswith("reference") else None

@@ -42,7 +42,9 @@ def load(folder: FilePath | Iterable[FilePath] = "latest", *more: FilePath) -> p
     `sweep` and `label` tell sweeps apart. A sweep may still be running. Times are in seconds, and
     giga is 10^9.
     """
-    named = [*([folder] if isinstance(folder, str | os.PathLike) else folder), *more]
+    named: list[Any] = [folder, *more]
+    if isinstance(folder, Iterable) and not isinstance(folder, str | os.PathLike | pd.DataFrame):
+        named = [*folder, *more]
     if not named:
         raise UserError("runner.load was given an empty list. Name a sweep's folder.")
     notes: list[str] = []
@@ -59,7 +61,9 @@ def load(folder: FilePath | Iterable[FilePath] = "latest", *more: FilePath) -> p
 
 def _folder(word: FilePath, notes: list[str]) -> SweepFolder:
     if not isinstance(word, str | os.PathLike):
-        raise UserError(f"A {type(word).__name__} does not name a sweep. Give its folder.")
+        raise UserError(
+            f"Name a sweep by its folder, not by a value of type {type(word).__name__}."
+        )
     return catalog.resolve_folder(word, notes.append)
 
 

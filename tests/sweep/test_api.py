@@ -75,6 +75,8 @@ def test_load_takes_folders_their_parent_and_latest():
     pd.testing.assert_frame_equal(both, runner.load("results/old", "latest", "results/new"))
     pd.testing.assert_frame_equal(both, runner.load(sorted(Path("results").iterdir())[::-1]))
     assert runner.load(folder="latest").attrs["folder"] == str(Path("results/new").absolute())
+    with pytest.raises(runner.UserError, match="not by a value of type DataFrame"):
+        runner.load(both)
     Path("results/old/sweep.json").write_text("{")
     with pytest.warns(UserWarning, match="Passed over results/old"):
         assert set(runner.load("results").label) == {"new"}

@@ -64,7 +64,7 @@ RAMP = np.linspace(1, 2, 64, dtype=np.float32)
         {"reference": lambda *_, **named: {"y": named["n"] / 32 * named["x"]}},
         {"reference": None, "check": lambda y, x: np.array_equal(y, 2 * x)},
         {"reference": {"y": 2 * RAMP}, "args": {"x": {"init": RAMP, "type": np.float32}}},
-        {"reference": {"y": 2 * RAMP}, "args": {"x": {"init": lambda n: RAMP[:n]}}},
+        {"reference": 2 * RAMP, "args": {"x": {"init": lambda n: RAMP[:n]}}},
         {"reference": {"y": 2 * RAMP}, "args": {"x": {"init": list(RAMP)}}, "size": np.int64(64)},
     ],
 )
@@ -73,6 +73,11 @@ def test_each_kind_of_function_and_data_verifies_a_right_kernel_and_no_wrong_one
     assert right.status is Status.OK, right.reason
     wrong = measure(lab, kernel(**fields, name="thrice", code=CODE.replace("2 *", "3 *")))
     assert wrong.status is Status.WRONG_OUTPUT
+
+
+def test_an_override_cannot_replace_the_dict_in_silence():
+    with pytest.raises(runner.UserError, match="kernel is given twice"):
+        runner.run("kernel=saxpy", kernel=kernel())
 
 
 def test_an_error_names_the_function_and_its_line(lab):
