@@ -26,9 +26,9 @@ from runner.plan.request import Request
 from runner.plan.settings import default_experiment
 from runner.plan.stored import read_stored
 from runner.results.device import Device
-from runner.results.folder import SweepFolder
+from runner.results.folder import RESULTS, SweepFolder
 from runner.sweep import resume as resuming
-from runner.sweep.folder import RESULTS, create_folder, require_build_options
+from runner.sweep.folder import create_folder, require_build_options
 from runner.sweep.mirror_client import HeadStart, MirrorClient
 from runner.sweep.progress import ProgressListener
 from runner.sweep.run import SweepOutcome, refresh_report, run_sweep

@@ -23,12 +23,11 @@ from runner.manifest.yaml_file import read_mapping
 from runner.plan import stored
 from runner.plan.plan import Plan
 from runner.results.device import Device
-from runner.results.folder import RERUN_OF, SOURCES, SweepFolder, SweepInfo, file_name
-from runner.results.folder import RESULTS as RESULTS
+from runner.results.folder import RERUN_OF, RESULTS, SOURCES, SweepFolder, SweepInfo, file_name
+from runner.results.result import OPTIONS_VARIABLE
 from runner.tracking.passwords import redact
 
 MAX_COPIED_BYTES = 16 * 2**20  # A larger data file is not copied. Only its hash is saved.
-BUILD_OPTIONS = "PYOPENCL_BUILD_OPTIONS"  # pyopencl adds this variable's value to every build.
 _PACKAGES = ("opencl-runner", "pyopencl", "numpy", "hydra-core", "mlflow")
 
 
@@ -110,8 +109,8 @@ def describe_software() -> dict[str, str]:
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             facts[f"version.{package}"] = metadata.version(package)
-    if options := os.environ.get(BUILD_OPTIONS):
-        facts[BUILD_OPTIONS] = options
+    if options := os.environ.get(OPTIONS_VARIABLE):
+        facts[OPTIONS_VARIABLE] = options
     return facts
 
 
@@ -164,9 +163,9 @@ def declares(path: Path, entry: dict[str, Any]) -> bool:
 
 def require_build_options(provenance: dict[str, str]) -> None:
     """Refuse to continue a sweep with other build options, which would make its results differ."""
-    before, now = provenance.get(BUILD_OPTIONS, ""), os.environ.get(BUILD_OPTIONS, "")
+    before, now = provenance.get(OPTIONS_VARIABLE, ""), os.environ.get(OPTIONS_VARIABLE, "")
     if before != now:
-        raise UserError(f"{BUILD_OPTIONS} has changed from '{before}' to '{now}'. Set it back.")
+        raise UserError(f"{OPTIONS_VARIABLE} has changed from '{before}' to '{now}'. Set it back.")
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -15,8 +15,7 @@ from runner.errors import UserError
 from runner.plan.settings import Settings, parse_budget, parse_duration
 from runner.plan.stored import candidates, read_stored
 from runner.results.device import Device
-from runner.results.folder import SweepFolder, SweepInfo
-from runner.sweep.folder import RESULTS
+from runner.results.folder import RESULTS, SweepFolder, SweepInfo
 from runner.tracking import uri as uris
 from runner.tracking.content import sweep_tag
 from runner.tracking.sqlite_file import holds_sweep
