@@ -27,8 +27,10 @@ _NOT_COMPARED = frozenset(
 def causes(old: SweepInfo, new: SweepInfo, pairs: Sequence[Pair]) -> list[str]:
     """List the differences as short phrases. The first always says whether the source changed."""
     firsts = [(pair.old.first, pair.new.first) for pair in pairs]
-    phrases = [_source(old, new, firsts)]
-    by_variant = {(now.manifest_key, now.variant): (was, now) for was, now in firsts}
+    by_variant = {
+        (now.manifest_key, now.variant, was.source_hash): (was, now) for was, now in firsts
+    }
+    phrases = [_source(old, new, list(by_variant.values()))]
     fields = (name for was, now in by_variant.values() for name in _fields(old, was, new, now))
     if changed := list(dict.fromkeys(fields)):
         phrases.append(f"manifest changed ({', '.join(changed)})")
@@ -40,29 +42,24 @@ def _source(old: SweepInfo, new: SweepInfo, firsts: list[tuple[Result, Result]])
     changed = [(was, now) for was, now in firsts if was.source_hash != now.source_hash]
     if not changed:
         return SOURCE_UNCHANGED
-    edited: list[str] = []
-    for old_key, new_key in dict.fromkeys(
-        (was.manifest_key, now.manifest_key) for was, now in changed
-    ):
-        before = _fingerprints(old, old_key).values()
-        edited += (
-            name for name, sha256 in _fingerprints(new, new_key).items() if sha256 not in before
-        )
+    edited = (name for was, now in changed for name in _edited_files(old, was, new, now))
     names = list(dict.fromkeys(PurePath(name).name for name in edited))
     shown = [*names[:MAX_FILES], "..."] if len(names) > MAX_FILES else names
     return f"source changed ({', '.join(shown)})" if shown else "source changed"
 
 
-def _fingerprints(sweep: SweepInfo, manifest_key: str) -> dict[str, str]:
-    return dict(sweep.plan["manifests"].get(manifest_key, {}).get("fingerprints", {}))
+def _edited_files(old: SweepInfo, was: Result, new: SweepInfo, now: Result) -> list[str]:
+    before = set(old.stored_manifest(was).get("fingerprints", {}).values())
+    files = new.stored_manifest(now).get("fingerprints", {}).items()
+    return [name for name, sha256 in files if sha256 not in before]
 
 
 def _fields(old: SweepInfo, was: Result, new: SweepInfo, now: Result) -> Iterator[str]:
     """Yield the fields of the manifest that differ, such as `defines` or `global_size`."""
     if was.variant != now.variant:
         return
-    stored = (*old.stored_manifests(was.kernel), *new.stored_manifests(now.kernel))
-    sections = [entry["data"] for entry in stored]
+    stored = (old.stored_manifest(was), new.stored_manifest(now))
+    sections = [entry.get("data", {}) for entry in stored]
     sections += [(data.get("variants") or {}).get(now.variant) or {} for data in sections]
     for name in dict.fromkeys(name for section in sections for name in section):
         if name not in _NOT_COMPARED:

@@ -96,7 +96,7 @@ class Selection:
     def _has_field(self, key: str, result: Result, sweep: SweepInfo) -> bool:
         value = field_value_of(key, result, sweep)
         if names_files(key) and isinstance(value, str):
-            file = manifest_path(sweep.plan["manifests"][result.manifest_key]).parent / value
+            file = manifest_path(sweep.stored_manifest(result)).parent / value
             return any(_selects_file(str(given), file) for given in self._fields[key])
         return _field_text(value) in map(_field_text, self._fields[key])
 

@@ -99,6 +99,11 @@ class SweepInfo:
         entries = self.plan.get("manifests", {}).values()
         return [entry for entry in entries if stored_kernel_name(entry) == kernel]
 
+    def stored_manifest(self, result: Result) -> dict[str, Any]:
+        """Return the plan's entry for the version of the manifest that `result` ran."""
+        entry: dict[str, Any] = self.plan.get("manifests", {}).get(result.manifest_key, {})
+        return entry
+
     def device(self, device_id: str) -> Device:
         if device_id not in self.all_devices:
             raise UserError(f"The journal of {self.id} names a device that its sweep.json lacks.")

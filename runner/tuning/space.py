@@ -136,9 +136,8 @@ def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) ->
         name = _name(draft.default)
         name = " ".join([name, *draft.distinctions()]) if uses[name] > 1 else name
         default, points = draft.default, draft.default_first()
-        has_default = draft.has_default(
-            plan.manifests[default.manifest_key], devices[default.device]
-        )
+        manifest = plan.manifests[default.manifest_key]
+        has_default = draft.has_default(manifest, devices[default.device])
         spaces.append(SearchSpace(name, default, plan.manifests, points, has_default))
     return spaces
 

@@ -64,6 +64,7 @@ def test_an_edited_source_is_compared_with_its_part_of_an_axis(sweep, tracks):
         ("seed", "1", "2"),
         ("kernel.options", "[-w,-cl-mad-enable]", "-w"),
         ("kernel.defines.X", "1", "2"),
+        ("kernel.local_size.0", "4", "16"),
         ("kernel.args.x.init", "{normal: [0, 1]}", "{normal: [0, 2]}"),
         ("kernel.args.x.init", "other/a.npy", "other/b.npy"),
     ],

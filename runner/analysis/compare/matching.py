@@ -112,9 +112,16 @@ def field_value_of(key: str, result: Result, sweep: SweepInfo) -> object:
     """Return the value that a `kernel.FIELD` had for a result, whether or not it was swept."""
     if key == "kernel.options":
         return result.options
-    name, *inner = key.split(".")[1:]
-    value = planned_field(name, result, sweep)
-    for step in inner:
+    data = sweep.stored_manifest(result).get("data")
+    steps = key.split(".")[1:]
+    own = _value_at(data, ["variants", result.variant, *steps])
+    return _value_at(data, steps) if own is None else own
+
+
+def _value_at(value: object, steps: list[str]) -> object:
+    for step in steps:
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
         value = value.get(step) if isinstance(value, dict) else None
     return value
 
