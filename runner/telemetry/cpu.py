@@ -11,11 +11,10 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from runner.process.child import CHILD_MAIN
 from runner.results.device import Device
 from runner.telemetry.sensors import Sensors
+from runner.units import counted
 
 PROC = Path("/proc")
 TICK_S = 0.01  # Linux reports these times in hundredths of a second.
@@ -43,7 +42,7 @@ class Counters:
 
 def cpu_sensors(device: Device) -> "CpuSensors | None":
     """Return the sensors of a CPU device on Linux."""
-    if device.kind == "cpu" and (PROC / "thread-self" / "children").exists():
+    if device.kind == "cpu" and os.access(PROC / "thread-self" / "children", os.R_OK):
         return CpuSensors()
     return None
 
@@ -88,7 +87,7 @@ class CpuSensors(Sensors):
         self._verdict = None
         if used >= min(LOAD_CORES, LOAD_FRACTION * cores):
             self._verdict = (
-                f"Other programs used at least {used:.1f} of the device's {cores} cores"
+                f"Other programs used at least {used:.1f} of the device's {counted(cores, 'core')}"
                 f"{self._busy_programs()}."
             )
         self._judged_at = after.at_s
@@ -96,40 +95,49 @@ class CpuSensors(Sensors):
 
     def _count(self) -> Counters:
         busy = unused = 0
-        for line in (PROC / "stat").read_text().splitlines():
+        for line in _read("stat").splitlines():
             name, _, ticks = line.partition(" ")
             if name in self._cores:
                 user, nice, system, idle, waiting, hard, soft, stolen = map(int, ticks.split()[:8])
                 busy += user + nice + system + hard + soft
                 unused += idle + waiting + stolen
-        own_s = sum(map(_processor_time_s, _own_processes()))
+        own_s = sum(_status(pid).processor_s for pid in _own_processes())
         return Counters(time.monotonic(), busy * TICK_S, unused * TICK_S, own_s)
 
     def _busy_programs(self) -> str:
-        """Name some other processes that are running now, as the end of a sentence."""
+        """Name some other processes that are running on our cores, as the end of a sentence."""
         if time.monotonic() - self._named_at >= NAME_EVERY_S:
-            own = set(_own_processes())
+            others = {int(path.name) for path in PROC.glob("[0-9]*")} - _own_processes()
             names = [
-                f"{process.info['name']} (process {process.pid})"
-                for process in psutil.process_iter(["name", "status"])
-                if process.info["status"] == psutil.STATUS_RUNNING and process.pid not in own
+                f"{status.name} (process {status.pid})"
+                for status in map(_status, sorted(others))
+                if status.is_running and status.core in self._cores
             ]
             self._names = f", among them {', '.join(names[:MAX_NAMES])}" if names else ""
             self._named_at = time.monotonic()
         return self._names
 
 
-def _own_processes() -> list[int]:
-    """List the runner's own processes: the sweep's, its child processes, and their children.
+def _own_processes() -> set[int]:
+    """Find the runner's own processes: the sweep's, its child processes, and their descendants.
 
-    The sweep's process is this worker's parent. Not all its children are the runner's: a shell can
-    replace itself with the runner, which then inherits the shell's background jobs.
+    Not all children of the sweep's process are the runner's: a shell can replace itself with the
+    runner, which then inherits the shell's background jobs.
     """
-    sweep, worker = os.getppid(), os.getpid()
-    found = [worker, *(pid for pid in _children(sweep) if pid != worker and _is_runners(pid))]
+    worker, parent = os.getpid(), _status(os.getppid())
+    sweep = parent.pid
+    # Under a local launcher, the parent is only one task. All tasks are then in the session of the
+    # sweep's child process that launched them.
+    if parent.session != parent.pid and CHILD_MAIN in _command(parent.session):
+        sweep = _status(parent.session).parent
+    found = [worker]
+    for pid in set(_children(sweep)) - {worker}:
+        # A child that has just ended has no command line, and its time must not seem to vanish.
+        if CHILD_MAIN in (command := _command(pid)) or not command:
+            found.append(pid)
     for pid in found:
         found += _children(pid)
-    return [sweep, *found]
+    return {sweep, parent.pid, *found}
 
 
 def _children(pid: int) -> list[int]:
@@ -137,19 +145,43 @@ def _children(pid: int) -> list[int]:
     return [int(word) for word in _read(f"{pid}/task/{pid}/children").split()]
 
 
-def _is_runners(pid: int) -> bool:
-    return CHILD_MAIN.encode() in _read(f"{pid}/cmdline")
+def _command(pid: int) -> str:
+    return _read(f"{pid}/cmdline")
 
 
-def _processor_time_s(pid: int) -> float:
-    """Return the processor time of a process and of its children that have ended."""
-    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
-    return sum(map(int, fields[11:15])) * TICK_S
+@dataclass(frozen=True)
+class _Status:
+    """Some fields of /proc/PID/stat. The defaults stand for a process that cannot be seen."""
+
+    pid: int
+    name: str = ""
+    is_running: bool = False
+    parent: int = 0
+    session: int = 0
+    processor_s: float = 0.0  # This includes the time of its children that have ended.
+    core: str = ""  # The core that it last ran on, such as "cpu3".
 
 
-def _read(name: str) -> bytes:
-    """Read a file of one process. It counts as empty if the process has just ended."""
+def _status(pid: int) -> _Status:
+    # The name is in brackets, and may itself have spaces and brackets.
+    name, _, rest = _read(f"{pid}/stat").partition("(")[2].rpartition(")")
+    if len(fields := rest.split()) < 37:
+        return _Status(pid)
+    return _Status(
+        pid,
+        name,
+        is_running=fields[0] == "R",
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        processor_s=sum(map(int, fields[11:15])) * TICK_S,
+        core=f"cpu{fields[36]}",
+    )
+
+
+def _read(name: str) -> str:
+    """Read a file in /proc. It counts as empty if it is hidden, or its process has just ended."""
     try:
-        return (PROC / name).read_bytes()
+        # Linux cuts a process's name after 15 bytes, even inside a character.
+        return (PROC / name).read_bytes().decode(errors="replace")
     except OSError:
-        return b""
+        return ""

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
@@ -36,12 +35,12 @@ def nvidia_sensors(device: Device) -> "NvidiaSensors | None":
     """Return the sensors of an NVIDIA card, which is found by its PCI address."""
     if not (device.compute_capability and device.hardware.startswith("pci ")):
         return None
-    import pynvml  # Only a worker on an NVIDIA card pays for this import.
-
     try:
+        import pynvml  # Only a worker on an NVIDIA card pays for this import.
+
         pynvml.nvmlInit()
         handle = pynvml.nvmlDeviceGetHandleByPciBusId(device.hardware.removeprefix("pci "))
-    except pynvml.NVMLError:  # The driver may come without NVML, as in some containers.
+    except Exception:  # The driver may come without NVML, as in some containers.
         return None
     return NvidiaSensors(pynvml, handle)
 
@@ -52,7 +51,7 @@ class NvidiaSensors(Sensors):
     def __init__(self, nvml: Any, handle: object) -> None:
         self._nvml = nvml
         self._handle = handle
-        self._max_clock_mhz = self._ask(nvml.nvmlDeviceGetMaxClockInfo, nvml.NVML_CLOCK_SM)
+        self._max_clock_mhz = self._ask("MaxClockInfo", nvml.NVML_CLOCK_SM)
         self._earlier_pids = self._pids()
         self._own_pids: set[int] = set()
         self._verdict: str | None = None
@@ -65,19 +64,19 @@ class NvidiaSensors(Sensors):
         when the device was opened.
         """
         appeared = self._pids() - self._earlier_pids
-        self._own_pids = {os.getpid()} if os.getpid() in appeared else appeared
+        self._own_pids = appeared if appeared and os.getpid() not in appeared else {os.getpid()}
 
     def read(self) -> Reading:
         nvml = self._nvml
-        clock_mhz = self._ask(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_SM)
+        clock_mhz = self._ask("ClockInfo", nvml.NVML_CLOCK_SM)
         reasons = 0
         if clock_mhz and clock_mhz < THROTTLED_BELOW * (self._max_clock_mhz or 0):
-            reasons = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+            reasons = self._ask("CurrentClocksThrottleReasons") or 0
         return Reading(
             clock_mhz=clock_mhz,
             max_clock_mhz=self._max_clock_mhz,
             power_w=self._power_w(),
-            temperature_c=self._ask(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU),
+            temperature_c=self._ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
             throttled_by=tuple(text for bit, text in THROTTLE_REASONS.items() if reasons & bit),
         )
 
@@ -88,7 +87,7 @@ class NvidiaSensors(Sensors):
         return self._verdict
 
     def energy_j(self) -> float | None:
-        millijoules = self._ask(self._nvml.nvmlDeviceGetTotalEnergyConsumption)
+        millijoules = self._ask("TotalEnergyConsumption")
         return None if millijoules is None else millijoules / 1e3
 
     def _describe_busy(self, period_s: float) -> str | None:
@@ -97,7 +96,7 @@ class NvidiaSensors(Sensors):
         if not others:
             return None
         since_us = int((time.time() - period_s) * 1e6)
-        samples = self._ask(self._nvml.nvmlDeviceGetProcessUtilization, since_us) or ()
+        samples = self._ask("ProcessUtilization", since_us) or ()
         percent = {s.pid: s.smUtil for s in samples if s.pid in others and s.smUtil >= BUSY_PERCENT}
         if not percent:
             return None
@@ -107,29 +106,33 @@ class NvidiaSensors(Sensors):
 
     def _pids(self) -> set[int]:
         """Return the ids of the processes that have the card open, for computing or graphics."""
-        computing = self._ask(self._nvml.nvmlDeviceGetComputeRunningProcesses) or []
-        drawing = self._ask(self._nvml.nvmlDeviceGetGraphicsRunningProcesses) or []
+        computing = self._ask("ComputeRunningProcesses") or []
+        drawing = self._ask("GraphicsRunningProcesses") or []
         return {process.pid for process in computing + drawing}
 
     def _name(self, pid: int) -> str:
         try:
             program = self._nvml.nvmlSystemGetProcessName(pid)
-        except (self._nvml.NVMLError, UnicodeError):
+        except Exception:
             return f"process {pid}"
         # The text can be a whole command line, whose arguments must not reach a shared report.
         return f"{PurePath(program.partition(' ')[0]).name} (process {pid})"
 
     def _power_w(self) -> float | None:
-        (field,) = self._ask(self._nvml.nvmlDeviceGetFieldValues, [INSTANT_POWER]) or (None,)
+        (field,) = self._ask("FieldValues", [INSTANT_POWER]) or (None,)
         if field and field.nvmlReturn == self._nvml.NVML_SUCCESS:
             return float(field.value.uiVal / 1e3)
         # Drivers before 530 lack that field.
-        milliwatts = self._ask(self._nvml.nvmlDeviceGetPowerUsage)
+        milliwatts = self._ask("PowerUsage")
         return None if milliwatts is None else milliwatts / 1e3
 
-    def _ask(self, query: Callable[..., Any], *arguments: object) -> Any:
-        """Run one query on the card. Return None if this card or driver cannot answer it."""
+    def _ask(self, query: str, *arguments: object) -> Any:
+        """Call pynvml's function nvmlDeviceGet`query`. Return None if there is no answer.
+
+        Not every failure is an NVMLError. A driver that is too old to list its processes raises
+        NVMLLibraryMismatchError, and NVIDIA removes deprecated functions from pynvml.
+        """
         try:
-            return query(self._handle, *arguments)
-        except self._nvml.NVMLError:
+            return getattr(self._nvml, f"nvmlDeviceGet{query}")(self._handle, *arguments)
+        except Exception:
             return None

@@ -10,8 +10,8 @@ import pynvml
 import pytest
 from kit import GPU
 
-from runner.telemetry import monitor, nvidia
-from runner.telemetry.cpu import Counters, other_cores
+from runner.telemetry import cpu, monitor, nvidia
+from runner.telemetry.cpu import Counters, CpuSensors, other_cores
 from runner.telemetry.monitor import DeviceMonitor, find_sensors
 from runner.telemetry.sensors import Sensors
 
@@ -92,6 +92,21 @@ def test_an_old_driver_gives_its_mean_power_and_no_energy(card):
     assert watching.sensors.energy_j() is None
 
 
+def test_a_function_that_the_driver_or_pynvml_lacks_costs_only_its_own_figure(card, monkeypatch):
+    def too_old(_):
+        raise pynvml.NVMLLibraryMismatchError
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", too_old)
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetTemperature")
+    state = opened(card).end()
+    assert (state.clock_mhz, state.temperature_c, state.other_load) == (1980, None, None)
+
+
+def test_this_process_is_no_load_if_it_had_the_card_open_before(card):
+    card.computing, card.percent = [os.getpid()], {os.getpid(): 97}
+    assert opened(card).end().other_load is None
+
+
 @pytest.mark.parametrize(
     ("clocks_mhz", "reasons", "expected"),
     [
@@ -127,6 +142,8 @@ def test_without_nvml_or_with_the_switch_off_there_is_no_state(card, monkeypatch
     monkeypatch.delenv(monitor.SWITCH_VARIABLE)
     monkeypatch.setattr(pynvml, "nvmlInit", unsupported)
     assert DeviceMonitor(find_sensors(H100)).end() is None
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert DeviceMonitor(find_sensors(H100)).end() is None
 
 
 @pytest.mark.parametrize(
@@ -141,6 +158,44 @@ def test_without_nvml_or_with_the_switch_off_there_is_no_state(card, monkeypatch
 def test_other_programs_get_the_busy_time_that_is_not_ours(busy_s, unused_s, own_s, expected):
     before, after = Counters(0, 0, 0, 0), Counters(1, busy_s, unused_s, own_s)
     assert other_cores(before, after, 4) == pytest.approx(expected)
+
+
+@pytest.fixture
+def proc(tmp_path, monkeypatch):
+    """Replace /proc with an empty folder, for process 9 on core 0. Return a function to fill it."""
+    monkeypatch.setattr(cpu, "PROC", tmp_path)
+    ids = {"getpid": lambda: 9, "getppid": lambda: 8, "sched_getaffinity": lambda _: {0}}
+    monkeypatch.setattr(cpu, "os", SimpleNamespace(**ids))
+
+    def add(pid, command="", parent=1, session=1, children="", name=b"python", core=0):
+        (task := tmp_path / f"{pid}/task/{pid}").mkdir(parents=True)
+        (task / "children").write_text(children)
+        (tmp_path / f"{pid}/cmdline").write_text(command)
+        fields = f"R {parent} 0 {session} {'0 ' * 32}{core} 0"
+        (tmp_path / f"{pid}/stat").write_bytes(b"%d (%b) %b" % (pid, name, fields.encode()))
+
+    return add
+
+
+def test_a_hidden_proc_shows_no_load(proc):
+    assert CpuSensors().other_load(0) is None
+
+
+def test_only_programs_on_our_cores_are_named_and_any_name_is_text(proc):
+    proc(20, name=b"a) R (pr\xc3")
+    proc(21, core=1)
+    assert CpuSensors()._busy_programs() == ", among them a) R (pr\ufffd (process 20)"
+
+
+def test_the_other_tasks_of_a_local_launcher_and_an_ended_child_are_the_runners(proc):
+    proc(2, "runner", children="3 4 5 10")
+    proc(3, "a job of the shell")
+    proc(4, "")  # It has ended, and the sweep has not yet waited for it.
+    proc(5, cpu.CHILD_MAIN, parent=2, session=5, children="6 8")
+    proc(6, "another task", parent=5, session=5, children="7")
+    proc(8, "this task", parent=5, session=5, children="9")
+    proc(10, cpu.CHILD_MAIN, parent=2, session=10)
+    assert cpu._own_processes() == {2, 4, 5, 6, 7, 8, 9, 10}
 
 
 SPIN = "import signal\nsignal.alarm(60)\nwhile True: pass"
