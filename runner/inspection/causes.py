@@ -67,8 +67,11 @@ def likeliest(
     )
     # The usual causes of its kind of kernel get what the measured ones leave unexplained.
     explained = causes[0].slowdown if causes else 1.0
-    if not causes or 100 / percent / explained > max(explained, 2):
-        causes.insert(min(len(causes), 1), _usual_cause(result, device, mix))
+    if not causes or (100 / percent / explained > max(explained, 2) and not _is_short(result)):
+        opening = f"Nothing that was measured explains {'the rest' if causes else 'the distance'}."
+        causes.insert(
+            min(len(causes), 1), Cause(0, f"{opening} {_usual_cause(result, device, mix)}")
+        )
     return causes[:MAX_CAUSES]
 
 
@@ -94,6 +97,11 @@ def _from_findings(result: Result, device: Device, found: dict[str, Finding]) ->
     yield from (_from_finding(found[code], slowdowns[code]) for code in slowdowns if code in found)
 
 
+def _is_short(result: Result) -> bool:
+    """Whether the launch is too short for its rate to say much about the kernel's code."""
+    return (result.launch_s or 0) <= SHORT_FLOORS * (result.launch_floor_s or 0)
+
+
 def _from_launch(result: Result, device: Device) -> Iterator[Cause]:
     used, kernel_s = result.resources or Resources(), result.launch_s or 0
     items = (result.work_items or 0) // (result.work_groups or 1)
@@ -103,7 +111,7 @@ def _from_launch(result: Result, device: Device) -> Iterator[Cause]:
             f"A work-group has only {counted(items, 'work-item')}, and a GPU runs about {WARP} in "
             "step, so the other lanes are idle. Use a work-group of 64 or more.",
         )
-    if result.launch_floor_s and kernel_s <= SHORT_FLOORS * result.launch_floor_s:
+    if result.launch_floor_s and _is_short(result):
         yield Cause(
             1 + SHORT_FLOORS / 2 * result.launch_floor_s / kernel_s,
             f"The launch is short: {seconds(kernel_s)}, where an empty one takes "
@@ -152,7 +160,7 @@ def _from_mix(result: Result, device: Device, mix: Mix) -> Iterator[Cause]:
             )
         yield Cause(
             arithmetic * from_local / delivered,
-            f"Local memory sets its speed. {mix.subject} reads or writes {figure(2 * from_local)} "
+            f"It waits for local memory. {mix.subject} reads or writes {figure(2 * from_local)} "
             "bytes of it for each multiply-add. Let each work-item compute a tile of outputs in "
             "registers, so that one load serves many multiply-adds.",
         )
@@ -178,7 +186,7 @@ def _from_mix(result: Result, device: Device, mix: Mix) -> Iterator[Cause]:
         )
 
 
-def _usual_cause(result: Result, device: Device, mix: Mix | None) -> Cause:
+def _usual_cause(result: Result, device: Device, mix: Mix | None) -> str:
     """Name what most often holds back a kernel with this bound, when nothing measured does."""
     if rates(result).bound == "memory":
         pattern = (
@@ -187,10 +195,9 @@ def _usual_cause(result: Result, device: Device, mix: Mix | None) -> Cause:
             else "neighbouring work-items use neighbouring addresses, ideally 16 bytes each"
         )
         arithmetic = "" if result.flops else " It declares no `flops`, so arithmetic may limit it."
-        return Cause(
-            0,
-            "Probably its pattern of access: memory moves whole cache lines, and a strided or "
-            f"scattered access uses little of each. Check that {pattern}.{arithmetic}",
+        return (
+            "The usual cause is the pattern of access: memory moves whole cache lines, and a "
+            f"strided or scattered access uses little of each. Check that {pattern}.{arithmetic}"
         )
     vectors = ""
     if device.kind == "cpu":
@@ -199,17 +206,15 @@ def _usual_cause(result: Result, device: Device, mix: Mix | None) -> Cause:
             "in the build log whether the compiler vectorised the kernel."
         )
     if mix:
-        return Cause(
-            0,
-            "The roof needs a multiply-add in every lane and cycle. Probably each result waits for "
+        return (
+            "The roof needs a multiply-add in every lane and cycle. Usually each result waits for "
             "the one before it, or indexing and branches take the cycles. Keep several independent "
-            f"sums in each work-item, and unroll the main loop.{vectors}",
+            f"sums in each work-item, and unroll the main loop.{vectors}"
         )
     intensity = figure((result.flops or 0) / (result.bytes or 1))
-    return Cause(
-        0,
-        f"Probably it reuses too little. The roofline counts {intensity} FLOPs for each byte, as "
-        "if each value were loaded only once. A kernel that loads its operands for every "
+    return (
+        f"The usual cause is too little reuse. The roofline counts {intensity} FLOPs for each "
+        "byte, as if each value were loaded only once. A kernel that loads its operands for every "
         "multiply-add waits for those loads, even from a cache. Let each work-item compute a tile "
-        f"of outputs in registers.{vectors}",
+        f"of outputs in registers.{vectors}"
     )

@@ -24,6 +24,7 @@ from runner.errors import UserError
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
 from runner.manifest.spelling import Shape
+from runner.manifest.types import element_type
 from runner.manifest.validation import COUNT
 from runner.process.child import ChildFailed, ChildProcess, DeadlineReached
 from runner.results.device import Device
@@ -32,7 +33,7 @@ from runner.results.result import Result
 from runner.units import extent
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import resolve_point
-from runner.workload.workload import build_workload
+from runner.workload.workload import Workload, build_workload, declared_work
 
 if TYPE_CHECKING:
     from runner.check.oclgrind_worker import Simulator
@@ -45,6 +46,11 @@ MAX_SPECIAL_FLOPS = 30
 FIRST_SIDES = {1: 4096, 2: 32}  # The first size to try, by the number of dims. Others start at 16.
 MAX_TILE = 32  # A side may grow by this factor to reach the end of a tile.
 MAX_FIRST_ELEMENTS = 2**21
+MAX_FIRST_FLOPS = 2**20  # Oclgrind needs a few seconds for this many.
+_UNSUPPORTED = (
+    "Oclgrind cannot run this kernel. It uses something that the simulator lacks, such as "
+    "arithmetic in half."
+)
 
 
 class Verdict(Enum):
@@ -64,6 +70,11 @@ class Judged:
     shape: Shape
     count: Count
     ratio: float = 1.0  # The executed work over the declared work.
+
+    @property
+    def factor(self) -> float:
+        """The larger of the two amounts of work over the smaller."""
+        return _distance(self.ratio)
 
 
 @dataclass(frozen=True)
@@ -113,12 +124,14 @@ def check_work(manifest: Manifest, point: Point, device: Device, result: Result)
                 except (NotCounted, ChildFailed):
                     raise first_failure from None
             spec = manifest.variants[result.variant].spec
-            flops, moved = (
-                Judged(Verdict.NOT_COMPARED, shape, counter.count(shape))
-                if formula and COUNT in spec.dependencies(formula)
-                else judge(ratio, shape, counter.count)
-                for formula, ratio in ((spec.flops, flops_ratio), (spec.bytes, bytes_ratio))
-            )
+            flops = moved = Judged(Verdict.NOT_COMPARED, shape, counter.count(shape))
+            # With an integer dtype, `flops` counts integer operations. In Oclgrind's counts, those
+            # look the same as the arithmetic on indices.
+            is_float = element_type("real", point.dtype).dtype.kind == "f"
+            if is_float and COUNT not in spec.dependencies(spec.flops or "0"):
+                flops = judge(flops_ratio, shape, counter.count)
+            if COUNT not in spec.dependencies(spec.bytes or "0"):
+                moved = judge(bytes_ratio, shape, counter.count)
             return WorkCheck(flops, moved, is_same_build)
 
 
@@ -271,6 +284,8 @@ class _Counter:
         try:
             count = child.send(child.remote.count, *arguments).wait(self._deadline)
         except UserError as error:
+            if "clCreateKernel" in str(error):  # Oclgrind prints the reason, and does not log it.
+                raise UnfitShape(_UNSUPPORTED) from None
             first, *log = str(error).splitlines()
             cause = " ".join([first, *[line for line in log if "error" in line][:1]])
             raise UnfitShape(f"Oclgrind cannot run this kernel. {cause}") from None
@@ -280,7 +295,7 @@ class _Counter:
             raise OutOfTime(problem) from None
         except ChildFailed as error:
             self.is_over = True
-            raise OutOfTime(f"Oclgrind failed: {str(error).splitlines()[0]}") from None
+            raise OutOfTime(f"Oclgrind failed: {error}") from None
         # After a fatal error Oclgrind ends the launch early, and still prints its counts.
         if self._log.exists() and (fatal := fatal_error(self._log.read_text(errors="replace"))):
             self.is_over = True
@@ -291,6 +306,9 @@ class _Counter:
         """Yield a small shape of whole tiles, then one that the constraints allow, then its own."""
         own = self._point.shape
         shape = (FIRST_SIDES.get(len(own), 16),) * len(own)
+        with suppress(PointAborted, Undefined, UserError):
+            while min(shape) > 1 and self._declared_flops(shape) > MAX_FIRST_FLOPS:
+                shape = tuple(side // 2 for side in shape)
         for dim in range(len(shape)):
             whole = _with_side(shape, dim, self._end_of_tile(shape, dim))
             shape = whole if math.prod(whole) <= MAX_FIRST_ELEMENTS else shape
@@ -303,8 +321,7 @@ class _Counter:
         """Return the longest side that launches no more work-items than the shape's own side."""
 
         def work_items(side: int) -> int:
-            point = replace(self._point, shape=_with_side(shape, dim, side))
-            workload = build_workload(resolve_point(point, self._manifest, self._device))
+            workload = self._workload(_with_side(shape, dim, side))
             return max(launch.work_items for launch in workload.launches)
 
         sides = range(shape[dim], MAX_TILE * shape[dim] + 2)
@@ -314,3 +331,12 @@ class _Counter:
             return shape[dim]
         # A dim such as a matrix product's inner one changes no launch.
         return sides[fitting - 1] if 0 < fitting < len(sides) else shape[dim]
+
+    def _declared_flops(self, shape: Shape) -> float:
+        workload = self._workload(shape)
+        unknown = {COUNT: 0} if workload.resolved.variant.spec.counting else {}
+        return declared_work(workload, unknown).flops or 0
+
+    def _workload(self, shape: Shape) -> Workload:
+        point = replace(self._point, shape=shape)
+        return build_workload(resolve_point(point, self._manifest, self._device))

@@ -20,7 +20,7 @@ MOSTLY = 0.75  # A row or a column counts as wrong if this share of its elements
 _PATTERN_BITS = 8  # This is the cost of using any pattern at all.
 _PERIODS = (*range(2, 17), *(2**power for power in range(5, 13)))
 
-_ALL = "Look at the formula itself, and at the order and the types of the arguments."
+_ALL = "Look at the formula, at the indices, and at the order and the types of the arguments."
 _END = "Look at the bounds test, and at a size that was rounded down to whole tiles or vectors."
 _EDGE = "Look at how the kernel and the reference treat the border."
 _STRIDE = "Look at a stride, or at one lane of a vector."
@@ -162,7 +162,9 @@ def _along(
     if regions[0].size > found.size:
         starts = found[np.diff(found, prepend=-2) > 1][:1000]
         steps = [*np.diff(starts)[:2], *(starts[2:] - starts[:-2])[:2]]
-        for period in dict.fromkeys([*_PERIODS, *tiles, *map(int, steps)]):
+        # If nearly everything is wrong, the steps are those between a few lucky elements.
+        guessed = map(int, steps) if found.size <= MOSTLY * length else ()
+        for period in dict.fromkeys([*_PERIODS, *tiles, *guessed]):
             if 2 <= period <= length / 2:
                 regions += _periodic(found, length, noun, period)
     regions = [region for region in regions if region.size < length]

@@ -105,6 +105,12 @@ def test_a_kernel_that_would_gain_nothing_is_not_told_to_change(changes):
     assert codes(result(**changes)) == [[]]
 
 
+@pytest.mark.parametrize("code", ["low_occupancy", "host_gaps"])
+def test_a_kernel_is_not_blamed_for_the_time_that_other_programs_took(code):
+    shared = result(**POINT_RULE_CASES[code][0], device_state=DeviceState(other_load="Busy."))
+    assert codes(shared) == [["shared_device"]]
+
+
 @pytest.mark.parametrize(
     ("code", "evidence"),
     [

@@ -44,10 +44,10 @@ $L__BB1_2:
     ("changes", "executed", "words"),
     [
         ({}, NAIVE, "8.00 bytes of global memory for each multiply-add"),
-        ({}, None, "Probably it reuses too little. The roofline counts 683 FLOPs"),
+        ({}, None, "The usual cause is too little reuse. The roofline counts 683 FLOPs"),
         ({"work_groups": 810, "work_items": 810 * 256}, NAIVE, "It reuses too little"),
         ({"device_state": DeviceState(other_load="Busy.")}, NAIVE, "It reuses too little"),
-        ({}, Executed(flops=2, local_bytes=8), "Local memory sets its speed"),
+        ({}, Executed(flops=2, local_bytes=8), "It waits for local memory"),
         ({}, Executed(flops=2, special=2), "Divisions and functions"),
         ({}, Executed(flops=2), "waits for the one before it"),
         (
@@ -66,6 +66,12 @@ def test_the_first_cause_of_a_kernel_at_2_percent_of_its_roof(changes, executed,
     slow = result(**{"time_s": 0.35, "resources": FULL} | changes)
     mix = executed and Mix(executed, "It")
     assert words in likeliest(slow, GPU, point_findings(slow, GPU), mix)[0].text
+
+
+def test_a_short_launch_gets_no_guess_about_its_code():
+    short = result(time_s=0.35, resources=FULL, launch_floor_s=0.05)
+    (cause,) = likeliest(short, GPU, point_findings(short, GPU), None)
+    assert cause.text.startswith("The launch is short")
 
 
 def test_the_main_loop_is_read_from_the_right_kernel():

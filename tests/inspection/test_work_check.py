@@ -10,7 +10,15 @@ from kit import GPU, load_manifest, point, require, write_kernel
 
 from runner.check.oclgrind import start_counting_simulator
 from runner.check.oclgrind_counts import Count, Executed, read_counts
-from runner.inspection.work_check import OutOfTime, Verdict, bytes_ratio, flops_ratio, judge
+from runner.inspection.work_check import (
+    OutOfTime,
+    Verdict,
+    bytes_ratio,
+    check_work,
+    flops_ratio,
+    judge,
+)
+from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import Work
 
 
@@ -37,6 +45,17 @@ def test_oclgrind_counts_lanes_doubles_built_in_functions_and_every_stage(tmp_pa
     flops = 16 * (4 + 4 + 8 + 7 + 4) + 64 * (4 + 1)
     assert count.executed == Executed(flops, special=64, global_bytes=16 * 32 + 64 * 12)
     assert (count.declared.flops, count.buffer_bytes) == (64, 512)
+
+
+def test_a_heavy_kernel_is_counted_at_a_smaller_size_and_integer_work_is_not_compared(tmp_path):
+    require("oclgrind")
+    reals = {name: {"type": "real"} for name in "xy"}
+    path = write_kernel(tmp_path, "if (i < n) y[i] = x[i] * 0.3f;", args=reals, flops="16 * n * n")
+    manifest = load_manifest(path)
+    integers = point(manifest, 10**6, dtype="int")
+    blank = resolve_point(integers, manifest, GPU).blank_result(0)
+    flops = check_work(manifest, integers, GPU, blank).flops
+    assert (flops.shape, flops.verdict) == ((256,), Verdict.NOT_COMPARED)
 
 
 @given(st.integers(1, 10**12), st.sampled_from(["", ",", ".", "\N{NARROW NO-BREAK SPACE}"]))

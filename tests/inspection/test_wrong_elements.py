@@ -57,3 +57,8 @@ def test_noise_gets_no_pattern(shape, share):
     for seed in range(5):
         wrong = np.random.default_rng(seed).random(shape) < share
         assert "no regular pattern" in describe("y", wrong, dims=(64,))
+
+
+def test_the_few_elements_that_swapped_indices_leave_in_place_make_no_pattern():
+    index = np.arange(7000)
+    assert "Nearly all" in describe("y", index.reshape(100, 70) != index.reshape(70, 100).T)

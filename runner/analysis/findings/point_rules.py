@@ -136,6 +136,8 @@ def host_gaps(result: Result, rates: Rates, device: Device) -> str | None:
     least_gap_s = MIN_CPU_GAP_S if device.kind == "cpu" else MIN_GPU_GAP_S
     if not kernel_s or span_s < max(GAPS_ABOVE * kernel_s, kernel_s + least_gap_s):
         return None
+    if shared_device(result, rates, device):  # The other programs may have run in the gaps.
+        return None
     return (
         f"The launches span {seconds(span_s)}, and their kernels take {seconds(kernel_s)}. "
         f"The device waits between them for {1 - kernel_s / span_s:.0%} of the time."
@@ -157,13 +159,14 @@ def low_occupancy(result: Result, rates: Rates, device: Device) -> str | None:
     """Report a slow kernel whose work-groups wait for a place on the compute units.
 
     If all work-groups run at once, as in a persistent kernel, more places would change nothing. A
-    kernel that spills is left to that rule, since fewer registers would make it spill more.
+    kernel that spills is left to that rule, since fewer registers would make it spill more. On a
+    shared device, even a good kernel is slow.
     """
     used, launched = result.resources or Resources(), waves(result, device)
     if not (launched and launched.count > 1 and (used.occupancy or 1) <= LOW_OCCUPANCY):
         return None
     is_slow = (rates.pct_roofline or 0) < LOW_OCCUPANCY_UNDER_PCT and rates.bound != "launch"
-    if not is_slow or spills(result, rates, device):
+    if not is_slow or spills(result, rates, device) or shared_device(result, rates, device):
         return None
     limit = {
         "registers": f"{used.registers} registers for each work-item",

@@ -102,9 +102,10 @@ def _times(result: Result, rounds: int) -> Iterator[Line]:
     parts += [f" ({seconds(low_s)} to {seconds(high_s)})"] if low_s and high_s else []
     parts += [f" from {counted(len(result.samples_s), 'sample')}"]
     parts += [f", in the median of {rounds} rounds"] if rounds > 1 else []
+    parts += [", verified" if result.verified else ", unverified"]
     if result.timing is not Timing.KERNEL and result.kernel_s:
-        parts += [f", of which the kernel takes {seconds(result.kernel_s)}"]
-    yield "Time", f"{''.join(parts)}, {'verified' if result.verified else 'unverified'}"
+        parts += [f". The kernel alone takes {seconds(result.kernel_s)}."]
+    yield "Time", "".join(parts)
     if result.baseline_s and (speedup := rates(result).speedup):
         yield "Speedup", f"{figure(speedup)} over the baseline's {seconds(result.baseline_s)}"
     if stages_s := result.stages_s:
@@ -171,9 +172,10 @@ def _state(result: Result) -> Iterator[Line]:
         return
     most = f" of {state.max_clock_mhz:,.0f}" if state.max_clock_mhz else ""
     parts = [f"{state.clock_mhz:,.0f}{most} MHz"] if state.clock_mhz else []
-    parts += [f"{state.power_w:.0f} W"] if state.power_w else []
     parts += [f"{state.temperature_c:.0f} °C"] if state.temperature_c else []
-    parts += [f"{figure(result.energy_j)} J for a launch"] if result.energy_j else []
+    # The power reading lags, so it is the kernel's own only if the energy was measured.
+    if result.energy_j and state.power_w:
+        parts += [f"{state.power_w:.0f} W and {figure(result.energy_j)} J for a launch"]
     parts += [f"throttled by {state.throttled_by}"] if state.throttled_by else []
     parts += ["shared with other work" if state.other_load else "no other load seen"]
     yield "State", ", ".join(parts)
@@ -186,6 +188,8 @@ def _work(inspector: Inspector) -> Iterator[Line]:
         build = "" if work.is_same_build else ", with the untuned params,"
         yield "FLOPs", f"At size {size_text(work.flops.shape)}{build} {_flops(work.flops)}"
         yield "Bytes", f"At size {size_text(work.bytes.shape)}{build} {_bytes(work.bytes)}"
+        if Verdict.WRONG in (work.flops.verdict, work.bytes.verdict):
+            yield "", "If a formula is wrong, do not trust the line `Roof` or the cause below."
 
 
 def _flops(judged: Judged) -> str:
@@ -205,28 +209,44 @@ def _bytes(judged: Judged) -> str:
     text = f"it loads and stores {executed.global_bytes + executed.constant_bytes:,} bytes"
     if executed.has_uncounted_bytes:
         return f"{text}, and more in images or block copies, so `bytes` is not compared."
-    declared = judged.count.declared.bytes
+    declared, buffers = judged.count.declared.bytes, judged.count.buffer_bytes
+    gives = f"{text}. `bytes` gives {declared:,.0f}"
+    is_over_buffers = declared > AGREES_WITHIN * buffers
     if judged.verdict is Verdict.AGREES and executed.global_bytes > AGREES_WITHIN * declared:
-        return f"{text}. `bytes` gives {declared:,.0f}, which agrees if caches serve the rest."
+        if not (is_over_buffers and buffers):
+            return f"{gives}, which agrees if caches serve the rest."
+        return (
+            f"{gives}, which is {figure(declared / buffers)} times the size of its inputs and "
+            "outputs. That is right only if the algorithm must move its data that many times."
+        )
+    if judged.ratio < 1 / AGREES_WITHIN and not is_over_buffers:
+        return (
+            f"{gives}, but it touches only a part of its buffers. That is right if the rest lies "
+            "in the same cache lines, as a struct's padding does. Otherwise it inflates the GB/s."
+        )
     return f"{text}. {_verdict('bytes', 'GB/s', declared, judged)}"
 
 
 def _verdict(field: str, rate: str, declared: float, judged: Judged) -> str:
     if judged.verdict is Verdict.NOT_COMPARED:
         return f"That is not compared with `{field}`."
-    gives = f"`{field}` gives {declared:,.0f}"
+    gives, factor = f"`{field}` gives {declared:,.0f}", judged.factor
     if judged.verdict is Verdict.AGREES:
         return f"{gives}, which agrees."
     if judged.verdict is Verdict.UNDECIDED:
-        return f"{gives}. At so small a size, padding or borders may explain the difference."
-    if judged.ratio < 1:
         return (
-            f"{gives}, which is {figure(1 / judged.ratio)} times too many, and larger sizes do "
-            f"not close the gap. Correct `{field}` in the manifest: it inflates the {rate}."
+            f"{gives}, which is off by a factor of {figure(factor)}. At a small size, padding or "
+            "borders may explain that. The sizes that Oclgrind could run do not decide it."
+        )
+    if judged.ratio < 1:
+        unless = "Unless it counts integer operations, correct" if field == "flops" else "Correct"
+        return (
+            f"{gives}, which is {figure(factor)} times too many, and larger sizes do not close the "
+            f"gap. {unless} `{field}` in the manifest: it inflates the {rate}."
         )
     unless = "repeats work on purpose" if field == "flops" else "uses only a part of its buffers"
     return (
-        f"{gives}, which is {figure(judged.ratio)} times too few, and larger sizes do not close "
+        f"{gives}, which is {figure(factor)} times too few, and larger sizes do not close "
         f"the gap. Unless the kernel {unless}, correct `{field}` in the manifest: it understates "
         f"the {rate}."
     )
@@ -236,6 +256,8 @@ def _mix(inspector: Inspector) -> causes.Mix | None:
     """Prefer Oclgrind's count of a whole launch to the reading of one loop."""
     if (work := inspector.work) and work.is_same_build:
         count = work.flops.count
-        traffic = count.executed.global_bytes / (count.declared.bytes or 1)
+        traffic = None
+        if work.bytes.verdict is not Verdict.NOT_COMPARED:
+            traffic = count.executed.global_bytes / (count.declared.bytes or 1)
         return causes.Mix(count.executed, "In Oclgrind it", traffic)
     return causes.Mix(inspector.loop, "In the PTX, its main loop") if inspector.loop else None
