@@ -19,6 +19,7 @@ from runner.units import counted, figure, memory, seconds
 
 MAX_CAUSES = 2
 WORTH_NAMING = 1.3  # A cause is named only if it can explain this slowdown.
+LARGE_SLOWDOWN = 2  # A smaller cause does not come first if it leaves more than this unexplained.
 # The nearest cache, or local memory, delivers about this many values for each FLOP at the peak.
 GPU_VALUES_PER_FLOP = 1 / 8
 CPU_VALUES_PER_FLOP = 1 / 4
@@ -65,13 +66,15 @@ def likeliest(
         (cause for cause in causes if cause.slowdown >= WORTH_NAMING),
         key=lambda cause: -cause.slowdown,
     )
-    # The usual causes of its kind of kernel get what the measured ones leave unexplained.
+    # The usual cause for its kind of kernel gets what the measured ones leave unexplained.
     explained = causes[0].slowdown if causes else 1.0
-    if not causes or (100 / percent / explained > max(explained, 2) and not _is_short(result)):
-        opening = f"Nothing that was measured explains {'the rest' if causes else 'the distance'}."
-        causes.insert(
-            min(len(causes), 1), Cause(0, f"{opening} {_usual_cause(result, device, mix)}")
+    unexplained = 100 / percent / explained
+    if not causes or (unexplained > max(explained, LARGE_SLOWDOWN) and not _is_short(result)):
+        place, part = (
+            (1, "the rest") if explained >= LARGE_SLOWDOWN else (0, "most of the distance")
         )
+        usual = _usual_cause(result, device, mix)
+        causes.insert(place, Cause(0, f"Nothing that was measured explains {part}. {usual}"))
     return causes[:MAX_CAUSES]
 
 

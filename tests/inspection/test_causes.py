@@ -49,6 +49,7 @@ $L__BB1_2:
         ({"device_state": DeviceState(other_load="Busy.")}, NAIVE, "It reuses too little"),
         ({}, Executed(flops=2, local_bytes=8), "It waits for local memory"),
         ({}, Executed(flops=2, special=2), "Divisions and functions"),
+        ({}, Executed(flops=19, special=1), "explains most of the distance"),
         ({}, Executed(flops=2), "waits for the one before it"),
         (
             {"resources": Resources(255, 4000, 2000)},
