@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from harness import command, report, scratch
+from harness import command, logged_points, report, scratch
 from overhead import SHORT, TINY
 
 import runner
@@ -39,6 +39,8 @@ def _run(checkout: Path, overrides: Sequence[str]) -> tuple[float, float]:
         ended, results = time.time(), runner.load(folder / "sweep")
         if not results.verified.all():
             raise RuntimeError(f"Not every point of {checkout} is verified.")
+        if "tracking=none" not in overrides and logged_points(folder) != len(results):
+            raise RuntimeError(f"Not every point of {checkout} is in MLflow.")
         times = [result.finished_at for result in SweepFolder(folder / "sweep").reader()]
     slowest = ", ".join(f"{gap:.2f}" for gap in sorted(np.diff(times), reverse=True)[:8])
     print(

@@ -3,12 +3,13 @@
 import importlib.util
 import os
 import shlex
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -68,6 +69,18 @@ def sweep(*overrides: str) -> pd.DataFrame:
     with scratch() as folder:
         timed_s(command(folder, "tracking=none", *overrides))
         return runner.load(folder / "sweep")
+
+
+def logged_points(folder: Path) -> int:
+    """Count the finished point runs in the MLflow store of a `command`."""
+    if not (folder / "mlflow.db").exists():
+        return 0
+    with closing(sqlite3.connect(folder / "mlflow.db")) as store:
+        (runs,) = store.execute(
+            "SELECT count(*) FROM runs JOIN tags USING (run_uuid) "
+            "WHERE status = 'FINISHED' AND key = 'kind' AND value = 'point'"
+        ).fetchone()
+    return int(runs)
 
 
 def timed_s(arguments: list[str]) -> float:

@@ -7,14 +7,12 @@ A sweep that leaves points out, as under a budget, misses its targets.
 
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
 
-from harness import command, device, report, scratch
+from harness import command, device, logged_points, report, scratch
 
 import runner
 
@@ -34,11 +32,7 @@ def main(overrides: Sequence[str] = ()) -> None:
         results = runner.load(folder / "sweep")
         with (folder / "sweep" / "journal.jsonl").open() as journal:
             finished = [json.loads(line).get("finished_at") for line in journal][1:]
-        with closing(sqlite3.connect(folder / "mlflow.db")) as store:
-            (runs,) = store.execute(
-                "SELECT count(*) FROM runs JOIN tags USING (run_uuid) "
-                "WHERE status = 'FINISHED' AND key = 'kind' AND value = 'point'"
-            ).fetchone()
+        runs = logged_points(folder)
 
     good = int(((results.status == "ok") & results.verified).sum())
     text = f"{elapsed_s:.0f} s for {len(results)} points, {good} ok and verified, {runs} in MLflow"
