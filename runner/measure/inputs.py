@@ -67,7 +67,7 @@ def make_inputs(
     # the arrays made before it.
     for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
         if not isinstance(array.init, str | PointDistribution) and not array.type.members:
-            inputs[array.name] = window(array, _distribution_of(array), pinned)
+            inputs[array.name] = window(array, distribution_of(array), pinned)
             continue
         memory = buffer_cache.host(purpose, array.position, array.nbytes, pinned)
         memory.fill(0)
@@ -108,7 +108,7 @@ def random_bytes(
     return memory
 
 
-def _distribution_of(array: Array) -> Distribution:
+def distribution_of(array: Array) -> Distribution:
     if isinstance(array.init, Distribution):
         return array.init
     return default_distribution(array.type.dtype)
@@ -120,7 +120,7 @@ def _fill_fields(array: Array, window: Window, memory: Bytes) -> None:
         position = array.position + _FIELD_POSITIONS * (index + 1)
         kind = ElementType(label, field.dtype)
         part = Array(label, position, kind, field.shape, "in", array.init)
-        field[...] = part.view(window(part, _distribution_of(part), False))
+        field[...] = part.view(window(part, distribution_of(part), False))
 
 
 def read_only(arrays: dict[str, Any]) -> dict[str, Any]:

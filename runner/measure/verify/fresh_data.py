@@ -29,8 +29,9 @@ from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
 from runner.measure.verify.bound import Values, differ
 from runner.measure.verify.expectation import is_rounded
+from runner.measure.verify.long_sums import ends_test
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
-from runner.measure.verify.reference import Reference
+from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_FRESH_DATA, ON_TIMED_DATA
 from runner.measure.verify.verifier import Verifier
 from runner.results.result import Status
@@ -122,6 +123,11 @@ class FreshData:
     def note_failure(self, kernel: str) -> None:
         self._failed.add(kernel)
 
+    @property
+    def timed_seed(self) -> int:
+        """The seed of the samples' data."""
+        return self._buffer_cache.pool.seed
+
     def renew(self) -> None:
         """Switch to a new pool of values, because a failed kernel may remember the old ones."""
         self._pool_seed = self.next_seed()
@@ -202,12 +208,13 @@ class FreshLaunch:
         """Launch on fresh data, and raise `PointAborted` if the kernel is wrong or has cheated.
 
         `typical_s` is the time of one launch in the samples. Return None if the kernel passed. If
-        the manifest's Python could not judge the fresh data, return the reason.
+        it has neither passed nor failed, return the reason.
         """
         try:
             fresh_s, doubt = self._judge_on_fresh_data()
             if self._is_slower(fresh_s, typical_s):
                 self._require_time_to_follow_data()
+            doubt = doubt or self._doubt_about_long_sums()
         except PointAborted as aborted:
             if aborted.status.failed and aborted.status is not Status.SCRIPT_FAILED:
                 self._source.renew()
@@ -278,6 +285,23 @@ class FreshLaunch:
                 raise
             return FreshVerdict(time_s, is_stale, aborted, checker.is_rejected_by_check)
         return FreshVerdict(time_s, is_stale)
+
+    def _doubt_about_long_sums(self) -> str | None:
+        """Launch a kernel that adds up very many terms on data that shows a missing one."""
+        if not self._in_double:  # The host has no memory to spare.
+            return None
+        buffers, seed = self._buffers, self._source.timed_seed
+        test = ends_test(
+            buffers, Reference(buffers.workload, seed, announcer(self._session.watchdog))
+        )
+
+        def launch(inputs: dict[str, Bytes]) -> Arrays:
+            self._launch_on(inputs)
+            for event in buffers.download():
+                event.wait()
+            return buffers.outputs()
+
+        return test.doubt(launch) if test else None
 
     def _output_fields(self) -> list[Values]:
         outputs = self._buffers.outputs()
