@@ -64,6 +64,8 @@ class DeviceLocks:
         names = {hardware: name for hardware, (name, *_) in self._held.items()} | wanted
         self.release_except(hardware for hardware in self._held if hardware < min(new))
         folder = Path(os.environ.get("OPENCL_RUNNER_LOCKS", "/tmp"))
+        if not folder.is_dir():
+            raise UserError(f"OPENCL_RUNNER_LOCKS names {folder}, which is no folder. Create it.")
         for hardware in sorted(names.keys() - self._held.keys()):
             path = folder / f"opencl-runner-{re.sub(r'[^A-Za-z0-9]+', '-', hardware)}.lock"
             lock = locks.hold(path, self._holder, partial(self._on_busy, names[hardware]))
@@ -94,7 +96,7 @@ def is_cpu_locked() -> bool:
     trial = DeviceLocks("a sweep that is starting", give_up)
     try:
         trial.acquire({"cpu": "the CPU"})
-    except (_InUse, OSError):
+    except (_InUse, OSError, UserError):  # The sweep reports an error when it takes its lock.
         return True
     trial.release_except(())
     return False

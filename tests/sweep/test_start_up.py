@@ -4,9 +4,10 @@ import os
 import time
 
 import psutil
+import pytest
 from kit import write_kernel
 
-from runner import dispatch
+from runner import UserError, dispatch
 from runner.devices import selection
 from runner.plan.request import Request
 from runner.sweep.progress import ProgressListener
@@ -69,3 +70,9 @@ def test_an_early_worker_is_replaced_if_the_environment_has_changed(monkeypatch)
         assert finder.listed
         (worker,) = children("create_worker")
         assert worker.environ()["SET_BY_HYDRA"] == os.environ["SET_BY_HYDRA"]
+
+
+def test_a_missing_folder_for_the_locks_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENCL_RUNNER_LOCKS", str(tmp_path / "gone"))
+    with selection.early_worker(), pytest.raises(UserError, match="OPENCL_RUNNER_LOCKS names"):
+        selection.DeviceFinder(print, "a test").find("cpu")
