@@ -38,6 +38,7 @@ _LIST_FIELD = re.compile(
     _FIELD + r"(source|options|include_dirs|constraints|global_size|global_offset|local_size"
     r"|args\.\w+\.(shape|init\.\w+))"
 )
+_SIZE_FIELD = re.compile(_FIELD + "size")
 _CODE_FIELD = re.compile(_FIELD + r"(code|reference\.\w+)")  # Brackets in these are code.
 
 
@@ -133,6 +134,8 @@ def field_items(key: str, text: str) -> list[str]:
         is_nested = inner and all(each.startswith("[") for each in inner)
         if item.startswith("glob(") and item.endswith(")"):
             items.append(item[5:-1].strip())
+        elif item.startswith("pow2:") and _SIZE_FIELD.fullmatch(key):
+            items.append(item)  # A manifest's `size` can itself be several sizes.
         elif item.startswith(("range(", "pow2:")):
             if len(axis := parse_axis(key, item)) > LISTED_UP_TO:
                 raise UserError(f"{key}={text} is over the limit of {LISTED_UP_TO:,} values.")

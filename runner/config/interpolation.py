@@ -12,6 +12,7 @@ import copy
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.axis import parse_axis, split_items, unquote
 from runner.config.schema import AXES, CHOICES, NAMED_AXES
 from runner.errors import UserError
-from runner.manifest.spelling import parse_shape
+from runner.manifest.spelling import parse_count, parse_shape
 
 MAX_PINNED = 1000  # One config is resolved at most this many times.
 LINK = re.compile(r"\$\{([\w.]+)\}")
@@ -65,10 +66,11 @@ def _configs(raw: Raw) -> Iterator[PointConfig]:
     # variant, which only the plan knows.
     unset = {key for key in _required(texts) if key == "size" or _is_named(key)} - axes.keys()
     swept = unset | {k for k, text in axes.items() if "${" not in text and is_several(k, text)}
-    # `together` puts each value in quotes, which must not become part of the text that reads it.
-    quoted = {k: unquote(text) for k, text in axes.items() if k not in swept and "${" not in text}
+    single = {
+        k: _as_read(k, text) for k, text in axes.items() if k not in swept and "${" not in text
+    }
     raw = _with_values(
-        raw, {_place(k): text for k, text in quoted.items() if text != axes[k] and "," not in text}
+        raw, {_place(k): text for k, text in single.items() if text != axes[k] and "," not in text}
     )
     links = {}
     # An axis comes after those that it reads, because a resolver can give it several values.
@@ -184,6 +186,18 @@ def _axes(raw: Raw) -> dict[str, str]:
     return {key: str(text) for key, text in texts.items() if text is not None}
 
 
+def _as_read(key: str, text: str) -> str:
+    """Return what `${key}` stands for, if the axis `key` has the single value `text`.
+
+    `together` puts each value in quotes, which are no part of it. A dim is given in digits, as it
+    is when it comes from `size`.
+    """
+    if key.startswith("dims."):
+        with suppress(UserError):  # The plan reports a bad dim, with its key.
+            return str(parse_count(unquote(text)))
+    return unquote(text)
+
+
 def _place(key: str) -> Place:
     return tuple(key.split("."))
 
@@ -231,11 +245,15 @@ def _pinned(raw: Raw, axes: dict[str, str], source: str, reader: str) -> Iterato
 
 
 def _shared_size(manifest: dict[str, Any]) -> str | None:
-    """Return the manifest's `size` as text, if it is a plain one that holds for every variant."""
+    """Return the manifest's `size` as text, if it is a plain one that holds for every variant.
+
+    One size is given in digits, so that a formula can read it: `1k` becomes `1024`.
+    """
     size, variants = manifest.get("size"), (manifest.get("variants") or {}).values()
     if size is None or "${" in str(size) or any("size" in (own or {}) for own in variants):
         return None
-    return "x".join(map(str, _listed(size)))
+    text = "x".join(map(str, _listed(size)))
+    return text if is_several("size", text) else "x".join(map(str, parse_shape(text)))
 
 
 def _values(key: str, text: str, manifest: dict[str, Any]) -> Iterable[str]:

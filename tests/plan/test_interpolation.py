@@ -97,7 +97,7 @@ def test_a_link_reads_defaults_and_values_that_only_the_manifest_knows(kernel, o
 
 
 def test_experiment_files_and_manifests_are_resolved_for_each_point(tmp_path):
-    write_kernel(tmp_path, defines={"N": "${size}"})
+    write_kernel(tmp_path, size="1k", defines={"N": "${size}"})
     (path := tmp_path / "e.yaml").write_text(
         "kernel: twice.yaml\nsize: [2, 4]\nwarmup: [0, 1]\ntogether: [size, warmup]\n"
         "local_size: ${size}0\n"
@@ -107,7 +107,13 @@ def test_experiment_files_and_manifests_are_resolved_for_each_point(tmp_path):
     found = [(p.local_size, defines[p.manifest_key]["N"]) for p in planned.points("auto")]
     assert found == [("20", "2"), ("40", "4")]
     (alone,) = plan(f"kernel={tmp_path / 'twice.yaml'}").manifests.values()
-    assert alone.variant(None, "cpu").spec.defines == {"N": "1000"}
+    assert alone.variant(None, "cpu").spec.defines == {"N": "1024"}
+
+
+def test_a_manifest_reads_a_dim_in_digits_however_it_was_typed(kernel):
+    planned = plan(kernel, "dims.n=1k,2e3", "kernel.defines.N=${dims.n}")
+    found = [m.variant(None, "cpu").spec.defines["N"] for m in planned.manifests.values()]
+    assert found == ["1024", "2000"]
 
 
 @pytest.mark.parametrize(
