@@ -142,7 +142,15 @@ def _restore_manifest(
     stored = replace(stored, data=relocated_fields(stored.data, folder))
     if not stored.path.startswith(_BUILT_IN):
         if _exists(found := relocated(path, folder)):
-            return _load_if_unchanged(stored, found.resolve() if found != path else path)
+            try:
+                return _load_if_unchanged(stored, found.resolve() if found != path else path)
+            except _KernelChanged:
+                raise
+            except UserError as error:  # For example, a data file has been moved.
+                raise UserError(
+                    f"{error} To continue the sweep, put the kernel's files back as they were "
+                    "when it began. Or start a new sweep."
+                ) from None
         try:
             manifest = _saved_manifest(name, stored, saved)
         except UserError:

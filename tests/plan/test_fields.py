@@ -54,6 +54,8 @@ def test_only_a_swept_seed_or_field_is_part_of_a_points_id():
     (single,) = points("kernel=saxpy", "seed=7,7", "kernel.options=-w")
     swept = points("kernel=saxpy", "seed=0,1", "kernel.options=,-w")
     assert single.id == plain.id
+    in_manifest = points("kernel=saxpy", "kernel.size=pow2:4:16")
+    assert in_manifest == points("kernel=saxpy", "size=4,8,16")
     assert len({plain.id, *(point.id for point in swept)}) == 5
 
 
@@ -113,6 +115,15 @@ def test_an_experiment_can_sweep_fields_and_seeds_in_its_grids(tmp_path):
 def test_a_bad_value_is_named(override, message):
     with pytest.raises(UserError, match=message):
         plan("kernel=saxpy", override)
+
+
+def test_resume_says_what_to_do_about_a_swept_file_that_has_moved(tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.zeros(8))
+    planned = plan(f"kernel={write_kernel(tmp_path)}", "kernel.args.x.init=a.npy,b.npy")
+    (tmp_path / "b.npy").unlink()
+    with pytest.raises(UserError, match=r"no file .*b\.npy.* put the kernel's files back"):
+        restored(planned, tmp_path)
 
 
 def test_two_sources_with_one_name_are_each_built_kept_and_resumed(cli, tmp_path):
