@@ -18,7 +18,7 @@ from typing import Any
 from runner.config.axis import field_items, field_value
 from runner.config.interpolation import dotted, interpolated
 from runner.config.overrides import Overrides
-from runner.errors import UserError
+from runner.errors import UserError, unknown
 from runner.manifest.data.files import is_data_file
 from runner.manifest.fields import FUNCTION
 
@@ -118,6 +118,21 @@ def swept_fields(versions: Sequence[Version]) -> list[Fields]:
                 for index, label in zip(indices, labels, strict=True):
                     fields[index] += ((key, label),)
     return fields
+
+
+def require_arguments(version: Version) -> None:
+    """Refuse a `kernel.args.NAME.FIELD` whose argument has no type, as a misspelt one has none."""
+    variants = version.data.get("variants")
+    declared: list[str] = []
+    for section in (version.data, *(variants.values() if isinstance(variants, dict) else ())):
+        if isinstance(args := value_at(section, "kernel.args"), dict):
+            declared += (
+                str(n) for n, arg in args.items() if isinstance(arg, dict) and "type" in arg
+            )
+    for key in sorted(version.keys):
+        match = re.match(r"kernel\.args\.(\w+)\.", key)
+        if match and match[1] not in declared and value_at(version.data, f"kernel.args.{match[1]}"):
+            raise UserError(f"{key}: {unknown('argument', match[1], dict.fromkeys(declared))}")
 
 
 def value_at(data: dict[str, Any], key: str) -> Any:

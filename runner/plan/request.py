@@ -30,6 +30,7 @@ from runner.plan.manifests import (
     is_swept_field,
     names_files,
     open_keys,
+    require_arguments,
     swept_fields,
     with_each_value,
 )
@@ -264,6 +265,7 @@ class Request:
             try:
                 self._manifests[key] = parse(version.data, path, self._start())
             except UserError as error:
+                require_arguments(version)
                 which = " ".join(f"{name}={label}" for name, label in fields)
                 raise UserError(f"With {which}: {error}" if fields else error) from None
         manifest = self._manifests[key]

@@ -117,6 +117,12 @@ def test_a_bad_value_is_named(override, message):
         plan("kernel=saxpy", override)
 
 
+@pytest.mark.parametrize("values", ["zeros", "zeros,{normal:[0,1]}"])
+def test_a_misspelt_argument_gets_the_right_name(values):
+    with pytest.raises(UserError, match=r"Unknown argument 'X'\. Did you mean 'x'"):
+        plan("kernel=saxpy", f"kernel.args.X.init={values}")
+
+
 def test_resume_says_what_to_do_about_a_swept_file_that_has_moved(tmp_path):
     for name in "ab":
         np.save(tmp_path / f"{name}.npy", np.zeros(8))
