@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from runner.analysis.search_record import is_search
 from runner.errors import UserError
 from runner.invocation import command
 from runner.plan.plan import Plan
@@ -19,6 +19,9 @@ from runner.results.folder import SweepFolder, SweepInfo
 from runner.results.outputs import write_atomically
 from runner.results.result import Result
 from runner.units import duration, seconds
+
+if TYPE_CHECKING:
+    from runner.analysis.tuning import Tuning
 
 ENDING = "ending.json"
 
@@ -56,14 +59,16 @@ def record_ending(folder: SweepFolder, ending: Ending | None, message: str = "")
 
 
 def incomplete(
-    folder: SweepFolder, sweep: SweepInfo, results: Sequence[Result]
+    folder: SweepFolder, sweep: SweepInfo, results: Sequence[Result], tuning: "Tuning | None"
 ) -> Incomplete | None:
     """Describe what the sweep lacks. Return None if it has a result for each point and round.
 
-    A `tune` never measures its whole plan, so it gets None. See `unfinished_search`.
+    A `tune` never measures its whole plan, so its `tuning` says whether it has finished.
     """
-    if is_search(sweep):
-        return None
+    resume = command("resume", folder.path)
+    if tuning:
+        extent = "The search has not finished."
+        return None if tuning.is_finished else Incomplete(extent, _cause(folder, sweep), resume)
     try:
         stored = read_stored(sweep.plan)
     except UserError:  # The results of a sweep with a damaged plan can still be shown.
@@ -77,13 +82,7 @@ def incomplete(
     if rounds > 1:
         whole = f"{plan.n_points * rounds:,} results ({plan.n_points:,} points in {rounds} rounds)"
         extent = f"It has {done:,} of {whole}."
-    return Incomplete(extent, _cause(folder, sweep), command("resume", folder.path))
-
-
-def unfinished_search(folder: SweepFolder, sweep: SweepInfo) -> Incomplete:
-    """Describe a `tune` that has more to measure."""
-    cause = _cause(folder, sweep)
-    return Incomplete("The search has not finished.", cause, command("resume", folder.path))
+    return Incomplete(extent, _cause(folder, sweep), resume)
 
 
 def _cause(folder: SweepFolder, sweep: SweepInfo) -> str:

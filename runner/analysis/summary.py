@@ -187,7 +187,7 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     if sizes.runner_up is None or sizes.margin is None:
         claim = f"At {sizes.sizes}, only {winner} has figures."
     elif sizes.is_tie:
-        claim, subject = _without_winner(sizes, sizes.margin, names), "The first"
+        claim, subject = _without_winner(sizes, sizes.margin, names), "The leader"
     elif sizes.margin > 1:
         lead = _lead(sizes, sizes.margin, f"the runner-up, {names.series(sizes.runner_up)}")
         claim = f"Best at {sizes.sizes} is {winner}: {lead}."

@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 
 from runner.analysis import summary
-from runner.analysis.completeness import incomplete, unfinished_search
+from runner.analysis.completeness import incomplete
 from runner.analysis.ranking import rank
 from runner.report import accuracy, roofline, throughput, timings, work_groups
 from runner.report.changes import changes
@@ -140,10 +140,7 @@ class _Notice:
 
 def _notices(data: ReportData) -> Iterator[_Notice]:
     """Say that the sweep is incomplete, and that other programs used its device."""
-    lacking = incomplete(data.folder, data.sweep, data.results)
-    if data.tuning and not data.tuning.is_finished:
-        lacking = unfinished_search(data.folder, data.sweep)
-    if lacking:
+    if lacking := incomplete(data.folder, data.sweep, data.results, data.tuning):
         text = f"{lacking.extent} {lacking.cause} To continue:"
         yield _Notice("incomplete", text, lacking.command)
     if loaded := [result for result in data.results if result.is_loaded]:

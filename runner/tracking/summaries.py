@@ -8,7 +8,7 @@ from datetime import datetime
 
 from runner import markdown, units
 from runner.analysis import summary
-from runner.analysis.completeness import incomplete, unfinished_search
+from runner.analysis.completeness import incomplete
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.problems import Problems
 from runner.analysis.series import Curve, PointRounds, curves, group_rounds, spaced, thinned
@@ -86,10 +86,7 @@ def sweep_content(
     if failed := [point.status for point in points if point.failure]:
         share = f"{len(failed):,} of {units.counted(len(points), 'point')}"
         warnings.insert(0, f"**{share} failed**: {', '.join(dict.fromkeys(failed))}.")
-    lacking = incomplete(folder, sweep, results)
-    if tuning and not tuning.is_finished:
-        lacking = unfinished_search(folder, sweep)
-    if lacking:
+    if lacking := incomplete(folder, sweep, results, tuning):
         warnings.insert(0, f"**Incomplete.** {markdown.text(lacking.text)}")
     if tuning:
         answer = list(_tuning_answer(tuning))

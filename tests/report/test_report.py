@@ -333,7 +333,7 @@ def test_an_incomplete_sweep_says_why(tmp_path, ending, settings, said):
     folder = cut_sweep(tmp_path / "sweep", [measured()], **settings)
     record_ending(folder, Ending.BUDGET)
     record_ending(folder, ending, "The disk is full.")
-    assert said in incomplete(folder, folder.describe(), list(folder.reader())).text
+    assert said in incomplete(folder, folder.describe(), list(folder.reader()), None).text
 
 
 def test_a_sweep_with_a_damaged_plan_still_gets_its_report(tmp_path):

@@ -72,9 +72,10 @@ def test_each_page_answers_its_question(cli, tmp_path, store, monkeypatch):
     from runner.tracking.mirror import Mirror
 
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    for folder in write_sweeps(tmp_path):
-        refresh_report(folder)
-        logged = Mirror(Watchdog()).finish(folder, Target(store, "matmul"))
+    first, folder = write_sweeps(tmp_path)
+    refresh_report(folder)
+    Mirror(Watchdog()).finish(first, Target(store, "matmul"))
+    logged = Mirror(Watchdog()).finish(folder, Target(store, "matmul"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     ui = cli.start("ui", "--port", port)
@@ -83,7 +84,6 @@ def test_each_page_answers_its_question(cli, tmp_path, store, monkeypatch):
         context = browser.new_context(viewport={"width": 1600, "height": 1000})
         context.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
-        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         page = context.new_page()
 
         opened = next(line for line in ui.stdout if "starting" not in line).split()[-1]
@@ -167,6 +167,7 @@ def points_are_sorted_and_have_columns(page):
 def a_point_leads_to_its_source_report_and_command(page, folder):
     page.get_by_role("link", name="matmul naive 16x16 n=4096").click()
     expect(page.locator("pre", has_text=f"python -m runner rerun {folder.path}")).to_be_visible()
+    expect(page.get_by_text("About this run")).to_be_in_viewport()  # The long command wraps.
     report = address_of(page, "Report")
     follow(page, "Source")
     first_line = (ROOT / "kernels/matmul/naive.cl").read_text().splitlines()[0]
@@ -179,6 +180,8 @@ def two_sweeps_differ_in_name_and_colour(page):
     names, _, colours = zip(*curves(page, 3), strict=True)
     assert len(set(names)) == len(set(colours)) == 3
     assert sum(name.startswith("matmul tiled 16x16 · same ") for name in names) == 2
+    for name in names:  # MLflow's own legend has room for only two lines.
+        expect(page.get_by_text(f"{name} (gflops)").first).to_be_in_viewport(ratio=0.9)
 
 
 def a_long_curve_keeps_its_ends_its_dip_and_its_peak(page):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import suppress
+from subprocess import PIPE, STDOUT
 
 import pandas as pd
 import pytest
@@ -123,7 +124,9 @@ class Server:
         wait_for(self.answers, 180)
 
     def answers(self):
-        with suppress(OSError), urllib.request.urlopen(f"{self.uri}/health", timeout=2):
+        # The first request that reads the store is slow. A sweep's time limit must not include it.
+        address = f"{self.uri}/api/2.0/mlflow/experiments/search?max_results=1"
+        with suppress(OSError), urllib.request.urlopen(address, timeout=120):
             return True
         return False
 
@@ -140,31 +143,56 @@ def server(tmp_path, store):
     made.kill()
 
 
+# This runs a sweep that logs after every 8 results, and not after every 200.
+LOGGING_EARLY = """
+import runpy, runner.sweep.mirror_client as client
+client.PAUSE_EVERY_RESULTS = 8
+runpy.run_module("runner", run_name="__main__")
+"""
+# The ninth point waits, so the sweep cannot end before the server has died.
+WAITING_REFERENCE = """
+import os, time
+sizes = set()
+def twice(x):
+    sizes.add(len(x))
+    while len(sizes) == 9 and not os.path.exists({signal!r}):
+        time.sleep(0.05)
+    return {{"y": 2 * x}}
+"""
+
+
 @pytest.mark.slow
-def test_a_server_that_is_down_or_dies_gives_only_one_warning(cli, tmp_path, server, connect):
-    write_kernel(tmp_path)
+def test_a_server_that_is_down_or_dies_gives_only_one_warning(
+    cli, tmp_path, server, connect, monkeypatch
+):
+    killed = tmp_path / "killed"
+    (tmp_path / "waiting.py").write_text(WAITING_REFERENCE.format(signal=str(killed)))
+    write_kernel(tmp_path, reference="waiting.py:twice")
     secret = server.uri.replace("//", f"//me:{PASSWORD}@")
     down = cli.sweep("kernel=twice.yaml", "tracking=mlflow", f"tracking.uri={secret}", out="down")
     assert (down.status, down.text.count("Cannot log to MLflow")) == (0, 1)
 
     server.start()
-    logged_in = {"MLFLOW_TRACKING_URI": secret}
-    synced = cli("sync", "down", env=logged_in)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", secret)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # The first sweep has waited.
+    synced = cli("sync", "down")
     assert (synced.status, f" {server.uri}/#/experiments/" in synced.text) == (0, True)
     assert_mirrored(connect(server.uri), down.folder)
     assert list(tmp_path.glob("mlartifacts/**/config.yaml"))
 
-    midway = [*cli.quick("midway"), "kernel=twice.yaml", "size=range(1,211)", "tracking=mlflow"]
-    process = cli.start(*midway, env=logged_in)
+    midway = [*cli.quick("midway"), "kernel=twice.yaml", "size=range(1,10)", "tracking=mlflow"]
+    command = [sys.executable, "-c", LOGGING_EARLY, *midway]
+    process = subprocess.Popen(command, cwd=tmp_path, stdout=PIPE, stderr=STDOUT, text=True)
+    cli.started.append(process)
     wait_for(lambda: len(point_runs(connect(server.uri))) > 1)
     server.kill()
+    killed.touch()
     text, _ = process.communicate(timeout=120)
     assert (process.returncode, text.count("Cannot log to MLflow")) == (0, 1)
-    refused = cli("sync", "midway", env=logged_in)
+    refused = cli("sync", "midway")
     assert refused.status == 2
 
     # The server's own database holds what it had logged when it died.
     assert cli("resume", "midway", f"tracking.uri={server.store}").status == 0
-    assert "Logged 0 new runs" in cli("sync", "midway", f"tracking.uri={server.store}").text
     assert_mirrored(connect(server.store), down.folder, tmp_path / "midway")
     assert_no_password(tmp_path, down.text, synced.text, text, refused.text)

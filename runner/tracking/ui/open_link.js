@@ -15,6 +15,16 @@
     "tags.`reason`": 600,
   };
   const EMPTY_COLUMNS = ["Source", "Models", "Dataset"].map((name) => `attributes.\`${name}\``);
+  const CARD = "[data-testid=experiment-view-compare-runs-card]";
+  const STYLE = `
+    /* MLflow fades out a long description with a layer that swallows clicks on its links. */
+    [data-testid=truncation-gradient] { pointer-events: none; }
+    /* A long command or reason in a description would make the page wider than the window. */
+    .note-view-outer-container :is(pre, code) { white-space: pre-wrap; overflow-wrap: anywhere; }
+    /* A legend has only two lines, and the list of runs beside it cuts off their names. */
+    ${CARD} > div:has(.js-plotly-plot) { display: flex; flex-direction: column; }
+    ${CARD} div:has(.js-plotly-plot) { min-height: 0; }
+    ${CARD} div:has(.js-plotly-plot) + div { height: auto; max-height: 160px; flex-shrink: 0; }`;
 
   // Show the link's columns in place of the last link's. Columns that the user chose stay.
   function showColumns(state, experiment, names) {
@@ -75,9 +85,7 @@
   }
 
   openLink();
-  // MLflow fades out the end of a long description with a layer that swallows clicks on its links.
-  const style = document.head.appendChild(document.createElement("style"));
-  style.textContent = "[data-testid=truncation-gradient] { pointer-events: none; }";
+  document.head.appendChild(document.createElement("style")).textContent = STYLE;
   // A link that is pasted into an open tab loads no new page, so MLflow would not read the storage.
   // MLflow's own steps in the history have a `state`, and a pasted link has none.
   addEventListener("popstate", (event) => {
