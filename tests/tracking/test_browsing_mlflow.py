@@ -166,8 +166,10 @@ def points_are_sorted_and_have_columns(page):
 
 def a_point_leads_to_its_source_report_and_command(page, folder):
     page.get_by_role("link", name="matmul naive 16x16 n=4096").click()
-    expect(page.locator("pre", has_text=f"python -m runner rerun {folder.path}")).to_be_visible()
-    expect(page.get_by_text("About this run")).to_be_in_viewport()  # The long command wraps.
+    command = page.locator("pre", has_text=f"python -m runner rerun {folder.path}")
+    expect(command).to_be_visible()
+    expect(command.locator("code")).to_have_css("white-space", "pre-wrap")
+    page.set_viewport_size({"width": 1200, "height": 1000})  # A legend now has one name a line.
     report = address_of(page, "Report")
     follow(page, "Source")
     first_line = (ROOT / "kernels/matmul/naive.cl").read_text().splitlines()[0]
@@ -181,7 +183,9 @@ def two_sweeps_differ_in_name_and_colour(page):
     assert len(set(names)) == len(set(colours)) == 3
     assert sum(name.startswith("matmul tiled 16x16 · same ") for name in names) == 2
     for name in names:  # MLflow's own legend has room for only two lines.
-        expect(page.get_by_text(f"{name} (gflops)").first).to_be_in_viewport(ratio=0.9)
+        expect(page.get_by_text(f"{name} (gflops)").first.locator("..")).to_be_in_viewport(
+            ratio=0.9
+        )
 
 
 def a_long_curve_keeps_its_ends_its_dip_and_its_peak(page):
