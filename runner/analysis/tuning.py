@@ -164,7 +164,7 @@ class TunedProblem:
         if self.ties:
             others = counted(len(self.ties), "other")
             among = " The default is one of them." if self.default in self.ties else ""
-            lines.append(f"It ties with {others}, which may be as good.{among}")
+            lines.append(f"It is not clearly better than {others}, which may be as good.{among}")
         return lines
 
 

@@ -140,6 +140,8 @@ def test_a_dip_at_one_size_is_a_cliff_but_a_lasting_drop_is_not():
     assert not any(codes(*curve(sizes, lambda n: 0.05 if n >= 4004 else 0.013)))
     other_variant = [replace(r, variant=str(r.time_s)) for r in dip]
     assert not any(codes(*other_variant))
+    dip[4] = replace(dip[4], device_state=DeviceState(other_load="Another program was seen."))
+    assert codes(*dip) == [["shared_device"] if n == 4004 else [] for n in sizes]
 
 
 def test_flops_mismatch_needs_a_different_growth_rate_and_not_just_a_jump():

@@ -77,7 +77,8 @@ def diagnose(results: Iterable[Result], sweep: SweepInfo, keep_samples: bool = F
         )
         for result in (with_seed_and_options(each, sweep) for each in results)
     }
-    measured = [result for result, _ in diagnosed.values() if result.status is Status.OK]
+    # A time that other programs' load has lengthened must not look like an effect of the size.
+    measured = [r for r, _ in diagnosed.values() if r.status is Status.OK and not r.is_loaded]
     for code, result, evidence in _series_findings(measured, sweep):
         findings = diagnosed[result.key][1]
         if all(finding.code != code for finding in findings):
