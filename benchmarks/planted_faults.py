@@ -8,8 +8,8 @@ fault may write anywhere or never end.
 
 A fault counts if it changes the output. One that is verified is launched beside its original, and
 their bytes are compared. Some edits leave a correct kernel that only rounds differently, such as
-another first guess for Newton's method. So there is a second figure, which leaves out the survivors
-whose error is at most twice the original's.
+another first guess for Newton's method. Such a survivor is listed as "as exact" if its
+error is at most twice the original's. It still counts as a survivor.
 """
 
 import argparse
@@ -231,10 +231,9 @@ def main(seed: int = 0, each: int = 2, names: tuple[str, ...] = ()) -> None:
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     changed = outcomes.total() - outcomes["not built"] - outcomes["same output"]
     caught = changed - outcomes["survived"] - outcomes["as exact"]
-    for what, count in (("any byte", changed), ("the error", changed - outcomes["as exact"])):
-        text = f"{caught} of {count} ({caught / count:.1%})"
-        met = count >= LEAST_FAULTS and caught >= TARGET * count
-        report(f"Faults that change {what} and get no verified figure", text, f"{TARGET:.0%}", met)
+    text = f"{caught} of {changed} ({caught / changed:.1%})"
+    met = changed >= LEAST_FAULTS and caught >= TARGET * changed
+    report("Faults that change the output and get no verified figure", text, f"{TARGET:.0%}", met)
 
 
 if __name__ == "__main__":

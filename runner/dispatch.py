@@ -19,7 +19,7 @@ from runner.cluster.slurm import require_slurm_for
 from runner.cluster.task import open_shard, require_kinds
 from runner.config import hydra_sweeper
 from runner.config.overrides import Overrides
-from runner.devices.selection import DeviceFinder, is_cpu_locked
+from runner.devices.selection import DeviceFinder, discard_early_worker, is_cpu_locked
 from runner.errors import UserError
 from runner.plan.plan import Plan
 from runner.plan.request import Request
@@ -61,6 +61,7 @@ def start(
     if out:
         SweepFolder(Path(out).expanduser()).refuse_if_used()
     if launcher := request.launcher:
+        discard_early_worker()  # Only the launcher's tasks open a device.
         if search:
             raise UserError(_NO_LAUNCHER)
         require_slurm_for(launcher)

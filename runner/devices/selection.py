@@ -118,8 +118,12 @@ def early_worker() -> Iterator[None]:
     try:
         yield
     finally:
-        while _early:
-            _early.pop()[0].close()
+        discard_early_worker()
+
+
+def discard_early_worker() -> None:
+    while _early:
+        _early.pop()[0].close()
 
 
 def _first_worker() -> WorkerProcess:
