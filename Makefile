@@ -33,7 +33,8 @@ test-lowest: .venv/installed-dev
 	$(BIN)/uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[cpu,dev]'
 	@# The tests read only a schema from Kernel Tuner, whose current release wants a newer SciPy.
 	$(BIN)/uv pip install --quiet --python .venv-lowest -c constraints.txt --no-deps kernel-tuner
-	.venv-lowest/bin/python -m pytest $(LOWEST_TESTS)
+	@# The release's store in the fixtures has the schema of a later MLflow than the lowest.
+	.venv-lowest/bin/python -m pytest $(LOWEST_TESTS) -k "not runs_of_the_release"
 
 test-packages: .venv/installed-dev
 	PYTHON=$(PYTHON) $(BIN)/python -m pytest -m packages --verbose --capture=no
