@@ -60,7 +60,7 @@ class Clblast:
         status = self._library.CLBlastSgemmWithTempBuffer(
             *(ROW_MAJOR, AS_STORED, AS_STORED, side, side, side),
             *(c_float(1), *a, *b, c_float(0), *c),
-            byref(c_void_p(self._queue._queue.int_ptr)),
+            byref(c_void_p(self._queue.commands.int_ptr)),
             byref(event),
             c_void_p(self._temporary.int_ptr),
         )

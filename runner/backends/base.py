@@ -1,8 +1,9 @@
 """The interface that every back end implements. `runner.measure` uses a driver only through it.
 
-A `Backend` lists devices and opens one. An open device is a `Context` with four parts: a `Queue`
+A `Backend` lists devices and opens one. An open device is a `Context` with five parts: a `Queue`
 moves data, a `Compiler` builds the user's kernels, `Instruments` are the runner's own small
-kernels, and `Probes` measure the device's ceilings. A back end must pass `tests/conformance/`.
+kernels, `Probes` measure the device's ceilings, and `HostCode` serves a manifest's `call`. A back
+end must pass `tests/conformance/`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from runner.manifest.types import ElementType
 from runner.results.device import Device
 from runner.results.resources import Resources
 from runner.results.result import Status
-from runner.workload.arguments import Array
+from runner.workload.arguments import Array, ResolvedArgument
 from runner.workload.outcome import PointAborted
 from runner.workload.workload import Launch, Workload
 
@@ -190,6 +191,8 @@ class Executable(Protocol):
     build_log: str  # What the compiler said, even if the driver's cache supplied the build.
     # The manifest's structs by name, with the offsets and sizes that the compiler gave them.
     structs: dict[str, ElementType]
+    # True if the program has writable variables that keep their values from launch to launch.
+    keeps_state: bool
 
     def require_limits(self, workload: Workload) -> None:
         """Skip the point if it exceeds a limit that is known only after the build."""
@@ -232,6 +235,67 @@ class Compiler(Protocol):
 
 
 @dataclass(frozen=True)
+class CallProgram:
+    """The built source of a call. The function gets `handle` under the name `program`."""
+
+    handle: Any
+    build_s: float
+    build_log: str
+    code: bytes  # This is the compiler's output, as `Executable.generated_code` returns it.
+
+
+@dataclass(frozen=True)
+class Returned:
+    """An array on the device that a call returned, in place of writing into an output."""
+
+    memory: Memory  # This starts at the array's first element, and `Queue.copy` accepts it.
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_contiguous: bool  # True if the elements lie in row-major order, with no gaps.
+    owner: object  # The memory may be freed once nothing refers to this object.
+
+
+class HostCode(Protocol):
+    """Lends the queue and the buffers to a manifest's `call`. `runner.measure.calls` times it."""
+
+    # The function can take these by name: `queue` on OpenCL, and `stream` on CUDA.
+    handles: Mapping[str, Any]
+
+    def build(self, workload: Workload) -> CallProgram:
+        """Compile the variant's source with its macros, or raise `PointAborted`."""
+
+    def lend(self, argument: ResolvedArgument, memory: Memory | None) -> Any:
+        """Return what the function gets for a buffer, an image, a local array or a sampler.
+
+        `memory` is None for the last two. Skip the point if the back end has no such object.
+        """
+
+    def lending(self) -> AbstractContextManager[None]:
+        """Return the context in which the function runs. It is entered before the span begins.
+
+        On CUDA, it makes our stream the current one of the libraries that are imported.
+        """
+
+    def as_returned(self, value: object) -> Returned | None:
+        """Describe a value that the function returned. Give None if it is no array on the device.
+
+        This runs inside the span. It makes the queue wait for work that the array names as pending.
+        """
+
+    def overlaps(self, returned: Returned, memory: Memory, nbytes: int) -> bool:
+        """Whether a returned array shares memory with the first `nbytes` of one of our buffers."""
+
+    def mark(self) -> Event:
+        """Enqueue a command that does nothing, and whose place in time the device records."""
+
+    def between(self, first: Event, last: Event) -> Event:
+        """Return an event that lasts from one mark to a later one. `Queue.elapsed_s` accepts it."""
+
+    def wait_for_other_work(self) -> None:
+        """Block until the work on other queues has finished, if the API can wait for that."""
+
+
+@dataclass(frozen=True)
 class Context:
     """An open device. The worker's `DeviceSession` owns it."""
 
@@ -239,6 +303,7 @@ class Context:
     compiler: Compiler
     instruments: Instruments
     probes: Probes
+    host_code: HostCode
 
 
 class Backend(Protocol):

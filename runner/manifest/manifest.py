@@ -1,6 +1,7 @@
 """Parse a manifest into its variants, each with its validated fields and its source files."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from runner.manifest import formula, type_patterns, validation
 from runner.manifest.code import macros
 from runner.manifest.code.sources import Sources, Start, gather
 from runner.manifest.fields import is_pattern
-from runner.manifest.schema import KernelSpec
+from runner.manifest.schema import KernelSpec, backend_of
 
 DEFAULT_VARIANT = "default"  # A manifest without `variants` has one variant with this name.
 # In these mappings, a variant removes an entry by setting it to null. `defines` is not among them,
@@ -44,12 +45,14 @@ class Variant:
 
     @cached_property
     def follows_dtype(self) -> bool:
-        """Whether `dtype=` changes this variant, through the type `real` or the macro REAL."""
+        """Whether `dtype=` changes this variant, through the type `real`, REAL or a call."""
         types = [text for _, text in type_patterns.written_types(self.spec)]
         if any(map(is_pattern, types)):
             types += (str(value) for values in self.spec.params.values() for value in values)
         is_fixed = "REAL" in (*self.spec.params, *self.spec.defines, *dict(self.sources.macros))
         has_real_argument = any(name.startswith("real") for name in types)
+        if "dtype" in self.sources.taken_by_call:
+            return True
         return has_real_argument or (self.sources.takes_real and not is_fixed)
 
 
@@ -67,8 +70,12 @@ class Manifest:
         return self.defaults(device_kind)[0] if name is None else self.variants[name]
 
     def defaults(self, device_kind: str) -> list[Variant]:
-        """Return the variants that can be the default on this kind of device, preferred first."""
-        variants = list(self.variants.values())
+        """Return the variants that can be the default on this kind of device, preferred first.
+
+        A rival is one of them only if every variant is a rival.
+        """
+        variants = [v for v in self.variants.values() if not v.spec.rival]
+        variants = variants or list(self.variants.values())
         suitable = [v for v in variants if not v.spec.devices or device_kind in v.spec.devices]
         return suitable or variants[:1]
 
@@ -135,11 +142,46 @@ def _parse_variant(name: str, fields: dict[str, Any], path: Path, start: Start |
 def _inherited(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Return the top-level fields that a variant starts from.
 
-    A variant's own `source` or `code` replaces whichever of the two the top level has.
+    A variant's own `source` or `code` replaces whichever of the two the top level has. In the same
+    way, its `call` replaces the fields of a launch, and those replace a `call`. A variant for
+    another back end inherits no source and no compiler options.
     """
-    if any(overrides.get(field) is not None for field in _SOURCE_FIELDS):
-        return {field: value for field, value in base.items() if field not in _SOURCE_FIELDS}
-    return base
+    own = {field for field, value in overrides.items() if value is not None}
+    replaced = set(_SOURCE_FIELDS) if own.intersection(_SOURCE_FIELDS) else set()
+    if _backend(base | overrides) != _backend(base):
+        replaced |= {*_SOURCE_FIELDS, "options"}
+    if "call" in own:
+        replaced |= {*validation.LAUNCH_FIELDS, "tuned"}
+        base = _without_work_group(base)
+    elif own.intersection(validation.LAUNCH_FIELDS):
+        replaced.add("call")
+    return {field: value for field, value in base.items() if field not in replaced}
+
+
+def _backend(fields: dict[str, Any]) -> str:
+    source = fields.get("source")
+    return backend_of(fields.get("backend"), source if isinstance(source, list) else [source])
+
+
+def _without_work_group(base: dict[str, Any]) -> dict[str, Any]:
+    """Leave out each `let`, define, constraint and argument that uses the work-group's size."""
+    names, kept = set(validation.LOCAL_NAMES), dict(base)
+
+    def uses_it(value: object) -> bool:
+        return not names.isdisjoint(re.findall(r"\w+", str(value)))
+
+    for field in ("let", "defines", "args"):
+        if isinstance(entries := base.get(field), dict):
+            kept[field] = {}
+            for name, value in entries.items():
+                if not uses_it(value):
+                    kept[field][name] = value
+                elif field == "let":
+                    names.add(name)
+    if constraints := base.get("constraints"):
+        listed = constraints if isinstance(constraints, list) else [constraints]
+        kept["constraints"] = [text for text in listed if not uses_it(text)]
+    return kept
 
 
 def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Editors show the docstrings of these classes and fields to users. After changing
 `conf/manifest.schema.json` as `json_schema.py` describes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +16,7 @@ from runner.manifest.arguments import Argument, DeclaredTolerance
 from runner.manifest.fields import (
     FUNCTION,
     Define,
+    Entry,
     Formula,
     Identifier,
     LocalSize,
@@ -50,7 +51,7 @@ class Counting(Section):
 class Stage(Section):
     """One step of a pipeline: either a kernel launch, or a loop with `times` and `stages`."""
 
-    entry: Identifier | None = None
+    entry: Entry | None = None
     """The name of the kernel function that this stage launches."""
     name: Identifier | None = None
     """The NAME in the result column `stage.NAME_s`, which has this stage's time.
@@ -84,6 +85,11 @@ class Stage(Section):
             raise ValueError("a stage needs an entry, its args and a global_size")
         return self
 
+    @property
+    def label(self) -> str:
+        """The stage's name in results. A CUDA entry loses its namespace and template arguments."""
+        return self.name or (self.entry or "").partition("<")[0].rpartition(":")[2].strip()
+
     def walk(self) -> Iterator["Stage"]:
         """Yield this stage and every stage that is nested in it."""
         yield self
@@ -116,18 +122,33 @@ class KernelSpec(Section):
     name: Text | None = None
     """The kernel's name in results. The default is the manifest's file name without `.yaml`."""
     source: Annotated[Several[Text], Field(min_length=1)] = ()
-    """The OpenCL C file, or a list of files to concatenate. Paths are relative to the manifest."""
+    """The OpenCL C or CUDA file, or a list of files to concatenate, relative to the manifest."""
     code: str | None = None
-    """The OpenCL C source as text, in place of `source`. Write it as an indented block: `code: |`.
+    """The source as text, in place of `source`. Write it as an indented block: `code: |`.
 
     `#include` looks for headers in the manifest's folder.
     """
-    entry: Identifier | None = None
-    """The name of the kernel function. It can be left out if the source has only one."""
+    entry: Entry | None = None
+    """The name of the kernel function. It can be left out if the source has only one.
+
+    For a CUDA template, give its arguments too, as in `gemm<float, TILE>`.
+    """
+    call: str | None = None
+    """A `file.py:function` that enqueues the work, in place of `entry` and `global_size`.
+
+    It takes what it needs by name: arguments, dims, params, `queue` or `stream`, and `program`.
+    """
+    backend: Literal["opencl", "cuda"] | None = None
+    """The API that runs this variant. The default is `cuda` for a `.cu` source, else `opencl`."""
+    rival: bool = False
+    """If true, this variant is used only when it is named, or by `variant=all` in a sweep.
+
+    Its points are skipped if its `call` cannot import a library.
+    """
     include_dirs: Several[Text] = ()
     """More folders in which `#include` looks for headers, relative to the manifest."""
     options: Several[Text] = ()
-    """Options for the OpenCL compiler, such as `-cl-mad-enable`."""
+    """Options for the compiler, such as `-cl-mad-enable`."""
     devices: Several[Literal["gpu", "cpu"]] = ()
     """The kinds of device on which this variant can be chosen as the default variant."""
     dtypes: Several[Text] = ()
@@ -261,6 +282,17 @@ class KernelSpec(Section):
             )
         return value
 
+    @field_validator("call")
+    @classmethod
+    def _call_is_a_function(cls, call: str | None) -> str | None:
+        if call is not None and not FUNCTION.fullmatch(call):
+            raise ValueError(f"'{call}' is not file.py:function")
+        return call
+
+    @property
+    def backend_name(self) -> str:
+        return backend_of(self.backend, self.source)
+
     @property
     def outputs(self) -> list[str]:
         return [name for name, arg in self.args.items() if arg.role in ("out", "inout")]
@@ -285,8 +317,8 @@ class KernelSpec(Section):
 
     @cached_property
     def pipeline(self) -> tuple[Stage, ...]:
-        """The top-level stages. A manifest without `stages` is treated as having one stage."""
-        if self.stages:
+        """The top-level stages. A single kernel is treated as one stage, and a call has none."""
+        if self.stages or self.call:
             return self.stages
         launch = {name: getattr(self, name) for name in ("entry", "global_size", "global_offset")}
         return (Stage.model_construct(None, args=tuple(self.args), **launch),)
@@ -302,10 +334,15 @@ class KernelSpec(Section):
 
         It is the top-level `local_size`, or else that of the first stage that launches a kernel.
         """
-        return self.local_size or next(s.local_size for s in self.all_stages if not s.times)
+        return self.local_size or next((s.local_size for s in self.all_stages if not s.times), None)
 
     @property
     def rank(self) -> int:
-        """The number of dimensions of the work-group: 1, 2 or 3."""
-        first = next(stage.global_size for stage in self.all_stages if not stage.times)
+        """The number of dimensions of the work-group: 1, 2 or 3. It is 0 for a call."""
+        first = next((stage.global_size for stage in self.all_stages if not stage.times), None)
         return len(self.default_local_size or first or ())
+
+
+def backend_of(declared: str | None, source: Iterable[object]) -> str:
+    """Return the back end that the manifest's fields `backend` and `source` select."""
+    return declared or ("cuda" if any(str(name).endswith(".cu") for name in source) else "opencl")

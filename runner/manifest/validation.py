@@ -26,6 +26,10 @@ DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capabil
 DEVICE_KIND = "device_kind"
 COUNT = "count"  # In `flops`, `bytes` and `items`, this name is the counting build's total.
 WORK_FIELDS = ("flops", "bytes", "items")
+# These fields say how the runner launches kernels. A `call` launches its own.
+LAUNCH_FIELDS = ("entry", "stages", "global_size", "global_offset", "local_size", "counting")
+# A call's function gets the runner's own objects under these names.
+CALL_NAMES = ("queue", "stream", "program")
 
 
 def is_type_name(define: str) -> bool:
@@ -84,7 +88,7 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
         for name in set(names or ()) - spec.params.keys():
             yield f"{field}: {unknown('param', name, spec.params)}"
     yield from _source_mistakes(spec)
-    yield from _range_mistakes(spec)
+    yield from _call_mistakes(spec) if spec.call else _range_mistakes(spec)
     yield from _tuned_mistakes(spec)
     yield from _csr_mistakes(spec)
     yield from _formula_mistakes(spec)
@@ -97,14 +101,27 @@ def mistakes(spec: KernelSpec) -> Iterator[str]:
 
 def _source_mistakes(spec: KernelSpec) -> Iterator[str]:
     if spec.code is None:
-        if not spec.source:
-            yield "source: this field is required, unless `code` has the source as text"
+        if not spec.source and not spec.call:
+            yield "source: this field is required, unless there is `code` or a `call`"
     elif spec.source:
         yield "code: it takes the place of `source`, so give only one of the two"
     elif not spec.code.strip():
         yield "code: it is empty. Write the kernel below `code: |`, with every line indented"
     elif re.fullmatch(r"[\w ./-]+\.\w+", spec.code.strip()):
         yield f"code: it takes the source as text. For a file, write `source: {spec.code.strip()}`"
+
+
+def _call_mistakes(spec: KernelSpec) -> Iterator[str]:
+    for field in LAUNCH_FIELDS:
+        if getattr(spec, field):
+            yield f"{field}: a `call` launches its own kernels, so leave this field out"
+    if any(row.local_size for row in spec.tuned):
+        yield "tuned.local_size: a `call` chooses its own work-groups. Give it a param instead"
+    for field, text in formulas(spec):
+        for name in formula.names_in(text).intersection(LOCAL_NAMES):
+            yield f"{field}: a `call` has no {name}. Give it a param instead"
+    for name in set(CALL_NAMES).intersection([*spec.args, *spec.dims, *spec.params, *spec.let]):
+        yield f"call: it gets the runner's own `{name}`, so rename the manifest's"
 
 
 def _range_mistakes(spec: KernelSpec) -> Iterator[str]:
@@ -116,6 +133,8 @@ def _range_mistakes(spec: KernelSpec) -> Iterator[str]:
     if spec.stages and spec.global_offset:
         yield "global_offset: with `stages`, give it to each stage that needs it"
     for stage in spec.all_stages:
+        if spec.backend_name == "opencl" and not (stage.entry or "_").isidentifier():
+            yield f"entry: '{stage.entry}' must be a name of letters, digits and _"
         if stage.global_offset and len(stage.global_offset) != len(stage.global_size or ()):
             field = "stages.global_offset" if spec.stages else "global_offset"
             yield f"{field}: give {len(stage.global_size or ())} sides, as global_size has"

@@ -140,6 +140,7 @@ class PointLaunches:
         if staged := [sample.stages_s for sample in samples if sample.stages_s]:
             stages_s = {name: statistics.median(one[name] for one in staged) for name in staged[0]}
         copies = samples if blank.timing is Timing.AMORTIZED else trips
+        is_pipeline = len(self._launch.stages) > 1
         return replace(
             blank,
             samples_s=tuple(times),
@@ -155,6 +156,7 @@ class PointLaunches:
             first_launch_s=self._first.launch_and_wait_s,
             stages_s=stages_s,
             span_s=median(sample.span_s for sample in samples),
+            spans_s=tuple(filter(None, (one.span_s for one in samples))) if is_pipeline else (),
             device_state=self._device_state,
         )
 

@@ -38,6 +38,7 @@ class DeviceSession:
         self.instruments = context.instruments
         self.compiler = context.compiler
         self.probes = context.probes
+        self.host_code = context.host_code
         self._self_test()
         sensors.note_opened()
         self.monitor = DeviceMonitor(sensors)

@@ -26,7 +26,7 @@ class Status(StrEnum):
     IMPLAUSIBLE = "implausible"
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"
-    # The manifest's `init`, `reference` or `check` function had an error.
+    # The manifest's `init`, `reference`, `check` or `call` function had an error.
     SCRIPT_FAILED = "script_failed"
 
     @property
@@ -135,6 +135,14 @@ class Result:
     along: tuple[int, ...] = ()
     # The axes whose value is computed from the size, each with its text, as in {"TILE": "${size}"}.
     follows: dict[str, str] = field(default_factory=dict)
+
+    backend: str = "opencl"
+    # True if the variant is a `call`. Its `kernel_s` is then its `span_s`, gaps included.
+    is_call: bool = False
+    # For a call, the part of its span during which its Python function had not yet returned.
+    host_s: float | None = None
+    # For a pipeline, the span of each sample, in the order of `samples_s`.
+    spans_s: tuple[float, ...] = ()
 
     @property
     def manifest_key(self) -> str:

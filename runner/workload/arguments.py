@@ -55,15 +55,22 @@ class Array:
             return (*self.shape[:-1], self.shape[-1] * self.type.width)
         return self.shape
 
+    @property
+    def stored_shape(self) -> Shape:
+        """The shape in which a call gets the array. A vector of 3 components is stored as 4."""
+        if self.type.width == 1 or self.type.is_flat:
+            return self.python_shape
+        return (*self.shape, self.type.stored_width)
+
     def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
         """View raw bytes with this array's shape and dtype.
 
         A vector type adds a last axis. If a param sets its width, it lengthens the last axis.
         """
-        values = memory.view(self.type.dtype)
+        values = memory.view(self.type.dtype).reshape(self.stored_shape)
         if self.type.width == 1 or self.type.is_flat:
-            return values.reshape(self.python_shape)
-        return values.reshape(*self.shape, self.type.stored_width)[..., : self.type.width]
+            return values
+        return values[..., : self.type.width]
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,6 +90,8 @@ class ResolvedPoint:
             fields=dict(point.fields),
             along=point.along,
             follows=self._follows(),
+            backend=self.variant.spec.backend_name,
+            is_call=self.variant.spec.call is not None,
         )
 
     def _follows(self) -> dict[str, str]:

@@ -55,13 +55,17 @@ class Workload:
     arguments: tuple[ResolvedArgument, ...]
     arrays: tuple[Array, ...]  # These are the arguments that need global memory.
     defines: tuple[tuple[str, str], ...]
-    launches: tuple[Launch, ...]
+    launches: tuple[Launch, ...]  # A call has none, because its function decides what to launch.
     # A kernel takes these buffers in constant memory. The set is empty until the kernel is built.
     constant_buffers: frozenset[str] = frozenset()
 
     @cached_property
     def footprint_bytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def is_call(self) -> bool:
+        return self.resolved.variant.spec.call is not None
 
     @property
     def is_cold(self) -> bool:
@@ -112,7 +116,7 @@ def build_workload(
             raise skip(f"The constraint '{constraint}' is false at {values}.")
     planner = _LaunchPlanner(resolved, structs or {})
     launches = tuple(itertools.islice(planner.launches(spec.pipeline, {}), MAX_LAUNCHES + 1))
-    if not 0 < len(launches) <= MAX_LAUNCHES:
+    if not spec.call and not 0 < len(launches) <= MAX_LAUNCHES:
         raise skip(f"The stages must make from 1 to {MAX_LAUNCHES:,} launches.")
     arguments = tuple(planner.arguments.values())
     return Workload(
@@ -169,7 +173,7 @@ class _LaunchPlanner:
             else self.arguments[name]
             for name in stage.args
         )
-        label = (stage.name or stage.entry) if self._spec.stages else None
+        label = stage.label if self._spec.stages else None
         offset = _global_offset(stage, names, rounded)
         return Launch(stage.entry, label, arguments, rounded, local, rounded != wanted, offset)
 
@@ -230,6 +234,8 @@ def _require_applicable(resolved: ResolvedPoint) -> None:
     if local is None:
         if used := variant.formula_names.intersection(LOCAL_NAMES):
             raise skip(f"The manifest's formulas use {min(used)}, so the driver cannot choose it.")
+    elif variant.spec.call:
+        raise skip(f"Variant {variant.name} is a call, so `local_size` does not apply to it.")
     elif len(local) != variant.spec.rank or min(local) < 1:
         raise skip(
             f"local_size {units.extent(local)} does not suit the "

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from runner.backends.base import Context, DeviceError
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler
+from runner.backends.opencl.host_code import HostCode
 from runner.backends.opencl.instruments import Instruments
 from runner.backends.opencl.probes import Probes
 from runner.backends.opencl.program import BuildError
@@ -23,7 +24,9 @@ def open_device(device_id: str) -> Context:
     if device_id not in listed:
         raise UserError(f"Device {device_id} is no longer listed by its driver.")
     queue = Queue(*listed[device_id])
-    return Context(queue, Compiler(queue), Instruments(queue), Probes(queue))
+    compiler, instruments = Compiler(queue), Instruments(queue)
+    host_code = HostCode(queue, compiler, instruments)
+    return Context(queue, compiler, instruments, Probes(queue), host_code)
 
 
 @contextmanager

@@ -14,7 +14,11 @@ from runner.backends import nvidia, remarks
 from runner.backends.base import BoundLaunch, BuildRefused
 from runner.backends.opencl import limits, signature
 from runner.backends.opencl.counter_copies import redirect_counter
-from runner.backends.opencl.introspection import StructMismatch, TypeIntrospector
+from runner.backends.opencl.introspection import (
+    StructMismatch,
+    TypeIntrospector,
+    has_program_variables,
+)
 from runner.backends.opencl.macro_check import replaced_macro
 from runner.backends.opencl.program import BuildError, Kernel, LocalMemory, Program, build_user
 from runner.backends.opencl.queue import DriverError, Event, Memory, Queue
@@ -54,6 +58,7 @@ class Executable:
         self.kernels = kernels
         self.parameters = {entry: kernel.parameters() for entry, kernel in kernels.items()}
         self.structs: dict[str, ElementType] = {}
+        self.keeps_state = False
         self.build_s = build_s
         self.build_log = program.log
         self.printf: str | None = None  # This sentence says where a kernel calls printf.
@@ -191,17 +196,22 @@ class Compiler:
     def require_limits(self, workload: Workload, guard_overhead: int) -> None:
         limits.require_device(workload, guard_overhead)
 
-    def build(self, workload: Workload) -> Executable:
-        variant, compile_with = workload.resolved.variant, partial(self._compile, workload)
+    def build_program(self, workload: Workload) -> tuple[Program, float]:
+        """Compile the point's source, and return the program with the time that this took."""
         started = time.perf_counter()
         try:
             program = self._compile(workload)
         except BuildError as error:
             raise self._failure(str(error), workload) from None
         build_s = time.perf_counter() - started
-        uses = variant.sources.macro_uses
-        if reason := replaced_macro(workload.defines, uses, compile_with):
+        uses = workload.resolved.variant.sources.macro_uses
+        if reason := replaced_macro(workload.defines, uses, partial(self._compile, workload)):
             raise PointAborted(Status.BUILD_FAILED, reason)
+        return program, build_s
+
+    def build(self, workload: Workload) -> Executable:
+        variant, compile_with = workload.resolved.variant, partial(self._compile, workload)
+        program, build_s = self.build_program(workload)
         entries = dict.fromkeys(stage.entry for stage in variant.spec.all_stages if not stage.times)
         kernels = {name: program.kernel(_entry(name, program.kernel_names())) for name in entries}
         with _in_source_folder(variant.sources):
@@ -209,6 +219,7 @@ class Compiler:
         executable = Executable(self._queue, program, kernels, build_s)
         _check_signatures(workload, executable, TypeIntrospector(self._queue, compile_with))
         executable.printf = self._find_printf(workload, [one.name for one in kernels.values()])
+        executable.keeps_state = has_program_variables(variant.sources)
         return executable
 
     def _find_printf(self, workload: Workload, kernels: list[str]) -> str | None:

@@ -6,6 +6,7 @@ evaluate expressions such as `sizeof(Body)`.
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ import numpy as np
 
 from runner.backends.opencl.program import BuildError, Program
 from runner.backends.opencl.queue import Queue
+from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.types import SCALARS, WIDTHS, ElementType, Member, struct
 
 # RUNNER_SAME(a, b) tests whether two types are the same. C has a built-in for that, and C++ for
@@ -185,3 +187,22 @@ def _layout_from_answers(alias: str, declared: ElementType, answers: Iterator[in
             raise _FieldMismatch(member, element, count)
         members.append(replace(member, type=kind, offset=offset))
     return struct(declared.name, members, next(answers))
+
+
+def has_program_variables(sources: Sources) -> bool:
+    """Whether the source declares a writable variable that keeps its value between launches."""
+    texts = sources.kernel_texts().values()
+    # Strings are removed too, because inline PTX has instructions such as `ld.global [%0]`.
+    code = re.sub(r'"(?:\\.|[^"\\\n])*"', '""', without_comments("\n".join(texts)))
+    directive = r"(?m)^\s*#(?:.*\\\n)*.*"
+    if any(re.search(r"\b(__)?global\b[^*()]*[\[;=]", one) for one in re.findall(directive, code)):
+        return True  # A macro declares a variable in global memory that is not a pointer.
+    code = re.sub(directive, "", code)
+    code = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", "", code)
+    statics = re.findall(r"\bstatic\b[^;(){}=]*[;=]", code)
+    while (outer := re.sub(r"\{[^{}]*\}", "@", code)) != code:
+        code = outer
+    # The substitution removes the function definitions, which leaves the top-level declarations.
+    statements = re.sub(r"[^;@]*\)\s*@", "", code).split(";")[:-1]
+    no_variable = r"\b(typedef|(__)?constant|const|using|sampler_t)\b|^([^=]*[@)])?\s*$"
+    return any(not re.search(no_variable, one) for one in (*statements, *statics))

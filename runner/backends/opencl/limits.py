@@ -26,7 +26,7 @@ def require_device(workload: Workload, guard_overhead: int) -> None:
         raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
     for local in {launch.local_size for launch in workload.launches if launch.local_size}:
         _require_work_group(local, device)
-    if max(launch.work_items for launch in workload.launches) >= MAX_WORK_ITEMS:
+    if any(launch.work_items >= MAX_WORK_ITEMS for launch in workload.launches):
         raise skip("global_size is over the limit of 2**63 work-items.")
     for array in workload.arrays:
         if array.image:

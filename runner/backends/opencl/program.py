@@ -146,7 +146,8 @@ class Kernel:
 class Program:
     """An OpenCL C source, built for one device. The constructor raises `BuildError`.
 
-    `log` is the compiler's output, with the user's file names and line numbers.
+    `log` is the compiler's output, with the user's file names and line numbers. `handle` is
+    pyopencl's program.
     """
 
     def __init__(
@@ -158,18 +159,18 @@ class Program:
     ) -> None:
         self._queue = queue
         self._source, self._options, self._include_dirs = source, options, include_dirs
-        self._program = cl.Program(queue.context, source)
+        self.handle = cl.Program(queue.context, source)
         with _plain_paths(include_dirs) as paths, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             try:
-                self._program.build([*(f"-I{path}" for path in paths), *options])
+                self.handle.build([*(f"-I{path}" for path in paths), *options])
             except cl.Error as error:
                 log = nvidia.without_report(self._read_log(paths))
                 raise BuildError(log or str(error).splitlines()[0]) from None
             self.log = self._read_log(paths)
 
     def _read_log(self, include_paths: Sequence[Path]) -> str:
-        ask: Any = self._program.get_build_info
+        ask: Any = self.handle.get_build_info
         try:
             log = ask(self._queue.handle, cl.program_build_info.LOG).strip()
         except UnicodeDecodeError as error:  # A compiler may cut a quoted line inside a character.
@@ -217,15 +218,15 @@ class Program:
 
     def binary(self) -> bytes:
         """Return the driver's binary of the program. NVIDIA's is PTX, which is text."""
-        binaries: Any = self._program.get_info(cl.program_info.BINARIES)
+        binaries: Any = self.handle.get_info(cl.program_info.BINARIES)
         return bytes(binaries[0])
 
     def kernel_names(self) -> list[str]:
-        names = str(self._program.get_info(cl.program_info.KERNEL_NAMES))
+        names = str(self.handle.get_info(cl.program_info.KERNEL_NAMES))
         return [name for name in names.split(";") if name]
 
     def kernel(self, name: str) -> Kernel:
-        return Kernel(self._queue, self._program, name)
+        return Kernel(self._queue, self.handle, name)
 
 
 def kernel_from_binary(queue: Queue, binary: bytes, name: str) -> Kernel:

@@ -35,7 +35,7 @@ def is_out_of_memory(error: DriverError) -> bool:
 _copy: Callable[..., Event] = cl.enqueue_copy
 
 
-def _within_parent(buffer: Any) -> tuple[Buffer, int]:
+def within_parent(buffer: Any) -> tuple[Buffer, int]:
     """Return the parent of a sub-buffer and the offset in it, or a plain buffer and 0.
 
     Image copies use the parent, because PoCL 3.1 crashes on a copy between an image and a
@@ -54,8 +54,8 @@ def _region(memory: Memory) -> dict[str, Any]:
 class Queue:
     """One device's OpenCL context and command queue. It implements `base.Queue`.
 
-    `handle` is pyopencl's device. Every buffer, program and kernel of the device belongs to
-    `context`.
+    `handle` is pyopencl's device, and `commands` its command queue. Every buffer, program and
+    kernel of the device belongs to `context`.
     """
 
     def __init__(self, device: Device, handle: cl.Device) -> None:
@@ -63,8 +63,8 @@ class Queue:
         self.handle = handle
         self.context = cl.Context([handle])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self._queue = cl.CommandQueue(self.context, properties=profiling)
-        self.enqueue_kernel = partial(cl.enqueue_nd_range_kernel, self._queue)
+        self.commands = cl.CommandQueue(self.context, properties=profiling)
+        self.enqueue_kernel = partial(cl.enqueue_nd_range_kernel, self.commands)
 
     def allocate(self, nbytes: int) -> Buffer:
         """Allocate a buffer and touch every page, so that no timed command has a page fault."""
@@ -98,29 +98,32 @@ class Queue:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self.context, flags, nbytes)
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype("u1"))
+        mapped = cl.enqueue_map_buffer(self.commands, buffer, access, 0, (nbytes,), np.dtype("u1"))
         memory: Bytes = mapped[0]
         memory.fill(1)
         return memory
 
     def upload(self, memory: Memory, data: NDArray[Any]) -> Event:
         """Enqueue a copy to the device. pyopencl blocks if the returned event is dropped early."""
-        return _copy(self._queue, memory, data, is_blocking=False, **_region(memory))
+        return _copy(self.commands, memory, data, is_blocking=False, **_region(memory))
 
     def download(self, data: NDArray[Any], memory: Memory) -> Event:
         """Enqueue a copy to the host. pyopencl blocks if the returned event is dropped early."""
-        return _copy(self._queue, data, memory, is_blocking=False, **_region(memory))
+        return _copy(self.commands, data, memory, is_blocking=False, **_region(memory))
 
     def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
         """Enqueue a copy on the device. One side may be an image, which is always copied whole."""
         if region := _region(target):
-            whole, offset = _within_parent(source)
-            _copy(self._queue, target, whole, offset=offset, **region)
+            whole, offset = within_parent(source)
+            _copy(self.commands, target, whole, offset=offset, **region)
         elif region := _region(source):
-            whole, offset = _within_parent(target)
-            _copy(self._queue, whole, source, offset=offset, **region)
-        else:
-            _copy(self._queue, target, source, byte_count=nbytes)
+            whole, offset = within_parent(target)
+            _copy(self.commands, whole, source, offset=offset, **region)
+        elif isinstance(source, cl.Buffer):
+            _copy(self.commands, target, source, byte_count=nbytes)
+        else:  # A call returned this part of a buffer.
+            whole, offset = within_parent(source)
+            _copy(self.commands, target, whole, byte_count=nbytes, src_offset=offset)
 
     def fill(self, buffer: Buffer, halfword: int, nbytes: int) -> None:
         """Repeat a 16-bit value over a buffer.
@@ -130,14 +133,14 @@ class Queue:
         """
         width = next(width for width in (4, 2, 1) if nbytes % width == 0)
         pattern = np.full(2, halfword, np.uint16).view(np.uint8)[:width]
-        cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, nbytes)
+        cl.enqueue_fill_buffer(self.commands, buffer, pattern, 0, nbytes)
 
     def submit(self) -> None:
         """Start the enqueued commands. A driver may otherwise hold them until the next wait."""
-        self._queue.flush()
+        self.commands.flush()
 
     def wait(self) -> None:
-        self._queue.finish()
+        self.commands.finish()
 
     def elapsed_s(self, event: Event) -> float:
         return elapsed_s(event)

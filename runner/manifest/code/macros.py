@@ -91,8 +91,12 @@ def misread_values(params: Names, spec: KernelSpec, sources: Sources) -> Iterato
 
 
 def _used_by_manifest(spec: KernelSpec, sources: Sources) -> set[str]:
-    """Return the names that affect the kernel through a formula, an `init` or a macro's value."""
-    uses, names = sources.macro_uses, set(sources.taken_by_inits)
+    """Return the names that affect the kernel through a formula, a function or a macro's value."""
+    uses, names = sources.macro_uses, {*sources.taken_by_inits, *sources.taken_by_call}
+    for name in sources.taken_by_call & spec.let.keys():
+        names |= spec.dependencies(name)
+    for stage in spec.all_stages:  # A template's arguments can be params.
+        names.update(re.findall(r"\w+", (stage.entry or "").partition("<")[2]))
     for field, text in validation.formulas(spec):
         kind, _, macro = field.partition(".")
         if kind == "defines" and not uses.depends_on(macro):

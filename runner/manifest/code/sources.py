@@ -20,7 +20,7 @@ from runner.manifest.schema import KernelSpec
 from runner.manifest.yaml_file import find_text
 
 # This also matches a quoted header name outside `#include`, to find the file of `#include MACRO`.
-_INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|inc))"')
+_INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)[>"]|"([^"\n]+\.(?:h|cl|clh|cuh|inc))"')
 # Messages use this as the file name of a `code` that has no lines of its own in the manifest.
 _CODE_NAME = "<code>"
 _ENDINGS = ("", ".h", ".cl")
@@ -67,7 +67,8 @@ class Sources:
     macros: tuple[tuple[str, str], ...]
     takes_real: bool  # This is true if the code uses REAL and expects the runner to define it.
     macro_uses: MacroUses = field(compare=False)
-    # These three sets have the parameter names of the `init`, `reference` and `check` functions.
+    # These sets have the parameter names of the manifest's Python functions.
+    taken_by_call: frozenset[str]
     taken_by_inits: frozenset[str]
     taken_by_reference: frozenset[str]
     taken_by_check: frozenset[str]
@@ -131,7 +132,8 @@ def gather(
         if not (folder / name).is_dir():
             raise UserError(f"include_dirs: there is no folder {folder / name}")
     declared = [(folder / name).resolve() for name in named]
-    include_dirs = tuple(dict.fromkeys([*(path.parent for path in own), *declared]))
+    beside = [path.parent for path in own] or [folder.resolve()]  # A call may have no source.
+    include_dirs = tuple(dict.fromkeys([*beside, *declared]))
     _add_headers(texts, include_dirs)
     host = [_existing(folder, name, key) for key, name in _host_files(spec)]
     files = [*texts, *imports.with_neighbours(host)]
@@ -167,6 +169,7 @@ def gather(
         macros=macro_values,
         takes_real=takes_real("\n".join(all_text)),
         macro_uses=MacroUses(by_name),
+        taken_by_call=_taken_names(folder, spec.call),
         taken_by_inits=_taken_names(folder, *(arg.init for arg in spec.args.values())),
         taken_by_reference=_taken_names(folder, spec.reference),
         taken_by_check=_taken_names(folder, spec.check),
@@ -307,7 +310,7 @@ def _taken_names(folder: Path, *targets: object) -> frozenset[str]:
 
 def _host_files(spec: KernelSpec) -> Iterator[tuple[str, str]]:
     """Yield (field, file name) for each Python or data file that the manifest names."""
-    named = {"reference": spec.reference, "check": spec.check}
+    named = {"call": spec.call, "reference": spec.reference, "check": spec.check}
     inits = {f"args.{name}.init": arg.init for name, arg in spec.args.items()}
     for key, value in {**named, **inits}.items():
         if isinstance(value, str) and value != "zeros":

@@ -6,7 +6,6 @@ wrong or slow.
 """
 
 import itertools
-import re
 import statistics
 import zlib
 from collections.abc import Iterable
@@ -18,7 +17,6 @@ import numpy as np
 from runner import units
 from runner.backends.base import Bytes, Inspection
 from runner.manifest.arguments import Distribution
-from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.manifest import Manifest
 from runner.manifest.types import split_fields
 from runner.measure.buffer_cache import BufferCache, RandomPool
@@ -202,7 +200,7 @@ class FreshLaunch:
         self._accepted = accepted
         self._in_double = in_double
         self._noise_s = NOISE_S.get(session.device.kind, NOISE_S["cpu"])
-        self._is_stateful = has_program_variables(buffers.workload.resolved.variant.sources)
+        self._is_stateful = build.executable.keeps_state
 
     def run(self, typical_s: float) -> str | None:
         """Launch on fresh data, and raise `PointAborted` if the kernel is wrong or has cheated.
@@ -385,22 +383,3 @@ class FreshLaunch:
     def _is_slower(self, time_s: float, other_s: float, factor: float = SLOWER) -> bool:
         noise_s = min(self._noise_s, STATEFUL_NOISE_S) if self._is_stateful else self._noise_s
         return time_s > factor * other_s + noise_s
-
-
-def has_program_variables(sources: Sources) -> bool:
-    """Whether the source declares a writable variable that keeps its value between launches."""
-    texts = sources.kernel_texts().values()
-    # Strings are removed too, because inline PTX has instructions such as `ld.global [%0]`.
-    code = re.sub(r'"(?:\\.|[^"\\\n])*"', '""', without_comments("\n".join(texts)))
-    directive = r"(?m)^\s*#(?:.*\\\n)*.*"
-    if any(re.search(r"\b(__)?global\b[^*()]*[\[;=]", one) for one in re.findall(directive, code)):
-        return True  # A macro declares a variable in global memory that is not a pointer.
-    code = re.sub(directive, "", code)
-    code = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", "", code)
-    statics = re.findall(r"\bstatic\b[^;(){}=]*[;=]", code)
-    while (outer := re.sub(r"\{[^{}]*\}", "@", code)) != code:
-        code = outer
-    # The substitution removes the function definitions, which leaves the top-level declarations.
-    statements = re.sub(r"[^;@]*\)\s*@", "", code).split(";")[:-1]
-    no_variable = r"\b(typedef|(__)?constant|const|using|sampler_t)\b|^([^=]*[@)])?\s*$"
-    return any(not re.search(no_variable, one) for one in (*statements, *statics))

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import RIGHT, ROOT, load_manifest, point, refused, write_kernel
 
+from runner.backends.opencl.introspection import has_program_variables
 from runner.manifest.arguments import Distribution
-from runner.measure.verify.fresh_data import FreshLaunch, has_program_variables
+from runner.measure.verify.fresh_data import FreshLaunch
 from runner.workload.distributions import sub_range
 
 SCALAR = {"y": {"shape": [1]}}
