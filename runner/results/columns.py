@@ -22,7 +22,7 @@ _THROUGHPUT = ("gflops", "gbps", "items_per_s", "kernel_gflops", "system_gflops"
 _ROOFLINE = ("peak_gflops", "peak_gbps", "pct_roofline", "bound")
 _SPEEDUP = ("baseline_s", "speedup", "system_speedup")
 RATES = (*_WORK, *_THROUGHPUT, *_ROOFLINE, *_SPEEDUP, "counting_overhead")
-BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s")
+BASELINE_INTERVAL = ("baseline_ci_low_s", "baseline_ci_high_s", "speedup_ci_low", "speedup_ci_high")
 RESOURCES = ("registers", "spill_bytes", "private_bytes", "local_bytes", "occupancy")
 DEVICE_STATE = ("clock_mhz", "power_w", "temperature_c")
 ENERGY = ("energy_j", "gflops_per_w")
@@ -56,6 +56,7 @@ def columns(
         *RATES,
         *ERROR,
         *SEED_AND_OPTIONS,
+        "baseline",
         *BASELINE_INTERVAL,
         *EXPLAINING,
         *keys,

@@ -75,6 +75,8 @@ class Point:
     # These two say how the point is plotted, and are no part of its identity. See `Result`.
     along: tuple[int, ...] = field(default=(), compare=False)
     follows: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    # True for the points that `baseline=VARIANT` asks for. This is no part of the identity either.
+    is_baseline: bool = field(default=False, compare=False)
 
     @property
     def manifest_key(self) -> str:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from runner.results.result import Result, Status
+from runner.results.result import Result, Speedup, Status
 
 # A kernel is launch-bound if it takes at most this many times as long as an empty kernel.
 LAUNCH_BOUND_FLOORS = 3
+NUMPY = "numpy"  # This value of `baseline` stands for the manifest's reference, and not a variant.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,10 @@ class Rates:
     system_gflops: float | None = None
     pct_roofline: float | None = None
     bound: str | None = None
+    baseline: str | None = None
     speedup: float | None = None
+    speedup_ci_low: float | None = None
+    speedup_ci_high: float | None = None
     system_speedup: float | None = None
     counting_overhead: float | None = None
 
@@ -37,6 +41,7 @@ def rates(result: Result) -> Rates:
     else:
         bound = "compute" if compute_s > memory_s else "memory"
     counting_ratio = ratio(result.counting_s, kernel_s)
+    speedup = result.speedup or _over_numpy(result)
     return Rates(
         gflops=ratio(result.flops, result.time_s, 1e-9),
         gbps=ratio(result.bytes, result.time_s, 1e-9),
@@ -45,9 +50,25 @@ def rates(result: Result) -> Rates:
         system_gflops=ratio(result.flops, result.total_s, 1e-9),
         pct_roofline=ratio(least_s, kernel_s, 100),
         bound=bound,
-        speedup=ratio(result.baseline_s, result.time_s),
-        system_speedup=ratio(result.baseline_s, result.total_s),
+        baseline=speedup.baseline if speedup else None,
+        speedup=speedup.ratio if speedup else None,
+        speedup_ci_low=speedup.low if speedup else None,
+        speedup_ci_high=speedup.high if speedup else None,
+        system_speedup=speedup.with_copies if speedup else None,
         counting_overhead=None if counting_ratio is None else counting_ratio - 1,
+    )
+
+
+def _over_numpy(result: Result) -> Speedup | None:
+    """Return the speed-up over the reference that `baseline=numpy` timed beside the result."""
+    if not (result.baseline_s and result.time_s):
+        return None
+    return Speedup(
+        baseline=NUMPY,
+        ratio=result.baseline_s / result.time_s,
+        low=ratio(result.baseline_ci_low_s, result.time_ci_high_s),
+        high=ratio(result.baseline_ci_high_s, result.time_ci_low_s),
+        with_copies=ratio(result.baseline_s, result.total_s),
     )
 
 

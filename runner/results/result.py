@@ -35,6 +35,21 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Speedup:
+    """How many times as fast a result is as the variant that `baseline=VARIANT` names.
+
+    It depends on other results, so it is not in the journal. `analysis.baseline` derives it.
+    """
+
+    baseline: str  # The name of that variant.
+    ratio: float
+    # The ends of the ratio's interval. They are None if one of the two times has no interval.
+    low: float | None
+    high: float | None
+    with_copies: float | None  # The ratio of the two round trips.
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """One line of the journal. The field names are the file format, and must not change.
 
@@ -107,6 +122,9 @@ class Result:
     baseline_s: float | None = None
     baseline_ci_low_s: float | None = None
     baseline_ci_high_s: float | None = None
+    is_baseline: bool = False  # True for the points that `baseline=VARIANT` asks for.
+    # With `baseline=VARIANT`, this and the three times above are filled in when a sweep is read.
+    speedup: Speedup | None = None
     # The time of one launch of the build that counts the kernel's operations.
     counting_s: float | None = None
     # True if the compiler removed the kernel's repeat loop. `flops`, `bytes` and `items` then count
@@ -123,6 +141,10 @@ class Result:
 
     # The time from the start of a sample's first launch to the end of its last.
     span_s: float | None = None
+    # The shortest span, and the median's interval. Only a pipeline has them, with timing=kernel.
+    span_min_s: float | None = None
+    span_ci_low_s: float | None = None
+    span_ci_high_s: float | None = None
     resources: Resources | None = None
     device_state: DeviceState | None = None
     energy_j: float | None = None  # The energy of one launch, with energy=true.
