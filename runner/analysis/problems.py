@@ -24,7 +24,7 @@ from runner.manifest.formula import Value
 from runner.manifest.manifest import variant_fields
 from runner.manifest.schema import KernelSpec
 from runner.manifest.type_patterns import fill
-from runner.plan.search_space import problem_params, work_group_changes_problem
+from runner.plan.search_space import problem_params, unexplained_params, work_group_changes_problem
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo
 from runner.results.naming import param_axis, size_text
 from runner.results.result import Result
@@ -89,13 +89,10 @@ class _SavedVariant:
     @cached_property
     def work_params(self) -> set[str]:
         """The params that the manifest says change the amount of work."""
-        spec, tunables = self.spec, self.spec.tunables
+        spec = self.spec
         counted = spec.flops or spec.items or spec.bytes
         names = set(spec.dependencies(counted)) if counted else set()
-        # If no formula or reference shows what a param does, `tunables` is the only evidence.
-        if tunables is not None and (spec.counting or not (spec.reference or spec.check)):
-            names.update(spec.params)
-        return (names & spec.params.keys()) - set(tunables or ())
+        return (names & spec.params.keys()) - set(spec.tunables or ()) | unexplained_params(spec)
 
     def identity(self, target: object) -> str:
         """Identify a file or a `file.py:function` by its content, and anything else by its text."""

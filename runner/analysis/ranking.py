@@ -19,6 +19,7 @@ from runner.analysis.compare import statistics as changes
 from runner.analysis.compare.statistics import GPU_NOISE, HOST_NOISE, Noise, Verdict
 from runner.analysis.problems import Problem, Problems
 from runner.analysis.series import PointRounds, group_by
+from runner.analysis.spans import comparable_points
 from runner.results.naming import Series, curve_axis, curve_step, fixed_dims, series, size_text
 from runner.results.point import Timing
 from runner.results.result import Result, Status
@@ -137,8 +138,10 @@ def contest(
 ) -> Contest | None:
     """Rank points that solve one problem at one size. Return None if none has the figure.
 
-    `comparisons` is the number of contests that are judged together, as in `compare`.
+    If a call is among them, each pipeline's entry has its span as its time. `comparisons` is the
+    number of contests that are judged together, as in `compare`.
     """
+    points = comparable_points(list(points))
     entries = sorted(filter(None, (_entry(p, cost) for p in points)), key=lambda one: one.value)
     if not entries:
         return None
@@ -166,6 +169,7 @@ def rank(points: Iterable[PointRounds], problems: Problems, cost: Cost = TIME) -
     rankings = []
     measured = (point for point in points if point.measured)
     for problem, members in group_by(measured, lambda point: problems.of(point.first)).items():
+        members = comparable_points(members)  # No curve may mix times and spans.
         members.sort(key=lambda point: _size_order(point.first))
         by_size = group_by(members, lambda point: problems.size_of(point.measured[0])).values()
         on_gpu = problems.on_gpu(members[0].first)

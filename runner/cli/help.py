@@ -45,7 +45,7 @@ Axes (commas sweep; the default is first)
 
 For the whole sweep (`{program} run --help` explains each)
 {experiments}
-  rounds=1  baseline=none|numpy  energy=false  timeout=60s  budget=none|10m
+  rounds=1  baseline=none|numpy|VARIANT  energy=false  timeout=60s  budget=none|10m
   label=TEXT  out=DIR  timing.precision=0.01  timing.time_cap=0.5s
   tracking=mlflow|none  tracking.uri=URI  tracking.experiment=NAME
 

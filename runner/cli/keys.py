@@ -50,7 +50,7 @@ KEYS = {
         "auto, gpu, cpu, all, part of a name, an id such as 0:1", ("auto", "gpu", "cpu", "all")
     ),
     "rounds": Key("1, or how many times to measure the grid, each in a new process"),
-    "baseline": Key("none, numpy", ("none", "numpy")),
+    "baseline": Key("none, numpy, or a variant: what `speedup` compares with", ("none", "numpy")),
     "energy": Key("false, or true to measure the energy of one launch", _SWITCH),
     "timeout": Key("60s, or another time limit for one build or launch"),
     "budget": Key("none, or a time limit for the whole command, such as 10m", ("none",)),

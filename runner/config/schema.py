@@ -64,7 +64,7 @@ CHOICES = {
     "dtype": DTYPES,
     "cache": ("cold", "warm"),
     "host_memory": ("pinned", "pageable"),
-    "baseline": ("none", "numpy"),
+    "baseline": ("none", "numpy"),  # It can also be the name of a variant.
     "timing.mode": tuple(mode.value for mode in Timing),
 }
 # These axes need nothing from the manifest to be parsed.

@@ -10,7 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from runner.analysis.baseline import with_speedups
 from runner.analysis.findings.diagnosis import diagnose
+from runner.analysis.problems import Problems
 from runner.results import columns
 from runner.results.folder import SweepFolder
 
@@ -31,7 +33,9 @@ class Table:
     def __init__(self, folder: SweepFolder) -> None:
         self.folder = folder
         self.sweep = folder.describe()
-        self.diagnosed = diagnose(folder.reader(self.sweep), self.sweep, keep_samples=True)
+        self.problems = Problems(self.sweep, folder)
+        diagnosed = diagnose(folder.reader(self.sweep), self.sweep, keep_samples=True)
+        self.diagnosed = with_speedups(diagnosed, self.problems)
 
     @cached_property
     def columns(self) -> list[str]:

@@ -59,6 +59,7 @@ class Expansion:
     # values.
     search: bool
     default_size: str | None  # `check` sets this, to replace the manifest's `size`.
+    all_has_rivals: bool = True  # Whether `variant=all` includes the rivals.
 
     def __post_init__(self) -> None:
         axes, links = self.config.axes, self.config.links
@@ -108,8 +109,9 @@ class Expansion:
     def _params_and_links(self, variant: Variant) -> Iterator[tuple[Params, tuple[Link, ...]]]:
         """Yield the values of the swept params, and the links, for each grid of a variant.
 
-        A param or a dim that the variant lacks is left out. If a link reads it, each of its values
-        gets a grid. So does each value of a param on which the shape of a data file depends.
+        A param or a dim that the variant lacks is left out, and so is a call's `local_size`. If a
+        link reads it, each of its values gets a grid. So does each value of a param on which the
+        shape of a data file depends.
         """
         spec = variant.spec
         own = {*(f"params.{name}" for name in spec.params), *(f"dims.{d}" for d in spec.dims)}
@@ -117,6 +119,7 @@ class Expansion:
             Link(key, text, spec.params.get(key.removeprefix("params."), ()) if "." in key else ())
             for key, text in self.config.links.items()
             if key in own or "." not in key
+            if not (key == "local_size" and spec.call)
         ]
         links.sort(key=lambda link: (link.key != "size", not link.sets_shape))
         read = {key for link in links for key in link.sources}
@@ -129,6 +132,8 @@ class Expansion:
             elif key in read:
                 params.setdefault(name, listed[:1])
         fixed = {key: self._foreign_values(key) for key in sorted(read - own) if "." in key}
+        if spec.call and "local_size" in read:
+            fixed["local_size"] = self._values("local_size", None)
         for name in sorted(_names_in_data_shapes(variant) & params.keys()):
             fixed[f"params.{name}"] = params[name]
         if math.prod(map(len, fixed.values())) > MAX_PINNED:
@@ -139,7 +144,7 @@ class Expansion:
         for row in itertools.product(*fixed.values()):
             values = dict(zip(fixed, row, strict=True))
             single = {n: (values[f"params.{n}"],) for n in params if f"params.{n}" in values}
-            yield params | single, tuple(_filled_in(link, values) for link in links)
+            yield params | single, tuple(link.filled_in(values) for link in links)
 
     def _param_values(self, key: str, listed: tuple[Value, ...]) -> Sequence[Value]:
         def convert(text: str) -> Sequence[Value]:
@@ -231,6 +236,8 @@ class Expansion:
             grid.link_values(link)
 
     def _local_sizes(self, variant: Variant, device: str) -> Sequence[str | None]:
+        if variant.spec.call:
+            return (None,)
         if self.search and "local_size" not in self.keys:
             return work_groups(variant.spec, self.find(device)[0])
         return self._values("local_size", None)
@@ -266,10 +273,15 @@ class Expansion:
             name = pick(f"{self.manifest.name} variant", value, options)
             is_default = name == DEFAULT_VARIANT and not (text and name in named)
             if name == "all":
-                names += named
+                names += named if self.all_has_rivals else self._without_rivals()
             else:
                 names.append(None if is_default else name)
         return list(dict.fromkeys(names))
+
+    def _without_rivals(self) -> list[str]:
+        """Name the variants that are no rivals, or all variants if there is no other kind."""
+        variants = self.manifest.variants
+        return [name for name in variants if not variants[name].spec.rival] or list(variants)
 
     def _variant(self, name: str | None, device: str) -> Variant:
         """Return the variant from which the grid takes its dims, size and params.
@@ -312,10 +324,6 @@ def _is_one_shape(size: str, dim_axes: dict[str, str], dims: tuple[str, ...]) ->
     """Return whether `size` is a single shape, which the dims' axes only repeat."""
     sizes = GridSizes(parse_sizes(size, dims), dims, dim_axes)
     return len(sizes) == 1 and sizes[0] == sizes.base[0]
-
-
-def _filled_in(link: Link, values: dict[str, Value]) -> Link:
-    return replace(link, text=LINK.sub(lambda m: str(values.get(m[1], m[0])), link.text))
 
 
 def _along(grid: Grid) -> tuple[int, ...]:
@@ -383,7 +391,13 @@ def require_use(expansions: Sequence[Expansion], grids: Sequence[Sequence[Grid]]
             what = group.removesuffix("s")
             raise UserError(f"For variant {chosen}: {unknown(what, name, declared)}{hint}")
     for text, variants in by_local_size.items():
-        ranks = sorted({variant.spec.rank for variant in variants})
+        ranks = sorted({variant.spec.rank for variant in variants if not variant.spec.call})
+        if variants and not ranks and text not in (None, DRIVER):
+            chosen = ", ".join(dict.fromkeys(variant.name for variant in variants))
+            raise UserError(
+                f"For variant {chosen}: a `call` chooses its own work-groups, so local_size={text} "
+                "cannot apply. Leave it out, or give the call a param."
+            )
         if (
             ranks
             and text not in (None, DRIVER)

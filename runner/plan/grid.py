@@ -3,8 +3,8 @@
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
@@ -40,6 +40,10 @@ class Link:
     @property
     def sets_shape(self) -> bool:
         return self.key == "size" or self.key.startswith("dims.")
+
+    def filled_in(self, values: Mapping[str, object]) -> "Link":
+        """Return the link with these values in place of the keys that it reads."""
+        return replace(self, text=LINK.sub(lambda m: str(values.get(m[1], m[0])), self.text))
 
     def value(self, known: dict[str, Any], dims: tuple[str, ...]) -> Any:
         """Return the value for a point whose other axes have the values in `known`."""
@@ -86,6 +90,7 @@ class Grid:
     # These points repeat earlier ones. Each pair is the start and the stop of a range of positions,
     # as `numbered_points` gives them.
     left_out: tuple[tuple[int, int], ...] = ()
+    is_baseline: bool = False  # True for a grid that `baseline=VARIANT` added.
 
     @cached_property
     def sizes(self) -> GridSizes:
@@ -199,6 +204,7 @@ class Grid:
             fields=self.fields,
             along=self.along,
             follows=self._follows,
+            is_baseline=self.is_baseline,
         )
 
     def _is_left_out(self, position: int) -> bool:

@@ -3,14 +3,18 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from runner.errors import UserError
 from runner.manifest.manifest import Manifest
 from runner.plan.grid import Grid, swept_params
+from runner.plan.search_space import problem_keys
 from runner.plan.settings import Settings
 from runner.results.point import Point, Sampling, Timing
 from runner.units import counted
+
+MAX_SPACE = 100_000  # `tune` refuses a search space with more points than this.
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,25 @@ class Plan:
                 if size is not None:
                     yield from self._new_points(index, size)
 
+    def baseline_of(self, point: Point) -> Point | None:
+        """Return the point of `baseline=VARIANT` for the problem that `point` solves, if any.
+
+        A search needs this, because its points are only the candidates. Those of any other plan
+        include the baseline's.
+        """
+        name = self.settings.baseline_variant
+        baseline = self.manifests[point.manifest_key].variants.get(name) if name else None
+        if not baseline or len(baseline.spec.dims) != len(point.shape):
+            return None
+        kept = problem_keys(baseline)
+        return replace(
+            point,
+            variant=baseline.name,
+            local_size=point.local_size if "local_size" in kept else None,
+            params=tuple(pair for pair in point.params if f"params.{pair[0]}" in kept),
+            is_baseline=True,
+        )
+
     def _new_points(self, index: int, size: int) -> Iterator[Point]:
         """Yield one grid's points at one size, except those that an earlier grid also has."""
         for point in self.grids[index].points(size):
@@ -91,6 +114,17 @@ class Plan:
             earlier.append(list(family))
             family.append(grid)
         return earlier
+
+
+def require_tunable(plan: Plan) -> None:
+    """Refuse a search that is too large, or whose kernel has no way to verify its output."""
+    if plan.n_points > MAX_SPACE:
+        raise UserError(f"tune searches at most {MAX_SPACE:,} points. Fix some of the params.")
+    for name, manifest in plan.manifests.items():
+        if not any(v.spec.reference or v.spec.check for v in manifest.variants.values()):
+            raise UserError(
+                f"Only a verified point can win, so {name} needs a `reference` or a `check`."
+            )
 
 
 def coarse_to_fine(count: int) -> Iterator[int]:

@@ -21,6 +21,7 @@ from runner.config.schema import AXES, CHOICES, NAMED_AXES, is_axis
 from runner.errors import UserError
 from runner.manifest.code.sources import Start
 from runner.manifest.manifest import Manifest, parse_manifest
+from runner.plan.baseline import read_baseline, with_baseline
 from runner.plan.expand import Expansion, FindDevices, require_size, require_use, with_common_curves
 from runner.plan.grid import Grid
 from runner.plan.manifests import (
@@ -34,9 +35,8 @@ from runner.plan.manifests import (
     swept_fields,
     with_each_value,
 )
-from runner.plan.plan import Plan
+from runner.plan.plan import Plan, require_tunable
 from runner.plan.repeats import without_listed_defaults, without_repeats
-from runner.plan.search_space import require_tunable
 from runner.plan.settings import read_sampling, read_settings
 from runner.results.point import Sampling, Timing, manifest_key
 
@@ -80,10 +80,12 @@ class Request:
         search: bool = False,
         saved: SavedKernels | None = None,
         default_size: str | None = None,
+        named_rivals_only: bool = False,
     ) -> None:
         """`tune` sets `search`, which sweeps each tunable param and work-group size not given.
 
-        `check` sets `default_size`, which takes the place of each manifest's `size`.
+        `check` sets `default_size`, which takes the place of each manifest's `size`. With
+        `named_rivals_only`, and in a search, `variant=all` leaves out the rivals.
         """
         self._command_line = parse_overrides(arguments, config_dir)
         self.composer = Composer(config_dir)
@@ -96,6 +98,7 @@ class Request:
         self._saved = saved
         self._search = search
         self._default_size = default_size
+        self._all_has_rivals = not (named_rivals_only or search)
         self._manifests: dict[str, Manifest] = {}  # The keys are those of `Point.manifest_key`.
         self._paths: dict[str, Path] = {}  # This has the manifest's path for each kernel's name.
         self._sampling: dict[Timing, Sampling] = {}
@@ -143,7 +146,7 @@ class Request:
             versions = [replace(each, path=self._saved.original(each.path)) for each in versions]
         for case, fields in zip(cases, swept_fields(versions), strict=True):
             manifest = self._manifest(case.version, fields)
-            options = self._search, self._default_size
+            options = self._search, self._default_size, self._all_has_rivals
             expansion = Expansion(
                 case.config, manifest, fields, case.only_on, find, problems.append, *options
             )
@@ -159,9 +162,13 @@ class Request:
         kernels = dict.fromkeys(manifest.name for manifest in self._manifests.values())
         name = self._source.name or "+".join(kernels)
         answers = tuple(e.answer for e in self._experiments if e.answer)
-        settings = read_settings(self.config, name, self.launcher, seed)
+        baseline = read_baseline(self.config["baseline"], self._manifests.values())
+        settings = read_settings(self.config, name, self.launcher, seed, baseline)
+        grids = with_common_curves(grids)
+        if settings.baseline_variant and not self._search:  # See `Plan.baseline_of`.
+            grids = with_baseline(grids, self._manifests, settings.baseline_variant)
         require_size(sum(map(len, grids)) * settings.rounds)
-        grids = without_repeats(with_common_curves(grids))
+        grids = without_repeats(grids)
         if not self._search:  # The tuner leaves out its repeated candidates itself.
             grids = without_listed_defaults(grids, self._manifests, None if self.launcher else find)
         used = {grid.manifest_key: self._manifests[grid.manifest_key] for grid in grids}

@@ -6,7 +6,6 @@ import math
 from typing import Protocol
 
 from runner import units
-from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.arguments import value_formulas
 from runner.manifest.formula import Value
@@ -14,11 +13,8 @@ from runner.manifest.manifest import Variant
 from runner.manifest.schema import KernelSpec
 from runner.manifest.type_patterns import only_regroups
 from runner.manifest.validation import LOCAL_NAMES, problem_names
-from runner.plan.plan import Plan
 from runner.results.device import Device
 
-# `tune` refuses a search space with more points than this.
-MAX_SPACE = 100_000
 # `tune` tries work-groups with at most this many work-items.
 MAX_ITEMS = 1024
 MIN_GPU_ITEMS = 32  # A smaller work-group leaves SIMD lanes idle on every GPU.
@@ -33,17 +29,6 @@ class TakenNames(Protocol):
     def taken_by_reference(self) -> frozenset[str]: ...
     @property
     def taken_by_check(self) -> frozenset[str]: ...
-
-
-def require_tunable(plan: Plan) -> None:
-    """Refuse a search that is too large, or whose kernel has no way to verify its output."""
-    if plan.n_points > MAX_SPACE:
-        raise UserError(f"tune searches at most {MAX_SPACE:,} points. Fix some of the params.")
-    for name, manifest in plan.manifests.items():
-        if not any(v.spec.reference or v.spec.check for v in manifest.variants.values()):
-            raise UserError(
-                f"Only a verified point can win, so {name} needs a `reference` or a `check`."
-            )
 
 
 def tunables(spec: KernelSpec, sources: TakenNames | None = None) -> list[str]:
@@ -76,6 +61,24 @@ def problem_params(spec: KernelSpec, sources: TakenNames | None) -> set[str]:
     if work_group_changes_problem(spec):
         names.update(*map(formula.names_in, spec.default_local_size or ()))
     return names & spec.params.keys()
+
+
+def problem_keys(variant: Variant) -> set[str]:
+    """Return those of `params.NAME` and `local_size` that change the problem a variant solves."""
+    spec = variant.spec
+    names = problem_params(spec, variant.sources) | unexplained_params(spec)
+    keys = {f"params.{name}" for name in names.difference(spec.tunables or ())}
+    return keys | {"local_size"} if work_group_changes_problem(spec) else keys
+
+
+def unexplained_params(spec: KernelSpec) -> set[str]:
+    """Return the params that count as changing the problem only because they are not `tunables`.
+
+    If no formula or reference shows what a param does, that field is the only evidence.
+    """
+    if spec.tunables is not None and (spec.counting or not (spec.reference or spec.check)):
+        return set(spec.params) - set(spec.tunables)
+    return set()
 
 
 def work_group_changes_problem(spec: KernelSpec) -> bool:
@@ -131,11 +134,12 @@ def work_groups(spec: KernelSpec, device: Device) -> tuple[str | None, ...]:
     """Return the work-group sizes that `tune` tries. None stands for the manifest's size.
 
     The others have sides that are powers of two. They are left out if the work-group size changes
-    the problem, or if it is computed from a param, which is then searched instead.
+    the problem, or if it is computed from a param, which is then searched instead. A call chooses
+    its own work-groups.
     """
     declared = spec.default_local_size or ()
     follows_param = any(formula.names_in(side) & spec.params.keys() for side in declared)
-    if follows_param or work_group_changes_problem(spec):
+    if spec.call or follows_param or work_group_changes_problem(spec):
         return (None,)
     least = MIN_GPU_ITEMS if device.kind == "gpu" else 1
     sides = [[2**bit for bit in range(most.bit_length())] for most in device.max_work_items]

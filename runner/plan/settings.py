@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from runner.config.axis import pick
 from runner.config.launcher import Launcher
 from runner.config.schema import CHOICES
 from runner.errors import UserError
 from runner.results.point import Sampling
+from runner.results.rates import NUMPY
 
 DEFAULT_URI = "sqlite:///mlflow.db"
 
@@ -23,7 +23,7 @@ class Settings:
     """The sweep-wide settings of a `Plan`. They are stored in `sweep.json` by field name."""
 
     rounds: int
-    baseline: bool
+    baseline: bool  # True with baseline=numpy.
     seed: int  # If `seed` is an axis, this is its first value, and each point has its own.
     timeout_s: float
     budget_s: float | None
@@ -31,6 +31,7 @@ class Settings:
     tracking_experiment: str
     launcher: Launcher | None = None
     energy: bool = False
+    baseline_variant: str | None = None  # The name in `baseline=VARIANT`.
 
 
 def parse_duration(key: str, text: str) -> float:
@@ -53,14 +54,15 @@ def default_experiment(name: str) -> str:
 
 
 def read_settings(
-    config: dict[str, Any], name: str, launcher: Launcher | None, seed: int
+    config: dict[str, Any], name: str, launcher: Launcher | None, seed: int, baseline: str
 ) -> Settings:
+    """`baseline` is the value that `read_baseline` returns."""
     if config["rounds"] < 1:
         raise UserError(f"rounds={config['rounds']} is too small: it must be at least 1.")
     tracking = config["tracking"]
     return Settings(
         rounds=config["rounds"],
-        baseline=pick("baseline", config["baseline"], CHOICES["baseline"]) == "numpy",
+        baseline=baseline == NUMPY,
         seed=seed,
         timeout_s=parse_duration("timeout", config["timeout"]),
         budget_s=parse_budget(config["budget"]),
@@ -68,6 +70,7 @@ def read_settings(
         tracking_experiment=tracking["experiment"] or default_experiment(name),
         launcher=launcher,
         energy=config["energy"],
+        baseline_variant=None if baseline in CHOICES["baseline"] else baseline,
     )
 
 

@@ -5,9 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from runner.analysis.baseline import with_speedups
 from runner.analysis.findings.diagnosis import diagnose
 from runner.analysis.problems import Problems
 from runner.analysis.series import Curve, PointRounds, curves, group_by, group_rounds, spaced
+from runner.analysis.spans import as_compared
 from runner.analysis.tuning import read_tuning
 from runner.results.folder import SweepFolder
 from runner.results.naming import point_title, varying_axes
@@ -29,12 +31,13 @@ class ReportData:
         self.name = name
         self.prefix = f"{name}: " if name else ""
         self.sweep = folder.describe()
-        self._samples_s: dict[str, Sequence[float]] = {}
-        self.diagnosed = diagnose(self._read(), self.sweep)
-        self.results = [result for result, _ in self.diagnosed]
         self.problems = Problems(self.sweep, folder)
+        self._samples_s: dict[str, Sequence[float]] = {}
+        self.diagnosed = with_speedups(diagnose(self._read(), self.sweep), self.problems)
+        self.results = [result for result, _ in self.diagnosed]
         self.tuning = read_tuning(folder, self.sweep, self.results)
-        self.points = self._with_leaders_finals(group_rounds(self.results))
+        compared = as_compared(self.results, self.problems)
+        self.points = self._with_leaders_finals(group_rounds(compared))
         self.curves = curves(self.points)
         self.swept_axes = varying_axes(curve.first for curve in self.curves)
 

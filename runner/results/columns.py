@@ -27,7 +27,7 @@ RESOURCES = ("registers", "spill_bytes", "private_bytes", "local_bytes", "occupa
 DEVICE_STATE = ("clock_mhz", "power_w", "temperature_c")
 ENERGY = ("energy_j", "gflops_per_w")
 # These figures explain a time. Each is null where the device or its driver does not give it.
-EXPLAINING = ("span_s", *RESOURCES, *DEVICE_STATE, *ENERGY)
+EXPLAINING = ("span_s", "host_s", *RESOURCES, *DEVICE_STATE, *ENERGY)
 INTEGERS = ("size", "round", "n_samples")
 NUMBERS = tuple(
     name
@@ -56,6 +56,7 @@ def columns(
         *RATES,
         *ERROR,
         *SEED_AND_OPTIONS,
+        "backend",
         "baseline",
         *BASELINE_INTERVAL,
         *EXPLAINING,

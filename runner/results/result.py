@@ -141,10 +141,6 @@ class Result:
 
     # The time from the start of a sample's first launch to the end of its last.
     span_s: float | None = None
-    # The shortest span, and the median's interval. Only a pipeline has them, with timing=kernel.
-    span_min_s: float | None = None
-    span_ci_low_s: float | None = None
-    span_ci_high_s: float | None = None
     resources: Resources | None = None
     device_state: DeviceState | None = None
     energy_j: float | None = None  # The energy of one launch, with energy=true.

@@ -88,6 +88,7 @@ class ResolvedPoint:
             dims=self.variant.spec.dims,
             seed_is_swept=point.seed is not None,
             fields=dict(point.fields),
+            is_baseline=point.is_baseline,
             along=point.along,
             follows=self._follows(),
             backend=self.variant.spec.backend_name,

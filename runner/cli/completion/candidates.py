@@ -112,7 +112,7 @@ class _Command:
             if key in ("kernel", "experiment"):
                 fits_a_name = any(name.startswith(typed) for name in names)
                 yield from (p for p in _paths(typed, _YAML) if not (fits_a_name and p[-1] == "/"))
-        elif key == "variant":
+        elif key in ("variant", "baseline"):
             yield from self._names.variants
         elif key.startswith("params."):
             yield from ("all", *self._names.params.get(key.removeprefix("params."), ()))

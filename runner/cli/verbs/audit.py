@@ -26,7 +26,7 @@ def audit(options: Namespace) -> int:
     if options.input not in (None, USUAL, *INPUTS):
         raise UserError(unknown("input", options.input, [USUAL, *INPUTS]))
     every_variant = [] if given.keys() & {"variant", "experiment"} else ["variant=all"]
-    request = Request([*every_variant, *options.words], options.config_dir)
+    request = Request([*every_variant, *options.words], options.config_dir, named_rivals_only=True)
     tried: list[Audited] = []
     with DeviceFinder(terminal.notice, "an audit") as finder:
         plan = request.plan(finder.find)

@@ -36,7 +36,7 @@ def check(options: Namespace) -> int:
     has_dims = any(text and key.startswith("dims.") for key, text in given.items())
     # `~size` removes an experiment's sizes, which are too large to simulate.
     words = [*every_variant, "~size", *options.words]
-    request = Request(words, options.config_dir, default_size=SMALL_SIZE)
+    request = Request(words, options.config_dir, default_size=SMALL_SIZE, named_rivals_only=True)
     statuses: Counter[Status] = Counter()
     shown: set[object] = set()
     problems, refused = 0, False
