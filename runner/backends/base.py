@@ -89,6 +89,16 @@ class Inspection:
     damaged_at: int | None
 
 
+class HostSide(Protocol):
+    """What a timer must know about a call, whose Python function runs on the host."""
+
+    def hold_queue(self) -> None:
+        """Keep the device busy while the next launch's function enqueues its work."""
+
+    def host_s(self, span_s: float) -> float:
+        """Return the part of the finished last launch's span in which its function still ran."""
+
+
 @dataclass(frozen=True)
 class BoundLaunch:
     """A point's kernel launches with all their arguments set, ready to be enqueued many times."""
@@ -97,6 +107,7 @@ class BoundLaunch:
     enqueue: Callable[[], Sequence[Event]]
     # The name of each launch's stage. The name is None if the manifest has no `stages`.
     stages: Sequence[str | None]
+    host_side: HostSide | None = None  # Only a call has this. Its one event is its whole span.
 
 
 class Queue(Protocol):

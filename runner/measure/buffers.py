@@ -80,15 +80,17 @@ class PointBuffers:
                 self._queue.upload(memory, inputs[array.name]).wait()
 
     def poison(self) -> None:
-        """Fill each `out` buffer with a pattern that reveals unwritten elements, such as NaN.
+        """Poison the outputs, and give buffers with `reset: true` their initial contents back."""
+        self.poison_outputs()
+        for array in self.workload.arrays:
+            if array.reset and array.role != "out":
+                self._reset(array)
 
-        Buffers with `reset: true` get their initial contents back too.
-        """
+    def poison_outputs(self) -> None:
+        """Fill each `out` buffer with a pattern that reveals unwritten elements, such as NaN."""
         for array in self.workload.arrays:
             if array.role == "out":
                 self._fill(array, poison_of(array, self.is_first_launch_over))
-            elif array.reset:
-                self._reset(array)
 
     def reset_scratch(self) -> None:
         for array in self.workload.arrays:

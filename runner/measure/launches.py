@@ -82,6 +82,7 @@ class PointLaunches:
         verifier.require_first_bounds()
         is_new = self._local_size not in self._build.launched
         is_long = (first.kernel_s or 0) > LONG_LAUNCH_S + LONG_ENQUEUE * first.enqueue_s
+        may_overlap = may_overlap and not self._workload.is_call
         if may_overlap and is_long and not is_new and not self._warm_up_criterion():
             count = min(self._fixed_count or MIN_SAMPLES, MIN_SAMPLES)
             self._session.monitor.begin()
@@ -156,6 +157,7 @@ class PointLaunches:
             first_launch_s=self._first.launch_and_wait_s,
             stages_s=stages_s,
             span_s=median(sample.span_s for sample in samples),
+            host_s=median(sample.host_s for sample in samples),
             spans_s=tuple(filter(None, (one.span_s for one in samples))) if is_pipeline else (),
             device_state=self._device_state,
         )

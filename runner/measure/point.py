@@ -19,6 +19,8 @@ from runner.measure.audit_launch import launch_on_input
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
+from runner.measure.calls.executable import BoundCall, CallCompiler
+from runner.measure.calls.sealed import CallBuffers, SealedLaunches
 from runner.measure.ceilings import CeilingCache, require_plausible
 from runner.measure.counting import WorkCount, count_work, counting_workload
 from runner.measure.inputs import make_inputs
@@ -47,7 +49,7 @@ from runner.workload.outcome import (
     user_code,
 )
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
-from runner.workload.workload import Launch, Work, Workload, declared_work
+from runner.workload.workload import Work, Workload, declared_work
 
 MAX_FLOOR_LAUNCHES = 16
 # Checking the outputs in double precision may need this many times the size of a point's buffers in
@@ -72,11 +74,12 @@ class PointRunner:
         self._session = session
         self._manifests = manifests
         self._options = options
-        self._builds = BuildCache(session.compiler, session.watchdog, options.timeout_s, fatal)
+        self._builds = BuildCache(CallCompiler(session), session.watchdog, options.timeout_s, fatal)
         self._buffer_cache = BufferCache(session.queue, options.seed)
         self._fresh_data = FreshData(
             session, self._buffer_cache, manifests.values(), options.seed, options.failed_kernels
         )
+        self._empty_call = BoundCall(session, lambda: None).as_launch()
         self._announce = announcer(session.watchdog)
         self._tested_checks = TestedChecks()
         self._cached_floor_s = cache(partial(launch_floor_s, session))
@@ -114,6 +117,8 @@ class PointRunner:
             aborted.tainted = True
         if aborted.status in WRONG_RESULTS:
             self._fresh_data.note_failure(point.kernel)
+            # A call's stray work could still write into the next point's buffers.
+            aborted.tainted |= resolved.variant.spec.call is not None
         result = replace(
             blank,
             status=aborted.status,
@@ -163,9 +168,10 @@ class PointRunner:
         repeats_removed = self._repeats_removed(buffers)
 
         # 6. Fresh data. If the output cannot be judged on it, the next point gets this step too.
+        # A call's launches are sealed from here on, which shows work outside its span.
         doubt = None
         if is_fresh_data_due:
-            doubt = self._launch_on_fresh_data(buffers, build, launches.verifier, scrutiny, result)
+            doubt = self._launch_on_fresh_data(buffers, build, launches.verifier, checker, result)
         if not doubt:
             build.passed[resolved.local_size] += 1
         verified = checker.is_verified and not doubt
@@ -175,10 +181,9 @@ class PointRunner:
         work = _work_done(workload, repeats_removed, counted)
         require_plausible(self.ceiling_cache, workload, work, result.launch_s or 0, verified)
 
-        main = _main_launch(workload, result.stages_s or {})
         peak_gflops = self.ceiling_cache.value(workload.precision) * workload.ceiling_factor
         return replace(
-            result,
+            _with_main_launch(result, workload, build),
             verified=verified,
             weak_check=weakness or doubt,
             rel_error=checker.error.rel_error if checker.error else None,
@@ -189,9 +194,6 @@ class PointRunner:
             bytes=work.bytes,
             items=work.items,
             footprint_bytes=workload.footprint_bytes,
-            work_items=main.work_items,
-            work_groups=main.work_items // math.prod(main.local_size) if main.local_size else None,
-            resources=build.executable.resources(main),
             peak_gflops=peak_gflops or None,
             peak_gbps=self.ceiling_cache.value("memory") or None,
             counting_s=counted.kernel_s if counted else None,
@@ -226,6 +228,8 @@ class PointRunner:
         """Return the time that the point's launches would take if their kernels were empty."""
         point = workload.resolved.point
         launches = min(point.launches_per_sample, MAX_FLOOR_LAUNCHES)
+        if workload.is_call:
+            return self._cached_floor_s(point.timing, workload.is_cold, launches, self._empty_call)
         floor_s = self._cached_floor_s(point.timing, workload.is_cold, launches)
         return floor_s * len(workload.launches) if floor_s else None
 
@@ -235,29 +239,38 @@ class PointRunner:
         session.watchdog.expect("set-up")
         inputs = make_inputs(workload, self._buffer_cache, self._seed, self._announce)
         session.watchdog.expect("set-up")
-        return PointBuffers(workload, session, self._buffer_cache, inputs)
+        kind = CallBuffers if workload.is_call else PointBuffers
+        return kind(workload, session, self._buffer_cache, inputs)
 
     def _launch_on_fresh_data(
         self,
         buffers: PointBuffers,
         build: Build,
         timed: Verifier,
-        scrutiny: Scrutiny,
+        checker: OutputChecker,
         result: Result,
     ) -> str | None:
         """Check the kernel on data that it has not seen, and raise `PointAborted` if it fails.
 
         Return None if it passed, or the reason why it could not be checked.
         """
+        session, typical_s, launch_s = self._session, result.launch_s or 0, None
+        if isinstance(buffers, CallBuffers):
+            sealed = SealedLaunches(session, build, buffers)
+            sealed.require_work_inside_span(timed, checker, typical_s)
+            launch_s = sealed.launch_s
         input_bytes = sum(memory.nbytes for memory in buffers.timed_inputs.values())
         if not self._buffer_cache.has_room(input_bytes):
             return "The host has no memory for a launch on fresh data. Try a smaller size."
-        self._session.watchdog.expect("set-up")
+        session.watchdog.expect("set-up")
+        in_double = checker.scrutiny.in_double
         launch = FreshLaunch(
-            self._session, self._fresh_data, buffers, build, timed.accepted, scrutiny.in_double
+            session, self._fresh_data, buffers, build, timed.accepted, in_double, launch_s
         )
-        doubt = launch.run(result.launch_s or 0)
-        launch.require_no_kept_work(self._builds, result.launch_s or 0)
+        if buffers.workload.is_call or not build.passed.total():
+            launch.require_full_precision()
+        doubt = launch.run(typical_s)
+        launch.require_no_kept_work(self._builds, typical_s)
         return doubt
 
     def _repeats_removed(self, buffers: PointBuffers) -> bool | None:
@@ -319,8 +332,17 @@ def _work_done(workload: Workload, repeats_removed: bool | None, counted: WorkCo
     return declared_work(workload, measured)
 
 
-def _main_launch(workload: Workload, stages_s: dict[str, float]) -> Launch:
-    """Return the slowest stage's largest launch. A result's sizes and resources describe it."""
-    return max(
+def _with_main_launch(result: Result, workload: Workload, build: Build) -> Result:
+    """Add the sizes and resources of the slowest stage's largest launch. A call has none."""
+    if workload.is_call:
+        return result
+    stages_s = result.stages_s or {}
+    main = max(
         workload.launches, key=lambda one: (stages_s.get(one.stage or "", 0), one.work_items)
+    )
+    return replace(
+        result,
+        work_items=main.work_items,
+        work_groups=main.work_items // math.prod(main.local_size) if main.local_size else None,
+        resources=build.executable.resources(main),
     )

@@ -28,9 +28,11 @@ def device_bytes(workload: Workload) -> int:
     """Return the device memory that a point needs.
 
     That is its buffers, a second copy of each `inout` and each image, and the flush buffer if the
-    cache is cold.
+    cache is cold. A call also needs a spare copy of each input and output.
     """
     copies = sum(array.nbytes for array in workload.arrays if array.role == "inout" or array.image)
+    if workload.is_call:
+        copies += sum(array.nbytes for array in workload.arrays if array.role != "scratch")
     needed = workload.footprint_bytes + copies
     if workload.is_cold:
         needed += flush_bytes(workload.resolved.device)

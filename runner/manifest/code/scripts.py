@@ -92,7 +92,7 @@ def _run_script(path: Path, scope: ModuleScope) -> dict[str, Any]:
     try:
         return scope.run(lambda: runpy.run_path(str(path), run_name=path.stem))
     except (Exception, SystemExit) as error:
-        raise explain(f"Loading {path}", error) from None
+        raise explain(f"Loading {path}", error) from error
 
 
 @functools.cache

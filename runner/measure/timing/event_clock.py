@@ -46,6 +46,10 @@ class EventClock:
         """
         self._instruments.spin(self._hold_iterations * min(1 + launches // 4, MAX_HOLDS))
 
+    def hold_for(self, seconds: float) -> Event:
+        """Enqueue a kernel that spins for about this long."""
+        return self._instruments.spin(round(self._hold_iterations * seconds / HOLD_S))
+
     def total_s(self, events: Sequence[Event], within_s: float) -> float | None:
         """Return the total device time of these events, or None if it cannot be right.
 

@@ -37,6 +37,7 @@ class Sample:
     launch_and_wait_s: float | None = None
     stages_s: dict[str, float] | None = None
     span_s: float | None = None  # This is `kernel_s` plus the gaps between a pipeline's launches.
+    host_s: float | None = None  # For a call, this is the part of the span before it returned.
 
 
 class Sampler:
@@ -101,12 +102,14 @@ class Sampler:
 
         On an idle queue, an event also includes the host's latency. So the first launch waits
         behind a spinning kernel. Each later launch waits behind the one before it, so use a `count`
-        above 1 only for long launches.
+        above 1 only for long launches, and never for a call.
         """
         clock, launched = self._session.clock, []
         for index in range(count):
             self._prepare(restore=True)
-            if index == 0:
+            if self._launch.host_side:
+                self._launch.host_side.hold_queue()
+            elif index == 0:
                 clock.hold_queue(len(self._launch.stages))
             started = perf_counter()
             launched.append((self._launch.enqueue(), started, perf_counter() - started))
@@ -215,7 +218,9 @@ class Sampler:
         self, time_s: float, enqueue_s: float, kernel_s: float | None, events: Sequence[Event]
     ) -> Sample:
         stages_s, span_s = self._by_stage(events, kernel_s), self._span_s(events, kernel_s)
-        return Sample(time_s, enqueue_s, kernel_s, stages_s=stages_s, span_s=span_s)
+        call = self._launch.host_side
+        host_s = call.host_s(span_s) if call and span_s else None
+        return Sample(time_s, enqueue_s, kernel_s, stages_s=stages_s, span_s=span_s, host_s=host_s)
 
     def _span_s(self, events: Sequence[Event], kernel_s: float | None) -> float | None:
         """Return the time from the start of a pass's first launch to the end of its last.
@@ -246,10 +251,18 @@ def median(values: Iterable[float | None]) -> float | None:
 
 
 def launch_floor_s(
-    session: DeviceSession, timing: Timing, cold: bool, launches: int = 1
+    session: DeviceSession,
+    timing: Timing,
+    cold: bool,
+    launches: int = 1,
+    empty: BoundLaunch | None = None,
 ) -> float | None:
-    """Measure the event time of an empty kernel, launched in the same way as the real kernel."""
-    sampler = Sampler(session, BoundLaunch(session.instruments.launch_empty, [None]), None, cold)
+    """Measure the event time of an empty kernel, launched in the same way as the real kernel.
+
+    `empty` replaces that kernel, for example with a call that does nothing.
+    """
+    empty = empty or BoundLaunch(session.instruments.launch_empty, [None])
+    sampler = Sampler(session, empty, None, cold)
     take = sampler.sample_function(timing, launches)
     if timing is Timing.KERNEL:
         take = partial(sampler.kernel, strict=False)

@@ -8,7 +8,7 @@ wrong or slow.
 import itertools
 import statistics
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -29,6 +29,7 @@ from runner.measure.verify.bound import Values, differ
 from runner.measure.verify.expectation import is_rounded
 from runner.measure.verify.long_sums import ends_test
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
+from runner.measure.verify.precision import require_full_precision
 from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_FRESH_DATA, ON_TIMED_DATA
 from runner.measure.verify.verifier import Verifier
@@ -114,7 +115,12 @@ class FreshData:
         self._shifts = itertools.count(0, SHIFT)
 
     def is_due(self, workload: Workload, build: Build) -> bool:
-        """Whether this point gets fresh data. Every point does once its kernel has been wrong."""
+        """Whether this point gets fresh data. Every point does once its kernel has been wrong.
+
+        Every point of a call does too, because a library chooses other kernels for other sizes.
+        """
+        if workload.is_call:
+            return True
         passed = build.passed[workload.resolved.local_size]
         return passed % EVERY == 0 or workload.resolved.point.kernel in self._failed
 
@@ -191,12 +197,16 @@ class FreshLaunch:
         build: Build,
         accepted: dict[str, Inspection],
         in_double: bool,
+        launch_s: Callable[[], float] | None = None,
     ) -> None:
-        """`accepted` holds the checksums of the outputs that were right on the samples' data."""
+        """`accepted` holds the checksums of the outputs that were right on the samples' data.
+
+        `launch_s` runs one launch and returns its time. By default it takes an ordinary sample.
+        """
         self._session = session
         self._source = source
         self._buffers = buffers
-        self._sampler = self._sampler_for(build)
+        self._launch_s = launch_s or partial(_sample_s, self._sampler_for(build))
         self._accepted = accepted
         self._in_double = in_double
         self._noise_s = NOISE_S.get(session.device.kind, NOISE_S["cpu"])
@@ -219,6 +229,20 @@ class FreshLaunch:
                 raise
             return f"The kernel could not be judged on fresh data. {aborted.reason}"
         return doubt
+
+    def require_full_precision(self) -> None:
+        """Refuse a kernel that computes in TF32 or half where the manifest declares float."""
+        buffers, announce = self._buffers, announcer(self._session.watchdog)
+        reference = Reference(buffers.workload, self._source.timed_seed, announce)
+        scrutiny = Scrutiny(chosen_data=True, in_double=self._in_double, as_written_first=True)
+        if buffers.workload.computes_in_half or reference.ignores(buffers.inputs()):
+            return
+        try:
+            checker = partial(OutputChecker, buffers, reference, scrutiny)
+            require_full_precision(buffers, self._launch_s, checker)
+        except PointAborted as aborted:
+            if aborted.status is not Status.SCRIPT_FAILED:  # A check may refuse altered inputs.
+                raise
 
     def _judge_on_fresh_data(self) -> tuple[float, str | None]:
         """Return the launch's time, and a reason if the kernel has neither passed nor failed."""
@@ -377,9 +401,10 @@ class FreshLaunch:
         self._buffers.use_inputs(inputs)
         return self._launch_s()
 
-    def _launch_s(self) -> float:
-        return self._sampler.kernel(strict=False).time_s
-
     def _is_slower(self, time_s: float, other_s: float, factor: float = SLOWER) -> bool:
         noise_s = min(self._noise_s, STATEFUL_NOISE_S) if self._is_stateful else self._noise_s
         return time_s > factor * other_s + noise_s
+
+
+def _sample_s(sampler: Sampler) -> float:
+    return sampler.kernel(strict=False).time_s

@@ -58,7 +58,7 @@ class OutputChecker:
 
     def __init__(self, buffers: PointBuffers, reference: Reference, scrutiny: Scrutiny) -> None:
         self._reference = reference
-        self._scrutiny = scrutiny
+        self.scrutiny = scrutiny
         self._workload = buffers.workload
         self._spec = buffers.workload.resolved.variant.spec
         # These are views, which every download refreshes.
@@ -112,7 +112,7 @@ class OutputChecker:
                     label, comparison
                 ):
                     return fault
-            if self._scrutiny.test_the_reference and not later:
+            if self.scrutiny.test_the_reference and not later:
                 self._test_the_reference(comparisons)
         self._has_unjudged_nan |= bool(suspect - comparisons.keys())
         others = (label for label in self._values if label not in comparisons)
@@ -137,9 +137,9 @@ class OutputChecker:
                 if self._values[label].itemsize > 1 and untouched.any():
                     return self._describe_unwritten(label, untouched)
             raise
-        if not complaint and self._scrutiny.spoiled_outputs and not self._later:
+        if not complaint and self.scrutiny.spoiled_outputs and not self._later:
             self._test_the_check(time.perf_counter() - started)
-        if complaint and self._scrutiny.chosen_data:
+        if complaint and self.scrutiny.chosen_data:
             self._require_accepted_inputs(complaint, tolerance)
         if complaint and (drift := self._check_drift(tolerance)):
             lenient = replace(tolerance, rtol=tolerance.rtol + drift)
@@ -160,7 +160,7 @@ class OutputChecker:
             return 0.0
         epsilon = max(map(arithmetic_epsilon, floats))
         terms = max(values.size for values in self._inputs.values())
-        return self._scrutiny.strictness.drift(epsilon, terms)
+        return self.scrutiny.strictness.drift(epsilon, terms)
 
     def _test_the_check(self, check_s: float) -> None:
         def passes(label: str, spoiled: Values) -> bool:
@@ -176,7 +176,7 @@ class OutputChecker:
         for label in filter(self._is_worth_checking, sorted(self._checked)):
             values, before = self._values[label], self._before(label)
             versions = weakness.spoiled_versions(values, before, largest_input)
-            some = itertools.islice(versions, self._scrutiny.spoiled_outputs)
+            some = itertools.islice(versions, self.scrutiny.spoiled_outputs)
             self.weakness = self.weakness or weakness.weak_check(
                 str(self._spec.check), label, some, partial(passes, label), check_s
             )
@@ -202,7 +202,7 @@ class OutputChecker:
 
     @cached_property
     def _expectation(self) -> Expectation:
-        scrutiny = self._scrutiny
+        scrutiny = self.scrutiny
         has_rounding = any(
             values.dtype.kind == "f" and not self._tolerances[label].is_exact
             for label, values in self._values.items()

@@ -8,6 +8,11 @@ from runner.results.result import Status
 from runner.workload.arguments import Array
 from runner.workload.outcome import PointAborted
 
+CALL_RULE = (
+    "A call must enqueue all its work on the queue or stream that it is given, before it returns. "
+    "Work on another one must wait for that queue, which must then wait for the work."
+)
+
 
 class Verifier:
     """Inspects one point's buffers after a launch, and aborts it as `wrong_output` on a fault.
@@ -84,6 +89,9 @@ class Verifier:
         kept = [a.name for a in self._workload.arrays if a.role == "scratch" and not a.reset]
         if when and kept:
             fault += f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
+        may_be_unwritten = any(a.is_output and a.name in with_nans for a in self._workload.arrays)
+        if self._workload.is_call and (may_be_unwritten or (when and self.accepted)):
+            fault += f" {CALL_RULE}"
         aborted = PointAborted(Status.WRONG_OUTPUT, when + fault)
         if error := checker.error:
             aborted.rel_error, aborted.max_abs_error = error.rel_error, error.max_abs_error

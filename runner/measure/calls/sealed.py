@@ -1,0 +1,171 @@
+"""Prove that all of a call's work lies inside its timed span, with a sealed launch.
+
+A call could work on another queue, or in a thread, before its span begins or after it ends. No API
+shows all such work. So in a sealed launch the inputs are zeros until just before the span, and the
+outputs are copied away just after it. If that copy is right, the work was done in between.
+"""
+
+import statistics
+from collections.abc import Callable
+
+from runner import units
+from runner.backends.base import Bytes, Event, Inspection
+from runner.measure.buffer_cache import BufferCache
+from runner.measure.buffers import PointBuffers
+from runner.measure.builds import Build
+from runner.measure.calls.executable import BoundCall
+from runner.measure.session import DeviceSession
+from runner.measure.timing.sampler import Sampler
+from runner.measure.verify.fresh_data import NOISE_S, SLOWER
+from runner.measure.verify.outputs import OutputChecker
+from runner.measure.verify.verifier import CALL_RULE, Verifier
+from runner.results.result import Status
+from runner.workload.arguments import Array
+from runner.workload.outcome import PointAborted
+from runner.workload.workload import Workload
+
+# Other programs can slow any one launch, so a call is refused only after this many slow ones.
+TRIES = 12
+# Putting the inputs in place may leave the caches colder than in the samples. That can excuse a
+# slowdown of up to this factor.
+COLDER_CACHES = 4
+# Copying the outputs away may take this many times as long as on a quiet device, plus COPY_NOISE_S.
+# Any further time is counted as work that the call left running.
+COPY_FACTOR = 2
+COPY_NOISE_S = 30e-6
+COPY_TRIALS = 3
+
+
+class CallBuffers(PointBuffers):
+    """The buffers of a call, with a spare one on the device for each input and output.
+
+    A spare buffer hides an input before a sealed launch, and holds an output after it. From the
+    first such launch on, the outputs are read from the spare buffers.
+    """
+
+    def __init__(
+        self,
+        workload: Workload,
+        session: DeviceSession,
+        buffer_cache: BufferCache,
+        inputs: dict[str, Bytes],
+    ) -> None:
+        super().__init__(workload, session, buffer_cache, inputs)
+        self._session = session
+        self._spare = {}
+        for array in workload.arrays:
+            if array.is_input or array.is_output:
+                block = buffer_cache.block(self._instruments, "spare", array.position, array.nbytes)
+                self._spare[array.name] = self._instruments.guard(block, array.nbytes, 0)
+        self._input_arrays = [array for array in workload.arrays if array.is_input]
+        self._output_arrays = [array for array in workload.arrays if array.is_output]
+        # This is measured now, because later the device may be busy with the call's stray work.
+        self.quiet_copy_s = statistics.median(self._time_a_copy() for _ in range(COPY_TRIALS))
+        self._is_sealed = False
+
+    def hide_inputs(self) -> None:
+        """Move the inputs away. Zeros take their place, because zeros are valid indices too."""
+        for array in self._input_arrays:
+            self._queue.copy(self._spare[array.name].data, self.memory[array.name], array.nbytes)
+            self._fill(array, 0)
+
+    def show_inputs(self) -> None:
+        """Enqueue the commands that put the inputs back and poison the outputs. Nothing waits."""
+        for array in self._input_arrays:
+            self._queue.copy(self.memory[array.name], self._spare[array.name].data, array.nbytes)
+        self.poison_outputs()
+
+    def keep_outputs(self, end_mark: Event) -> float:
+        """Copy the outputs away, and return the time from `end_mark` until the device is idle."""
+        self._is_sealed = True
+        for array in self._output_arrays:
+            self._queue.copy(self._spare[array.name].data, self.memory[array.name], array.nbytes)
+        host_code = self._session.host_code
+        host_code.wait_for_other_work()
+        tail = host_code.between(end_mark, host_code.mark())
+        self._queue.wait()
+        return self._queue.elapsed_s(tail)
+
+    def download(self) -> list[Event]:
+        if not self._is_sealed:
+            return super().download()
+        outputs = self._outputs.items()
+        return [self._queue.download(data, self._spare[name].data) for name, data in outputs]
+
+    def inspect(self, arrays: tuple[Array, ...]) -> dict[str, Inspection]:
+        found = super().inspect(arrays)
+        names = [array.name for array in arrays if array.is_output and self._is_sealed]
+        kept = self._instruments.inspect([self._spare[name] for name in names])
+        for name, copy in zip(names, kept, strict=True):
+            found[name] = Inspection(copy.checksum, copy.may_hold_nan, found[name].damaged_at)
+        return found
+
+    def _time_a_copy(self) -> float:
+        if self.workload.is_cold:
+            self._instruments.flush()
+        self._queue.wait()
+        return self.keep_outputs(self._session.host_code.mark())
+
+
+class SealedLaunches:
+    """Runs the sealed launches of one point. Use it only after all the point's other launches."""
+
+    def __init__(self, session: DeviceSession, build: Build, buffers: CallBuffers) -> None:
+        self._session = session
+        self._buffers = buffers
+        launch = build.executable.bind(buffers.workload, buffers.memory)
+        assert isinstance(launch.host_side, BoundCall)
+        self._call = launch.host_side
+        # This launch shows how long the queue must be held.
+        Sampler(session, launch, buffers, cold=False).wall()
+
+    def launch_s(self) -> float:
+        """Run one sealed launch. Return its span, plus the time of any work that outlasted it."""
+        span_s, late_s = self._launch(self._call.hold_queue, lambda: None)
+        return span_s + late_s
+
+    def require_work_inside_span(
+        self, verifier: Verifier, checker: OutputChecker, typical_s: float
+    ) -> None:
+        """Refuse a call that is wrong or slow when it is sealed. `typical_s` is a sample's span."""
+        noise_s = NOISE_S.get(self._session.device.kind, NOISE_S["cpu"])
+        when = (
+            "The samples were right, but not a launch whose inputs arrived as its span began, and "
+            "whose outputs were taken as it ended. "
+        )
+        sealed_s, open_s, limit_s = [], [], typical_s
+        for _ in range(TRIES):
+            sealed_s.append(self.launch_s())
+            verifier.require_later(checker, when)
+            if sealed_s[-1] <= SLOWER * limit_s + noise_s:
+                return
+            # This launch has the same copies, but its inputs are in place during the hold.
+            open_s.append(self._launch(lambda: None, self._call.hold_queue)[0])
+            limit_s = min(max(typical_s, statistics.median(open_s)), COLDER_CACHES * typical_s)
+        raise PointAborted(
+            Status.IMPLAUSIBLE,
+            f"The call's span is {units.seconds(typical_s)}, but it needs at least "
+            f"{units.seconds(min(sealed_s))} from the arrival of its inputs until its outputs are "
+            f"ready. So some of its work is outside the span. {CALL_RULE}",
+        )
+
+    def _launch(
+        self, while_hidden: Callable[[], None], when_shown: Callable[[], None]
+    ) -> tuple[float, float]:
+        """Return the span of one launch, and the unexplained time after it."""
+        session, buffers = self._session, self._buffers
+        session.expect_launch()
+        buffers.poison()
+        buffers.restore()
+        buffers.hide_inputs()
+        while_hidden()
+        buffers.show_inputs()
+        if buffers.workload.is_cold:
+            session.instruments.flush()
+        when_shown()
+        (span,) = self._call.enqueue()
+        tail_s = buffers.keep_outputs(self._call.end_mark)
+        span.wait()
+        copies = 2 if self._call.returned else 1
+        late_s = tail_s - copies * COPY_FACTOR * buffers.quiet_copy_s - COPY_NOISE_S
+        return session.queue.elapsed_s(span), max(0.0, late_s)
