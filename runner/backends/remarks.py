@@ -1,4 +1,4 @@
-"""Find what a successful build has to tell the user: warnings in its log, and calls of printf."""
+"""Find what a build has to tell the user: why it failed, its warnings, and calls of printf."""
 
 import hashlib
 import re
@@ -7,9 +7,13 @@ from contextlib import suppress
 
 import platformdirs
 
+from runner.backends.base import BuildRefused
 from runner.results.outputs import write_atomically
+from runner.results.result import Status
 from runner.units import counted
+from runner.workload.workload import Workload
 
+MAX_LOG_CHARACTERS = 4000
 MAX_WARNING_CHARACTERS = 240
 MAX_SAVED_LOGS = 10_000
 
@@ -27,6 +31,27 @@ _COMMENT_OR_STRING = re.compile(
     r"//[^\n]*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'", re.S
 )
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:\s*define\s+(\w+))?((?:\\\n|.)*)", re.MULTILINE)
+
+
+def build_failure(whole_log: str, workload: Workload) -> BuildRefused:
+    """Turn the log of a failed build into the point's status and reason."""
+    log = whole_log
+    if len(log) > MAX_LOG_CHARACTERS:
+        log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
+    device = workload.resolved.device
+    # Some compilers refuse a kernel that needs too much local memory. That is a limit of the
+    # device and not an error in the source, so the point is skipped.
+    if re.search(r"too much shared data|local memory .*exceeds", log):
+        reason = (
+            f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
+            f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
+        )
+        return BuildRefused(Status.SKIPPED, reason, whole_log)
+    formulas = workload.resolved.variant.spec.defines
+    for name, value in workload.defines:
+        if value.endswith(".0") and "/" in (formulas.get(name) or ""):
+            log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
+    return BuildRefused(Status.BUILD_FAILED, f"The build failed:\n{log}", whole_log)
 
 
 def describe_warnings(log: str) -> str | None:

@@ -179,7 +179,7 @@ def test_every_built_in_default_fits_rocms_256_work_items(name):
     for variant in manifest.variants:
         size = point(manifest, 1024, variant)
         local_size = resolve_point(size, manifest, ROCM).local_size or (1,)
-        assert limits._fitting(local_size, 256, ROCM) == local_size, variant
+        assert limits.fitting_work_group(local_size, 256, ROCM) == local_size, variant
 
 
 def test_rocm_runs_a_larger_work_group_only_if_the_kernel_requires_it(tmp_path):

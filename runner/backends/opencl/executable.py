@@ -1,7 +1,6 @@
 """Build the user's OpenCL kernels, check them against the manifest, and bind their arguments."""
 
 import math
-import re
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, chdir, nullcontext
@@ -10,19 +9,18 @@ from functools import cache, partial
 from typing import Any
 
 from runner import units
-from runner.backends import nvidia, remarks
+from runner.backends import nvidia, remarks, signature
 from runner.backends.base import BoundLaunch, BuildRefused
-from runner.backends.opencl import limits, signature
+from runner.backends.macro_check import replaced_macro
+from runner.backends.opencl import limits
 from runner.backends.opencl.counter_copies import redirect_counter
 from runner.backends.opencl.introspection import (
-    StructMismatch,
     TypeIntrospector,
+    expand_macros,
     has_program_variables,
 )
-from runner.backends.opencl.macro_check import replaced_macro
 from runner.backends.opencl.program import BuildError, Kernel, LocalMemory, Program, build_user
 from runner.backends.opencl.queue import DriverError, Event, Memory, Queue
-from runner.errors import unknown
 from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.signature import Parameter
 from runner.manifest.spelling import Shape
@@ -33,7 +31,6 @@ from runner.workload.arguments import Array, ImageSampler, NullPointer, Resolved
 from runner.workload.outcome import PointAborted, skip
 from runner.workload.workload import Launch, Workload
 
-MAX_LOG_CHARACTERS = 4000
 # After these lines, a printf calls a function that does not exist. So the source still builds only
 # if every printf is switched off, as by `#if DEBUG` or `if (0)`. The pragma is for -Werror.
 _WITHOUT_PRINTF = """#pragma clang diagnostic ignored "-Weverything"
@@ -205,7 +202,8 @@ class Compiler:
             raise self._failure(str(error), workload) from None
         build_s = time.perf_counter() - started
         uses = workload.resolved.variant.sources.macro_uses
-        if reason := replaced_macro(workload.defines, uses, partial(self._compile, workload)):
+        expand = partial(expand_macros, partial(self._compile, workload))
+        if reason := replaced_macro(workload.defines, uses, expand):
             raise PointAborted(Status.BUILD_FAILED, reason)
         return program, build_s
 
@@ -213,7 +211,8 @@ class Compiler:
         variant, compile_with = workload.resolved.variant, partial(self._compile, workload)
         program, build_s = self.build_program(workload)
         entries = dict.fromkeys(stage.entry for stage in variant.spec.all_stages if not stage.times)
-        kernels = {name: program.kernel(_entry(name, program.kernel_names())) for name in entries}
+        names = program.kernel_names()
+        kernels = {name: program.kernel(signature.choose_entry(name, names)) for name in entries}
         with _in_source_folder(variant.sources):
             program.recover_log()
         executable = Executable(self._queue, program, kernels, build_s)
@@ -242,27 +241,11 @@ class Compiler:
         with _in_source_folder(sources):
             return build_user(self._queue, text, defines, sources.options, sources.include_dirs)
 
-    def _failure(self, whole_log: str, workload: Workload) -> BuildRefused:
+    def _failure(self, log: str, workload: Workload) -> BuildRefused:
         """Turn the log of a failed build into the point's status and reason."""
-        log = whole_log
-        if len(log) > MAX_LOG_CHARACTERS:
-            log = log[:MAX_LOG_CHARACTERS] + "\n[the log goes on]"
-        device = self._queue.device
         if reason := limits.missing_half(workload, self._queue.handle.extensions, log):
-            return BuildRefused(Status.SKIPPED, reason, whole_log)
-        # Some compilers refuse a kernel that needs too much local memory. That is a limit of the
-        # device and not an error in the source, so the point is skipped.
-        if re.search(r"too much shared data|local memory .*exceeds", log):
-            reason = (
-                f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
-                f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
-            )
-            return BuildRefused(Status.SKIPPED, reason, whole_log)
-        formulas = workload.resolved.variant.spec.defines
-        for name, value in workload.defines:
-            if value.endswith(".0") and "/" in (formulas.get(name) or ""):
-                log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
-        return BuildRefused(Status.BUILD_FAILED, f"The build failed:\n{log}", whole_log)
+            return BuildRefused(Status.SKIPPED, reason, log)
+        return remarks.build_failure(log, workload)
 
 
 def _in_source_folder(sources: Sources) -> AbstractContextManager[None]:
@@ -283,7 +266,7 @@ def _check_signatures(workload: Workload, executable: Executable, types: TypeInt
         problem = signature.mismatch(launch.arguments, parameters, same_type, is_only_stage)
         if problem := problem or _read_structs(launch, parameters, types, executable.structs):
             name = executable.kernels[launch.entry].name
-            raise _refusal(f"Kernel {name} does not match its manifest: {problem}.")
+            raise signature.refusal(f"Kernel {name} does not match its manifest: {problem}.")
 
 
 def _read_structs(
@@ -301,21 +284,6 @@ def _read_structs(
         if kind and kind.members and kind.name not in structs and parameter.type != "void":
             try:
                 structs[kind.name] = types.layout(parameter.type, kind)
-            except StructMismatch as error:
+            except signature.StructMismatch as error:
                 return f"in argument {argument.name}, {error}"
     return None
-
-
-def _entry(wanted: str | None, names: list[str]) -> str:
-    """Return the name of the kernel to launch. With no `entry`, it is the source's only kernel."""
-    if wanted is None and len(names) != 1:
-        found = f"kernels {', '.join(names)}" if names else "no kernel"
-        raise _refusal(f"The source has {found}. Name one with `entry` in the manifest.")
-    if wanted is not None and wanted not in names:
-        raise _refusal(unknown("entry", wanted, names))
-    return wanted or names[0]
-
-
-def _refusal(reason: str) -> PointAborted:
-    """Return a build failure that blames the manifest, and so makes the sweep exit with 2."""
-    return PointAborted(Status.BUILD_FAILED, reason, manifest_at_fault=True)

@@ -15,6 +15,7 @@ import numpy as np
 
 from runner.backends.opencl.program import BuildError, Program
 from runner.backends.opencl.queue import Queue
+from runner.backends.signature import StructMismatch
 from runner.manifest.code.sources import Sources, without_comments
 from runner.manifest.types import SCALARS, WIDTHS, ElementType, Member, struct
 
@@ -38,10 +39,17 @@ template <class Runner_T> typename Runner_Stored<Runner_T>::Runner_Type *runner_
 #define RUNNER_IS_CXX 0
 #endif
 """
-
-
-class StructMismatch(Exception):
-    """A struct in the manifest differs from the struct in the source. The message says how."""
+_MAX_MACRO_BYTES = 1024  # This is the longest expansion of one macro that can be read back.
+# This kernel copies the expanded macros to the host as text. Every name in it starts with `runner_`
+# or `__`, because a user's macro could replace any ordinary name.
+_MACRO_PROBE = """#line 1 "macros"
+#define runner_quote(runner_text) #runner_text
+#define runner_expand(runner_text) runner_quote(runner_text)
+__constant char runner_texts[] = {texts};
+__kernel void runner_macros(__global char *runner_copy) {{
+    for (int runner_i = 0; runner_i < sizeof(runner_texts) && runner_i < {limit}; runner_i++)
+        runner_copy[runner_i] = runner_texts[runner_i];
+}}"""
 
 
 class _FieldMismatch(Exception):
@@ -111,11 +119,7 @@ class TypeIntrospector:
             member = error.member
             fallback = member.type.name if member.type.members else "something else"
             actual = self.builtin_type(error.element) or fallback
-            actual += f"[{error.count}]" if error.count > 1 else ""
-            length = f"[{member.count}]" if member.count else ""
-            raise StructMismatch(
-                f"field {member.name} is no {member.type.name}{length} in the source, but {actual}"
-            ) from None
+            raise StructMismatch.of_field(member, actual, error.count) from None
 
     def _find_builtin_type(self, alias: str) -> str | None:
         """Compare `alias` with every built-in type.
@@ -187,6 +191,22 @@ def _layout_from_answers(alias: str, declared: ElementType, answers: Iterator[in
             raise _FieldMismatch(member, element, count)
         members.append(replace(member, type=kind, offset=offset))
     return struct(declared.name, members, next(answers))
+
+
+def expand_macros(compile_with: Callable[[str], Program], texts: list[str]) -> list[str] | None:
+    """Return what the preprocessor expands each text to at the end of the source, if it can say."""
+    # The extra parentheses keep a comma in the text from splitting the macro's argument.
+    quoted = " ".join(f'runner_expand(({text})) "\\n"' for text in texts)
+    answer = np.zeros(_MAX_MACRO_BYTES * len(texts), np.uint8)
+    try:
+        program = compile_with(_MACRO_PROBE.format(texts=quoted, limit=answer.nbytes))
+    except BuildError:
+        return None
+    program.kernel("runner_macros").run_into(answer)
+    lines = answer.tobytes().decode(errors="replace").split("\n")
+    if len(lines) <= len(texts):  # An expansion was too long.
+        return None
+    return [line[1:-1].strip() for line in lines[: len(texts)]]
 
 
 def has_program_variables(sources: Sources) -> bool:

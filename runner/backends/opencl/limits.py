@@ -8,6 +8,7 @@ import re
 
 from runner import units
 from runner.backends.opencl.program import Kernel
+from runner.backends.work_groups import fitting_work_group, require_work_group
 from runner.manifest.signature import Parameter
 from runner.results.device import Device
 from runner.workload.arguments import Array, ImageSampler
@@ -25,7 +26,7 @@ def require_device(workload: Workload, guard_overhead: int) -> None:
     if not device.fp64 and any("f8" in kind.scalars for kind in types):
         raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
     for local in {launch.local_size for launch in workload.launches if launch.local_size}:
-        _require_work_group(local, device)
+        require_work_group(local, device)
     if any(launch.work_items >= MAX_WORK_ITEMS for launch in workload.launches):
         raise skip("global_size is over the limit of 2**63 work-items.")
     for array in workload.arrays:
@@ -99,7 +100,7 @@ def require_kernel(
     most = kernel.stated_max_work_group
     is_binding = device.max_required_work_group > device.max_work_group
     if local and not required and is_binding and math.prod(local) > most:
-        remedy = f"Try {units.extent(_fitting(local, most, device))}"
+        remedy = f"Try {units.extent(fitting_work_group(local, most, device))}"
         if math.prod(local) <= device.max_required_work_group:
             remedy += f", or give the kernel reqd_work_group_size{(*local, 1, 1)[:3]}"
         raise skip(
@@ -118,23 +119,3 @@ def _require_image(array: Array, device: Device) -> None:
                 f"Image {array.name} has a {side.lower()} of {wanted:,}; {device.name} allows "
                 f"{most:,} (IMAGE2D_MAX_{side})."
             )
-
-
-def _require_work_group(local: tuple[int, ...], device: Device) -> None:
-    most = max(device.max_work_group, device.max_required_work_group)
-    if _fitting(local, most, device) == local:
-        return
-    if math.prod(local) > most:
-        excess = f"is {math.prod(local)} work-items; {device.name} allows {most}"
-    else:
-        excess = f"is too long: {device.name} allows sides of {units.extent(device.max_work_items)}"
-    fitting = _fitting(local, device.max_work_group, device)
-    raise skip(f"local_size {units.extent(local)} {excess}. Try {units.extent(fitting)}.")
-
-
-def _fitting(local: tuple[int, ...], most: int, device: Device) -> tuple[int, ...]:
-    """Shrink a work-group until its sides fit the device and it has at most `most` work-items."""
-    sides = [min(side, limit) for side, limit in zip(local, device.max_work_items, strict=False)]
-    while math.prod(sides) > most:
-        sides[sides.index(max(sides))] //= 2
-    return tuple(sides)

@@ -7,33 +7,21 @@ only warns. The result would then be labelled with a value that never ran.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-import numpy as np
-
-from runner.backends.opencl.program import BuildError, Program
 from runner.errors import UserError
 from runner.manifest import formula
 from runner.manifest.code.literals import c_number
 from runner.manifest.code.preprocessor import Definition, MacroUses
 
-_MAX_BYTES = 1024  # This is the longest expansion of one macro that can be read back.
-# This kernel copies the expanded macros to the host as text. Every name in it starts with `runner_`
-# or `__`, because a user's macro could replace any ordinary name.
-_PROBE = """#line 1 "macros"
-#define runner_quote(runner_text) #runner_text
-#define runner_expand(runner_text) runner_quote(runner_text)
-__constant char runner_texts[] = {texts};
-__kernel void runner_macros(__global char *runner_copy) {{
-    for (int runner_i = 0; runner_i < sizeof(runner_texts) && runner_i < {limit}; runner_i++)
-        runner_copy[runner_i] = runner_texts[runner_i];
-}}"""
-
 
 def replaced_macro(
-    defines: Sequence[tuple[str, str]], uses: MacroUses, compile_with: Callable[[str], Program]
+    defines: Sequence[tuple[str, str]],
+    uses: MacroUses,
+    expand: Callable[[list[str]], list[str] | None],
 ) -> str | None:
     """Return a message if the source overrides one of `defines`, and otherwise None.
 
-    `compile_with(text)` builds the source with `text` appended.
+    `expand(texts)` asks the compiler what each text expands to at the end of the source. It gives
+    None if the compiler cannot say.
     """
     for name, given in defines:
         in_source = [one for one in uses.definitions.get(name, ()) if not one.is_default]
@@ -42,8 +30,8 @@ def replaced_macro(
         suspects = list(_overriding(name, given, in_source, uses))
         # The source's definition may be in an `#if` branch that is not taken. So the compiler is
         # asked what the macro expands to at the end of the source.
-        with suppress(BuildError):
-            final, wanted = _expansions([name, given], compile_with)
+        if expanded := expand([name, given]):
+            final, wanted = expanded
             if _same_value(final, wanted):
                 continue
             if final != name:
@@ -71,19 +59,6 @@ def _overriding(
         later = (line.file == one.line.file and line.number > one.line.number for line in lines)
         if one.value is None and any(later):
             yield one
-
-
-def _expansions(texts: list[str], compile_with: Callable[[str], Program]) -> list[str]:
-    """Return what the preprocessor expands each text to, at the end of the source."""
-    # The extra parentheses keep a comma in the text from splitting the macro's argument.
-    quoted = " ".join(f'runner_expand(({text})) "\\n"' for text in texts)
-    answer = np.zeros(_MAX_BYTES * len(texts), np.uint8)
-    program = compile_with(_PROBE.format(texts=quoted, limit=answer.nbytes))
-    program.kernel("runner_macros").run_into(answer)
-    lines = answer.tobytes().decode(errors="replace").split("\n")
-    if len(lines) <= len(texts):
-        raise BuildError(f"A macro expands to more than {_MAX_BYTES} bytes.")
-    return [line[1:-1].strip() for line in lines[: len(texts)]]
 
 
 def _same_value(text: str, given: str) -> bool:

@@ -1,10 +1,13 @@
-"""Compare a manifest's arguments with the kernel parameters that the OpenCL driver reports."""
+"""Compare a manifest's entries and arguments with the kernels that a compiler reports."""
 
 from collections.abc import Callable, Sequence
 
+from runner.errors import unknown
 from runner.manifest.signature import Parameter
-from runner.manifest.types import SCALARS, WIDTHS, is_builtin, stored_as
+from runner.manifest.types import SCALARS, WIDTHS, Member, is_builtin, stored_as
+from runner.results.result import Status
 from runner.workload.arguments import Array, ImageSampler, NullPointer, ResolvedArgument
+from runner.workload.outcome import PointAborted
 
 _KINDS = {
     "global": "a buffer",
@@ -14,6 +17,34 @@ _KINDS = {
     "image": "an image",
     "sampler": "a sampler",
 }
+
+
+class StructMismatch(Exception):
+    """A struct in the manifest differs from the struct in the source. The message says how."""
+
+    @classmethod
+    def of_field(cls, member: Member, actual: str, count: int) -> "StructMismatch":
+        """Describe a field that has `count` elements of the type `actual` in the source."""
+        actual += f"[{count}]" if count > 1 else ""
+        length = f"[{member.count}]" if member.count else ""
+        return cls(
+            f"field {member.name} is no {member.type.name}{length} in the source, but {actual}"
+        )
+
+
+def choose_entry(wanted: str | None, names: list[str]) -> str:
+    """Return the name of the kernel to launch. With no `entry`, it is the source's only kernel."""
+    if wanted is None and len(names) != 1:
+        found = f"kernels {', '.join(names)}" if names else "no kernel"
+        raise refusal(f"The source has {found}. Name one with `entry` in the manifest.")
+    if wanted is not None and wanted not in names:
+        raise refusal(unknown("entry", wanted, names))
+    return wanted or names[0]
+
+
+def refusal(reason: str) -> PointAborted:
+    """Return a build failure that blames the manifest, and so makes the sweep exit with 2."""
+    return PointAborted(Status.BUILD_FAILED, reason, manifest_at_fault=True)
 
 
 def mismatch(
