@@ -172,11 +172,20 @@ class Instruments(Protocol):
     def spin(self, iterations: int) -> Event:
         """Enqueue a kernel that loops without touching memory, to keep the device busy."""
 
+    def close_gate(self, timeout_s: float) -> bool:
+        """Hold back later commands until the queue is next submitted or waited for.
+
+        The gate opens by itself after `timeout_s`. Return False if the back end has no gate.
+        """
+
     def flush(self) -> None:
         """Enqueue a kernel that reads enough other data to evict everything from the caches."""
 
     def launch_empty(self) -> list[Event]:
         """Enqueue a kernel that does nothing. Its time is the launch floor."""
+
+    def release_memory(self) -> None:
+        """Free the device memory that is only kept for later, such as the buffer of the flush."""
 
 
 class Probes(Protocol):
@@ -187,6 +196,12 @@ class Probes(Protocol):
 
     def gflops(self, scalar: str) -> float:
         """Measure the peak rate of multiply-adds. `scalar` is "float" or "double"."""
+
+    def matrix_gflops(self, scalar: str) -> float:
+        """Measure the peak rate of the matrix units, or raise `DeviceError` if that is impossible.
+
+        `scalar` is one of `MATRIX_SCALARS` in `runner.results.device`.
+        """
 
     def memory_gbps(self) -> float:
         """Measure the peak bandwidth of device memory, on buffers much larger than the caches."""
@@ -321,7 +336,10 @@ class Backend(Protocol):
     """The functions that the module `runner.backends.NAME.backend` must define."""
 
     def devices(self) -> list[Device]:
-        """List the devices that the driver offers. A listed device may still fail to open."""
+        """List the devices that the driver offers. A listed device may still fail to open.
+
+        A back end that is optional raises UserError to say why it has none.
+        """
 
     def open_device(self, device_id: str) -> Context:
         """Open a device and build its instruments. Raise UserError if it is not listed."""

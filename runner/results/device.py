@@ -5,6 +5,10 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 
+CUDA_PREFIX = "cuda:"
+# Matrix units, which NVIDIA calls tensor cores, have a ceiling for each of these input types.
+MATRIX_SCALARS = ("half", "bfloat16", "tf32", "double", "int8")
+
 
 @dataclass(frozen=True)
 class Device:
@@ -13,12 +17,13 @@ class Device:
     A sweep folder stores this record, so the field names are part of the file format.
     """
 
-    id: str  # The platform's index and the device's index, such as "0:1".
+    # OpenCL's platform index and device index, such as "0:1", or CUDA's index, such as "cuda:0".
+    id: str
     name: str
     kind: str  # "gpu", "cpu" or "other".
     platform: str
     driver: str
-    opencl: str
+    opencl: str  # The version of the API, such as "OpenCL 3.0 CUDA" or "CUDA 13.0".
     # Devices with the same value share physical hardware, so they must not be timed at the same
     # time. An example is one CPU that two OpenCL runtimes both list.
     hardware: str
@@ -50,6 +55,23 @@ class Device:
     @property
     def label(self) -> str:
         return f"{self.name} ({self.platform})"
+
+    @property
+    def backend(self) -> str:
+        """The back end that listed the device. Another may reach the same hardware."""
+        return "cuda" if self.id.startswith(CUDA_PREFIX) else "opencl"
+
+    def with_limits_of(self, other: "Device") -> "Device":
+        """Return this device with the limits that it has through the back end of `other`."""
+        return replace(
+            self,
+            max_work_group=other.max_work_group,
+            max_work_items=other.max_work_items,
+            local_bytes=other.local_bytes,
+            constant_bytes=other.constant_bytes,
+            max_buffer_bytes=other.max_buffer_bytes,
+            max_image=other.max_image,
+        )
 
     @property
     def shares_host_memory(self) -> bool:
@@ -103,3 +125,5 @@ class Ceilings:
     failures: dict[str, str] = field(default_factory=dict)
     # Set if other programs used the device during a probe. Such ceilings are never cached.
     other_load: str | None = None
+    # The rates of the matrix units, for those of `MATRIX_SCALARS` that a point has needed.
+    matrix_gflops: dict[str, float] = field(default_factory=dict)

@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import GPU, ROOT, built_in, load_manifest, point, result, write_kernel
 
+from runner.backends import probing
 from runner.backends.opencl import devices as discovery
-from runner.backends.opencl import limits, probes
+from runner.backends.opencl import limits
 from runner.backends.opencl.instruments import Instruments
 from runner.backends.opencl.probes import Probes
 from runner.backends.opencl.program import Kernel
@@ -241,7 +242,7 @@ def test_a_failed_probe_leaves_its_ceiling_unknown_and_is_tried_again(lab, tmp_p
 def test_a_probe_takes_no_more_host_memory_than_is_free(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(Probes, "gflops", lambda *_: 100.0)
-    monkeypatch.setattr(probes, "free_host_bytes", lambda: 32 * MIB)
+    monkeypatch.setattr(probing, "free_host_bytes", lambda: 32 * MIB)
     cache = CeilingCache(lab.session)
     assert (cache.value("memory"), set(cache.ceilings.failures)) == (0, {"memory", "transfer"})
     assert "32.0 MiB is free" in cache.ceilings.failures["memory"]

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.backends import base
+from runner.backends import base, guards
 from runner.backends.base import Block, Guarded, Inspection
+from runner.backends.guards import GUARD_BYTES
 from runner.backends.opencl.program import build_packaged
 from runner.backends.opencl.queue import Buffer, DriverError, Event, Queue, is_out_of_memory
 from runner.workload.memory import flush_bytes
-
-GUARD_BYTES = 4096
-_NO_DAMAGE = 2**32 - 1
 
 
 class Instruments:
@@ -32,7 +30,6 @@ class Instruments:
         on_cpu = device.kind == "cpu"
         self._vector_bytes = 64 if on_cpu else 16
         self._group = 1 if on_cpu else min(256, self._inspect.stated_max_work_group)
-        self._max_groups = device.compute_units * 8
         # A sub-buffer must start at a multiple of the device's alignment, which is given in bits.
         self._start = max(GUARD_BYTES, queue.handle.mem_base_addr_align // 8)
         self.guard_overhead = self._start + GUARD_BYTES
@@ -53,9 +50,7 @@ class Instruments:
                 raise
             # The flush buffer of an earlier point is freed to make room. A point with cache=warm
             # does not need it, and must not run out of memory because of it.
-            self._queue.wait()
-            self._flush_data.release()
-            self._flush_data = None
+            self.release_memory()
             whole = self._queue.allocate(nbytes + self.guard_overhead)
         data_bytes = nbytes if exact else nbytes + GUARD_BYTES
         # The sub-buffer is made once and lives as long as its parent. NVIDIA's driver sometimes
@@ -71,32 +66,29 @@ class Instruments:
         """Run the `inspect` kernel on each buffer, and combine the reports of its work-groups."""
         if not buffers:
             return []
-        if self._reports.size < 16 * self._max_groups * len(buffers):
-            self._reports = self._queue.allocate(16 * self._max_groups * len(buffers))
-        starts = [0]
-        for buffer in buffers:
-            groups = min(self._max_groups, 1 + buffer.nbytes // 2**16)
+        device = self._queue.device
+        room = guards.REPORT_BYTES * guards.most_groups(device) * len(buffers)
+        if self._reports.size < room:
+            self._reports = self._queue.allocate(room)
+        ranges = guards.report_ranges(device, buffers)
+        for buffer, positions in zip(buffers, ranges, strict=True):
             self._inspect.bind(
                 buffer.whole,
                 np.uint64(self._start),
                 np.uint64(buffer.nbytes),
                 np.uint32(buffer.salt),
                 self._reports,
-                np.uint32(starts[-1]),
-            ).launch([groups * self._group], [self._group])
-            starts.append(starts[-1] + groups)
-        reports = np.empty((starts[-1], 4), np.uint32)
-        self._queue.download(reports, self._reports).wait()
-        sums = np.add.reduceat(reports, starts[:-1], dtype=np.uint64).tolist()
-        damage = np.minimum.reduceat(reports[:, 3], starts[:-1]).tolist()
-        return [
-            Inspection((first, second), nans > 0, _offset(damaged, buffer.nbytes))
-            for (first, second, nans, _), damaged, buffer in zip(sums, damage, buffers, strict=True)
-        ]
+                np.uint32(positions.start),
+            ).launch([len(positions) * self._group], [self._group])
+        return guards.read_reports(self._queue, self._reports, buffers, ranges)
 
     def spin(self, iterations: int) -> Event:
         self._spin.bind(self._sink, np.uint32(iterations))
         return self._spin.launch([self._queue.device.compute_units], [1])
+
+    def close_gate(self, timeout_s: float) -> bool:
+        """OpenCL has no gate, because a user event does not hold NVIDIA's queue."""
+        return False
 
     def launch_empty(self) -> list[base.Event]:
         return [self.empty.launch([1], [1])]
@@ -108,9 +100,8 @@ class Instruments:
             self._flush.bind(self._flush_data, self._sink)
         self._flush.launch([nbytes // self._vector_bytes], None)
 
-
-def _offset(guard_index: int, nbytes: int) -> int | None:
-    """Convert the index of a damaged guard byte to an offset from the start of the data."""
-    if guard_index == _NO_DAMAGE:
-        return None
-    return guard_index - GUARD_BYTES + (nbytes if guard_index >= GUARD_BYTES else 0)
+    def release_memory(self) -> None:
+        if self._flush_data is not None:
+            self._queue.wait()
+            self._flush_data.release()
+            self._flush_data = None

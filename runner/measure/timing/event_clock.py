@@ -18,6 +18,8 @@ TRIES = 3  # The clock is called faulty after this many disagreements at the lon
 # One hold keeps the device busy long enough for the host to enqueue a few launches.
 HOLD_S = 100e-6
 MAX_HOLDS = 100
+# A driver takes only so many commands before it blocks the host, so a gate must open by itself.
+GATE_TIMEOUT_S = 0.02
 
 
 class EventClock:
@@ -40,11 +42,12 @@ class EventClock:
         self.fault = self._calibrate()
 
     def hold_queue(self, launches: int) -> None:
-        """Enqueue a spinning kernel, so that the next `launches` wait in the queue behind it.
+        """Enqueue a gate or a spinning kernel, so that the next `launches` wait behind it.
 
         On an idle queue, a launch's event would include about 6 µs of the host's latency.
         """
-        self._instruments.spin(self._hold_iterations * min(1 + launches // 4, MAX_HOLDS))
+        if not self._instruments.close_gate(GATE_TIMEOUT_S):
+            self._instruments.spin(self._hold_iterations * min(1 + launches // 4, MAX_HOLDS))
 
     def hold_for(self, seconds: float) -> Event:
         """Enqueue a kernel that spins for about this long."""
