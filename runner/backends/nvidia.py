@@ -1,4 +1,4 @@
-"""Read the report of NVIDIA's assembler, ptxas, and compute a kernel's occupancy from it.
+"""Read the report of NVIDIA's assembler, ptxas, compute a kernel's occupancy, and read its PTX.
 
 Nothing here depends on a driver API, so every back end that reaches an NVIDIA card can use it.
 """
@@ -42,6 +42,31 @@ _COMPUTE_UNITS = {
     **dict.fromkeys((90, 100, 103), _ComputeUnit(64, 32, 228)),
     **dict.fromkeys((120, 121), _ComputeUnit(48, 24, 100)),
 }
+
+# The float lanes in one compute unit, by the parts of the compute capability.
+_LANES = {(3,): 192, (5,): 128, (6, 0): 64, (6,): 128, (7,): 64, (8, 0): 64}
+_MATRIX_INSTRUCTION = re.compile(r"\b(?:wmma\.mma|mma|wgmma\.mma_async|tcgen05\.mma)\.[\w.:]+")
+# The tensor cores take floats of 8 bits at the same rate as integers.
+_MATRIX_INPUTS = {
+    "f64": "double",
+    "tf32": "tf32",
+    "bf16": "bfloat16",
+    **dict.fromkeys(("s8", "u8", "i8", "e4m3", "e5m2", "f8f6f4"), "int8"),
+}
+
+
+def float_lanes(compute_capability: int) -> int:
+    major, minor = divmod(compute_capability, 10)
+    return _LANES.get((major, minor)) or _LANES.get((major,), 128)
+
+
+def matrix_scalars(ptx: str) -> frozenset[str]:
+    """Return the types that the tensor-core instructions in this PTX multiply."""
+    found = set()
+    for instruction in set(_MATRIX_INSTRUCTION.findall(ptx)):
+        named = [_MATRIX_INPUTS.get(word) for word in re.split(r"[.:]+", instruction)]
+        found.add(next(filter(None, named), "half"))  # wmma does not name half inputs.
+    return frozenset(found)
 
 
 def read_report(log: str) -> dict[str, Resources]:

@@ -21,7 +21,7 @@ class Function(Protocol):
 
     def prepare(
         self, grid: Dim3, block: Dim3, shared_bytes: int, arguments: Sequence[bytes]
-    ) -> Callable[[], Event]:
+    ) -> Callable[[], None]:
         """Return a function that enqueues one launch each time that it is called.
 
         `grid` counts blocks. `shared_bytes` is the dynamic shared memory, and may be over 48 KiB.
@@ -39,10 +39,15 @@ class Module(Protocol):
 class Loader(Protocol):
     """Loads cubins on one device, whose kernels then run on the stream of its `Queue`."""
 
-    device: Device
+    @property
+    def device(self) -> Device:
+        """The card, with the limits that it has under CUDA."""
 
     def load(self, image: bytes) -> Module:
         """Load a cubin."""
 
     def address(self, memory: Memory) -> int:
         """Return the device address of a buffer."""
+
+    def timed(self, launches: Sequence[Callable[[], None]]) -> Sequence[Event]:
+        """Enqueue these prepared launches, and return an event for each."""

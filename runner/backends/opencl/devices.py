@@ -8,6 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from runner.backends import nvidia
 from runner.backends.opencl import BUNDLED_RUNTIME
 from runner.results.device import Device
 
@@ -32,9 +33,6 @@ _PCI_DOMAIN_ID_NV = 0x400A
 _MAX_WORK_GROUP_SIZE_AMD = 0x4031
 _TOPOLOGY_AMD = 0x4037
 _TOPOLOGY_IS_PCIE = 1
-
-# The float lanes in one compute unit of an NVIDIA card, by its compute capability.
-_NVIDIA_LANES = {(3,): 192, (5,): 128, (6, 0): 64, (6,): 128, (7,): 64, (8, 0): 64}
 
 
 def discover() -> dict[str, tuple[Device, cl.Device]]:
@@ -207,8 +205,7 @@ def _compute_capability(handle: Any) -> int:
 def _lanes(handle: Any) -> int | None:
     """Return the number of float lanes in one compute unit, or None if it is unknown."""
     if capability := _compute_capability(handle):
-        major, minor = divmod(capability, 10)
-        return _NVIDIA_LANES.get((major, minor)) or _NVIDIA_LANES.get((major,), 128)
+        return nvidia.float_lanes(capability)
     return 64 if handle.name.startswith("gfx9") else None
 
 
