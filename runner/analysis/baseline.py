@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from runner.analysis.compare.statistics import unloaded
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.problems import Problems
+from runner.analysis.search_record import is_search
 from runner.analysis.series import PointRounds, group_by
 from runner.analysis.spans import as_compared, comparable
 from runner.results.folder import SweepInfo
 from runner.results.naming import point_title, size_text
-from runner.results.rates import ratio
+from runner.results.rates import rates, ratio
 from runner.results.result import Result, Speedup, Status
 from runner.units import counted
 
@@ -40,21 +41,33 @@ def notes(results: Sequence[Result], problems: Problems) -> list[str]:
     return Baselines(results, problems).notes() if baseline_variant(problems.sweep) else []
 
 
+def baseline_name(result: Result) -> str | None:
+    """Name what the result's speed-up compares it with, as a title would."""
+    if result.speedup:
+        return result.speedup.baseline
+    return "NumPy" if result.baseline_s else None
+
+
+def speedup_of(point: PointRounds) -> float | None:
+    """Return a point's speed-up, as the median over its rounds."""
+    if point.measured and point.measured[0].is_baseline and point.measured[0].speedup:
+        return 1.0
+    return point.median(lambda result: rates(result).speedup)
+
+
 def speedup_interval(point: PointRounds) -> tuple[float, float] | None:
-    """Return the interval of a point's speed-up. With several rounds, it covers all of them."""
-    known = [result for result in point.measured if result.baseline_s]
-    low_s = point.median(lambda result: result.baseline_ci_low_s)
-    high_s = point.median(lambda result: result.baseline_ci_high_s)
-    if not known or known[0].is_baseline or not (low_s and high_s):
-        return None
-    if known[0].speedup:  # The speed-up may be that of the point's span.
-        times_s = [r.baseline_s / r.speedup.ratio for r in known if r.speedup and r.baseline_s]
-        if len(times_s) == 1:
-            low, high = known[0].speedup.low, known[0].speedup.high
-            return (low, high) if low and high else None
-        return low_s / max(times_s), high_s / min(times_s)
-    own = point.interval_s()
-    return (low_s / own[1], high_s / own[0]) if own else None
+    """Return the interval of a point's speed-up. Several rounds give the range that they allow."""
+    if len(point.measured) == 1:
+        derived = rates(point.measured[0])
+        low, high = derived.speedup_ci_low, derived.speedup_ci_high
+        return (low, high) if low and high else None
+    ends = [
+        speedup * (end_s or result.baseline_s) / result.baseline_s
+        for result in point.measured
+        if result.baseline_s and not result.is_baseline and (speedup := rates(result).speedup)
+        for end_s in (result.baseline_ci_low_s, result.baseline_ci_high_s)
+    ]
+    return (min(ends), max(ends)) if ends else None
 
 
 @dataclass(frozen=True)
@@ -83,9 +96,17 @@ class Baselines:
         return [self._with_speedup(result, compared) for result, compared in pairs]
 
     def notes(self) -> list[str]:
-        measured = {r.point_id: r for r in self._results if r.status is Status.OK}.values()
+        # A search measures its baseline only in a final, so a trial may have none yet.
+        first_round = 1 if self._problems.sweep and is_search(self._problems.sweep) else 0
+        due = (r for r in self._results if r.status is Status.OK and r.round >= first_round)
+        measured = {result.point_id: result for result in due}.values()
         others = [(result, self._like(result)) for result in measured if not result.is_baseline]
         lines = []
+        if self._has_only_baseline_points():
+            lines.append(
+                f"Every point of this sweep is the baseline, {self._name}. "
+                "Name the variants to compare with it in variant=."
+            )
         for cause, group in group_by(others, lambda pair: self._objection(*pair)).items():
             if cause:
                 where = _where([result for result, _ in group])
@@ -102,6 +123,12 @@ class Baselines:
                 "another answer."
             )
         return lines
+
+    def _has_only_baseline_points(self) -> bool:
+        sweep = self._problems.sweep
+        grids = sweep.plan["grids"] if sweep else []
+        planned_others = (grid for grid in grids if not grid.get("is_baseline"))
+        return not any(planned_others) and all(result.is_baseline for result in self._results)
 
     def _judge(self, rounds: list[Result]) -> _Baseline:
         point = PointRounds.of(rounds)

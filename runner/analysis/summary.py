@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runner.analysis.baseline import speedup_interval, speedup_of
 from runner.analysis.compare.statistics import HOST_NOISE
 from runner.analysis.compare.verdicts import ADVISED_ROUNDS
 from runner.analysis.findings.diagnosis import ADVICE, Diagnosed, Finding
 from runner.analysis.problems import Problems
 from runner.analysis.ranking import Ranking, SizeRange, Standing, name_sizes, rank
 from runner.analysis.series import PointRounds, group_by
+from runner.analysis.spans import is_by_span
 from runner.results.naming import (
     fixed_dims,
     point_title,
@@ -54,11 +56,14 @@ class ResultGroup:
 
     example: Result
     count: int
+    # The other variants that were skipped for the same reason, such as a missing driver.
+    other_variants: tuple[str, ...] = ()
 
     def where(self, swept_axes: Iterable[str]) -> str:
         """Name the group, for example `matmul naive 8x8 n=64 and 3 more`."""
         name = title(self.example, swept_axes)
-        return f"{name} and {self.count - 1} more" if self.count > 1 else name
+        also = f", also of {', '.join(self.other_variants)}" if self.other_variants else ""
+        return f"{name} and {self.count - 1} more{also}" if self.count > 1 else name
 
 
 def unit_for(points: Iterable[PointRounds]) -> Unit:
@@ -75,9 +80,18 @@ def tally(results: Iterable[Result]) -> str:
 
 def reasons(results: Iterable[Result]) -> list[ResultGroup]:
     """Group the results that are not `ok` by their reason. Failures come before skipped points."""
-    by_reason = group_by((r for r in results if r.status is not Status.OK), reason_kind)
-    groups = (ResultGroup(members[0], len(members)) for members in by_reason.values())
+    by_kind = group_by((r for r in results if r.status is not Status.OK), reason_kind).values()
+    groups = []
+    for kinds in group_by(by_kind, lambda members: _shared_skip(members[0])).values():
+        first = kinds[0][0]
+        others = dict.fromkeys(m[0].variant for m in kinds if m[0].variant != first.variant)
+        groups.append(ResultGroup(first, sum(map(len, kinds)), tuple(others)))
     return sorted(groups, key=lambda group: not group.example.status.failed)
+
+
+def _shared_skip(result: Result) -> tuple[str, ...]:
+    """Return a key that joins the variants of a kernel that were skipped with the same words."""
+    return reason_kind(result) if result.status.failed else (result.kernel, result.reason)
 
 
 def short_reason(reason: str) -> str:
@@ -206,7 +220,8 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
 def _baseline_doubt(sizes: SizeRange, peak: PointRounds) -> str:
     """Warn if NumPy, which is timed beside each rival, was much faster beside one than another."""
     held = next(each for each in sizes.contests if any(e.counted is peak for e in each.entries))
-    timings = (entry.counted.median(lambda result: result.baseline_s) for entry in held.entries)
+    beside_numpy = (e.counted for e in held.entries if not e.counted.measured[0].speedup)
+    timings = (point.median(lambda result: result.baseline_s) for point in beside_numpy)
     times_s = list(filter(None, timings))
     if not times_s or max(times_s) <= HOST_NOISE.band * min(times_s):
         return ""
@@ -265,11 +280,24 @@ def _figures(point: PointRounds) -> str:
     rate = unit.of(point)
     claim = f"{figure(rate)} {unit.name} in " if rate else ""
     claim += seconds(point.time_s) + point.caveat
+    if is_by_span(point.measured[0]):
+        claim += " including the gaps between its launches"
     percent, bound = point.median(lambda r: rates(r).pct_roofline), rates(point.measured[0]).bound
     if bound == "launch":
         claim += ", bound by its launch"
     elif percent:
         claim += f", with the kernel at {percent:.0f}% of the {bound} ceiling"
-    if speedup := point.median(lambda result: rates(result).speedup):
-        claim += f". It runs at {figure(speedup)}× the speed of NumPy on the host"
-    return f"{claim}."
+    return f"{claim}.{speedup_sentence('It', point)}"
+
+
+def speedup_sentence(subject: str, point: PointRounds) -> str:
+    """Give a point's speed-up as a sentence with a space before it, or return "" if it has none."""
+    speedup, first = speedup_of(point), point.measured[0]
+    if not speedup or first.is_baseline:
+        return ""
+    if not first.speedup:
+        return f" {subject} runs at {figure(speedup)}× the speed of NumPy on the host."
+    interval = speedup_interval(point)
+    ends = f" ({' to '.join(map(figure, interval))})" if interval else ""
+    baseline = f"the baseline, {first.speedup.baseline}"
+    return f" {subject} runs at {figure(speedup)}×{ends} the speed of {baseline}."

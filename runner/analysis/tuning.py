@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis import ranking
+from runner.analysis.baseline import Baselines, baseline_variant
+from runner.analysis.problems import Problems
 from runner.analysis.search_record import (
     Objective,
     ProblemRecord,
@@ -24,6 +26,8 @@ from runner.analysis.search_record import (
     read_record,
 )
 from runner.analysis.series import PointRounds, group_by
+from runner.analysis.spans import SPAN_NOTE, as_compared, is_by_span
+from runner.analysis.summary import speedup_sentence
 from runner.config.axis import field_text
 from runner.invocation import command
 from runner.manifest.manifest import DEFAULT_VARIANT
@@ -49,7 +53,8 @@ def overrides(result: Result, sweep: SweepInfo | None = None) -> str:
         manifest = sweep and sweep.plan["manifests"][result.manifest_key]["data"]
         words.append(f"{key}={field_text(value_at(manifest, key)) if manifest else label}")
     words += [f"params.{name}={value}" for name, value in result.params.items()]
-    return shlex.join([*words, f"local_size={result.local_size}"])
+    words += [] if result.is_call else [f"local_size={result.local_size}"]
+    return shlex.join(words)
 
 
 @dataclass(frozen=True)
@@ -78,8 +83,13 @@ class Leader:
     @property
     def name(self) -> str:
         """The overrides in short, as in `TILE=16 local_size=16x16`."""
-        return re.sub(
-            r"params\.(\w+)", lambda m: axis_label(param_axis(m[1])), overrides(self.rounds.first)
+        return (
+            re.sub(
+                r"params\.(\w+)",
+                lambda m: axis_label(param_axis(m[1])),
+                overrides(self.rounds.first),
+            )
+            or DEFAULT_VARIANT
         )
 
     @property
@@ -149,7 +159,7 @@ class TunedProblem:
 
     @property
     def sentences(self) -> list[str]:
-        """The gain over the default and the ties, or else why there is no winner."""
+        """The gains over the default and the baseline, and the ties; or why none won."""
         if not self.leaders:
             return [f"No winner. {self.no_winner}"]
         lines = []
@@ -165,6 +175,10 @@ class TunedProblem:
             others = counted(len(self.ties), "other")
             among = " The default is one of them." if self.default in self.ties else ""
             lines.append(f"It is not clearly better than {others}, which may be as good.{among}")
+        if speedup := speedup_sentence("The best", self.leaders[0].rounds):
+            lines.append(speedup.strip())
+        if any(is_by_span(leader.rounds.measured[0]) for leader in self.leaders):
+            lines.append(SPAN_NOTE)
         return lines
 
 
@@ -204,6 +218,10 @@ def read_tuning(
         return None
     results = list(folder.reader(sweep)) if results is None else results
     record = read_record(folder, sweep, results)
+    solved = Problems(sweep, folder)
+    if baseline_variant(sweep):
+        results = Baselines(results, solved).filled_in()
+    results = as_compared(results, solved)
     pairs = zip(record.problems, record.split(results), strict=True)
     problems = (_decide(problem, measured, record, sweep) for problem, measured in pairs)
     return Tuning(record.objective, tuple(problems))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from runner.analysis import baseline
 from runner.errors import UserError
 from runner.export.table import Table
 from runner.history import catalog
@@ -30,7 +31,7 @@ _TUNING_TYPES = {
     "overrides": "object",
     **dict.fromkeys(("time_s", "energy_j", "low", "high", "gain"), "float64"),
     **dict.fromkeys(("is_default", "is_tied"), "bool"),
-    **dict.fromkeys(("gflops", "gbps", "pct_roofline"), "float64"),
+    **dict.fromkeys(("gflops", "gbps", "pct_roofline", "speedup"), "float64"),
     "trials": "int64",
 }
 
@@ -51,6 +52,8 @@ def load(folder: FilePath | Iterable[FilePath] = "latest", *more: FilePath) -> p
     tables: dict[Path, Table] = {}
     for word in named:
         tables |= {table.folder.path.resolve(): table for table in _tables(word, notes)}
+    for table in tables.values():
+        notes += baseline.notes([result for result, _ in table.diagnosed], table.problems)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     frames = [table.frame() for table in tables.values()]
@@ -250,6 +253,7 @@ def _leader_row(problem: "TunedProblem", rank: int, leader: "Leader") -> dict[st
         "gflops": leader.gflops,
         "gbps": leader.gbps,
         "pct_roofline": leader.pct_roofline,
+        "speedup": baseline.speedup_of(leader.rounds),
         "trials": len(problem.trials),
         **_axes(leader.rounds.first),
     }

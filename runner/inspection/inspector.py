@@ -1,5 +1,6 @@
 """Measure the one point of `inspect`, save its files, and count its work."""
 
+import itertools
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,21 +42,27 @@ class OnePointRequest(Request):
 
     def plan(self, find: FindDevices) -> Plan:
         plan = super().plan(find)
-        if plan.n_points == 1:
+        first, *others = _asked_for(plan)
+        if not others:
             return plan
-        points = (point for selector in plan.devices for point in plan.points(selector))
-        first, *others = (
-            point for point, _ in zip(points, range(MAX_COMPARED_POINTS), strict=False)
-        )
         keys = [
             _KEYS.get(name, name)
             for name in Point.__dataclass_fields__
-            if any(getattr(other, name) != getattr(first, name) for other in others)
+            if name != "is_baseline"
+            and any(getattr(other, name) != getattr(first, name) for other in others)
         ]
         raise UserError(
             f"inspect explains one point, and this command has {plan.n_points:,}. They differ in "
             f"{', '.join(keys)}. Give one value, or leave out `inspect` to sweep them all."
         )
+
+
+def _asked_for(plan: Plan) -> list[Point]:
+    """Return the plan's first points, without a point that is only the baseline of another."""
+    points = (point for selector in plan.devices for point in plan.points(selector))
+    first = list(itertools.islice(points, MAX_COMPARED_POINTS))
+    own = [point for point in first if not point.is_baseline]
+    return own if own and len(first) == 2 else first
 
 
 @dataclass
@@ -75,9 +82,9 @@ class Inspector:
     def run(self, scheduler: Scheduler, folder: SweepFolder) -> None:
         scheduler.run_all_rounds()
         plan, (selector,) = scheduler.plan, scheduler.plan.devices
-        point, device = next(plan.points(selector)), scheduler.devices[selector]
+        point, device = _asked_for(plan)[0], scheduler.devices[selector]
         manifest = plan.manifests[point.manifest_key]
-        self.result = result = _typical(list(folder.reader()))
+        self.result = result = _typical([r for r in folder.reader() if r.point_id == point.id])
         directory = folder.path.absolute() / files.FOLDER
         self._capture(scheduler, manifest, point, device, result, directory)
         if result.status is not Status.OK:

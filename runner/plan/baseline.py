@@ -10,9 +10,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from runner.config.axis import pick, split_items
+from runner.config.axis import pick
 from runner.config.schema import CHOICES
-from runner.errors import UserError
 from runner.manifest.manifest import Manifest, Variant
 from runner.plan.grid import Grid
 from runner.plan.search_space import problem_keys
@@ -23,11 +22,6 @@ def read_baseline(text: str, manifests: Iterable[Manifest]) -> str:
     words = CHOICES["baseline"]
     if text.lower() in words:
         return text.lower()
-    if len(items := split_items(text)) > 1:
-        raise UserError(
-            f"baseline={text} names several, and a sweep has one baseline. "
-            f"Pass baseline={items[0]}, and list the others in variant=."
-        )
     variants = (name for manifest in manifests for name in manifest.variants)
     return pick("baseline", text, list(dict.fromkeys([*words, *variants])))
 

@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from runner.config.overrides import Overrides
 from runner.errors import UserError, unknown
 from runner.manifest.data.files import is_data_file
 from runner.manifest.fields import FUNCTION
+from runner.manifest.manifest import variant_fields
+from runner.manifest.validation import LAUNCH_FIELDS
 
 MAX_VERSIONS = 10_000
 MAX_LABEL = 120  # A longer value, such as source code, is shortened in tables and titles.
@@ -31,6 +33,8 @@ Fields = tuple[tuple[str, str], ...]  # See `Point.fields`.
 _FILE_FIELD = re.compile(r"kernel(\.variants\.[^.]+)?\.(source|reference|check|args\.[^.]+\.init)")
 # A manifest has only one field of each pair, so setting one removes the other.
 _ALTERNATIVES = {"source": "code", "code": "source"}
+# These fields say which code a variant runs, and how. The others define its problem.
+_CODE_FIELDS = ("source", "code", "call", "backend", "options", *LAUNCH_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,55 @@ def _has_pattern(key: str, text: str) -> bool:
     return names_files(key) and bool(re.search(r"[*?]|/$", text)) and "{" not in text
 
 
-def with_each_value(data: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    """Yield a copy of the manifest's content `data` for each combination of the fields' values."""
+def with_each_value(
+    data: dict[str, Any], axes: dict[str, list[Any]], named: Collection[str]
+) -> Iterator[dict[str, Any]]:
+    """Yield a copy of the manifest's content `data` for each combination of the fields' values.
+
+    `named` has the names in `variant=`, in lower case. Other rivals keep their own code.
+    """
     for values in itertools.product(*axes.values()):
         changed = copy.deepcopy(data)
         for key, value in zip(axes, values, strict=True):
+            field = key.split(".")[1]
+            kept = _code_of_rivals(changed, named) if field in _CODE_FIELDS else {}
             _override(changed, key, copy.deepcopy(value))
+            for name, fields in kept.items():
+                changed["variants"][name] |= fields
+            if key == "kernel.options":
+                _pass_options_on(changed, kept.keys())
         yield changed
+
+
+def _own_fields(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and the merged fields of each variant that overrides something."""
+    variants = data.get("variants")
+    for name, section in variants.items() if isinstance(variants, dict) else ():
+        if isinstance(section, dict):
+            yield name, variant_fields(data | {"variants": {name: section}})[str(name)]
+
+
+def _code_of_rivals(data: dict[str, Any], named: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Return `_CODE_FIELDS` as they are now, for each rival that the command does not name.
+
+    An override such as `kernel.options=-cl-mad-enable` is meant for the user's own variants. It
+    would break a CUDA rival under `variant=all`, and change the baseline that it is judged by.
+    """
+    return {
+        name: {field: copy.deepcopy(fields.get(field)) for field in _CODE_FIELDS}
+        for name, fields in _own_fields(data)
+        if fields.get("rival") is True and str(name).lower() not in named
+    }
+
+
+def _pass_options_on(data: dict[str, Any], spared: Collection[str]) -> None:
+    """Give the top level's options to each variant that does not inherit them.
+
+    Such a variant is for another back end. Without this, `kernel.options=` would not reach it.
+    """
+    for name, fields in _own_fields(data):
+        if name not in spared and fields.get("options") != data.get("options"):
+            data["variants"][name]["options"] = copy.deepcopy(data.get("options"))
 
 
 def open_keys(data: dict[str, Any], overridden: Sequence[str]) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Combine the overrides of a command line with its experiment files, and build the plan."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -95,6 +96,8 @@ class Request:
             _warn("That config was saved by `tune`. To search again, put that verb first.")
         self._shared = _shared_settings(self._experiments, self._command_line)
         self._blocks = [block for e in self._experiments for block in e.blocks] or [Block({})]
+        listed = (self._overrides(block).get("variant") or "" for block in self._blocks)
+        self._named_variants = set(re.findall(r"[\w.+-]+", " ".join(listed).lower()))
         self._saved = saved
         self._search = search
         self._default_size = default_size
@@ -183,7 +186,8 @@ class Request:
         modes = dict.fromkeys(map(self._timing_mode, self._files("timing", overrides)))
         for path in self._files("kernel", overrides):
             raw, axes = self._raw_config(overrides, path), self._field_axes(overrides, path)
-            for mode, data in itertools.product(modes, with_each_value(raw["kernel"], axes)):
+            versions = with_each_value(raw["kernel"], axes, self._named_variants)
+            for mode, data in itertools.product(modes, versions):
                 keys = open_keys(data, list(axes))
                 timing = raw["timing"] | {"mode": mode.value}
                 for config in point_configs(raw | {"kernel": data, "timing": timing}):
@@ -233,7 +237,7 @@ class Request:
             key: [self._first[key]] if is_swept_field(key, self._first[key]) else values
             for key, values in self._field_axes(self._first, self._kernel).items()
         }
-        raw["kernel"] = next(with_each_value(raw["kernel"], axes))
+        raw["kernel"] = next(with_each_value(raw["kernel"], axes, self._named_variants))
         interpolation.check_settings(raw, self._swept_keys(), _warn)
         per_point = [key for key in (*AXES, *NAMED_AXES) if key != "timing"]
         settings = [key for key in raw if key not in (*per_point, "hydra")]

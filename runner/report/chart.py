@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.analysis.baseline import baseline_name, speedup_of
 from runner.analysis.series import PointRounds
+from runner.analysis.spans import is_by_span
 from runner.analysis.summary import UNITS
 from runner.palette import COLOURS, colour
 from runner.results.naming import size_text
@@ -127,7 +129,11 @@ def short(value: float | None) -> float | None:
 def hover(point: PointRounds) -> str:
     """Return the hover text of a measured point: its size, time and throughput."""
     parts = [f"n={size_text(point.first.shape)}", seconds(point.time_s)]
+    if is_by_span(point.measured[0]):
+        parts[-1] += " (span)"
     parts += [f"{figure(rate)} {unit.name}" for unit in UNITS if (rate := unit.of(point))]
+    if (speedup := speedup_of(point)) and not point.first.is_baseline:
+        parts.append(f"{figure(speedup)}× {baseline_name(point.measured[0])}")
     parts += ["unverified"] if point.unverified else []
     parts += ["shared_device"] if any(result.is_loaded for result in point.measured) else []
     return ", ".join(parts)

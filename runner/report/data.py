@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from runner.analysis.baseline import with_speedups
+from runner.analysis.baseline import baseline_variant, with_speedups
 from runner.analysis.findings.diagnosis import diagnose
 from runner.analysis.problems import Problems
 from runner.analysis.series import Curve, PointRounds, curves, group_by, group_rounds, spaced
-from runner.analysis.spans import as_compared
+from runner.analysis.spans import SPAN_NOTE, as_compared, is_by_span
 from runner.analysis.tuning import read_tuning
 from runner.results.folder import SweepFolder
 from runner.results.naming import point_title, varying_axes
@@ -32,10 +32,12 @@ class ReportData:
         self.prefix = f"{name}: " if name else ""
         self.sweep = folder.describe()
         self.problems = Problems(self.sweep, folder)
+        self.baseline = baseline_variant(self.sweep)
         self._samples_s: dict[str, Sequence[float]] = {}
         self.diagnosed = with_speedups(diagnose(self._read(), self.sweep), self.problems)
         self.results = [result for result, _ in self.diagnosed]
         self.tuning = read_tuning(folder, self.sweep, self.results)
+        # Every chart and table draws the times by which the points are ranked.
         compared = as_compared(self.results, self.problems)
         self.points = self._with_leaders_finals(group_rounds(compared))
         self.curves = curves(self.points)
@@ -95,7 +97,8 @@ class Line:
 
     @cached_property
     def name(self) -> str:
-        return self.data.prefix + self.curve.title(self.data.swept_axes)
+        mark = " (baseline)" if self.curve.first.is_baseline else ""
+        return self.data.prefix + self.curve.title(self.data.swept_axes) + mark
 
     @cached_property
     def throughput(self) -> float:
@@ -109,6 +112,12 @@ class Line:
 
     def plot_point(self, point: PointRounds) -> PlotPoint:
         return PlotPoint(self.data, point)
+
+
+def span_note(lines: list[Line]) -> str:
+    """Return the sentences for the caption of figures that come from spans, or else ""."""
+    results = (point.measured[0] for line in lines for point in line.curve.measured)
+    return f" {SPAN_NOTE}" if any(map(is_by_span, results)) else ""
 
 
 def lines_of(sweeps: list[ReportData]) -> list[Line]:

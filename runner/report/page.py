@@ -10,10 +10,10 @@ from pathlib import Path
 
 import jinja2
 
-from runner.analysis import summary
+from runner.analysis import baseline, summary
 from runner.analysis.completeness import incomplete
 from runner.analysis.ranking import rank
-from runner.report import accuracy, roofline, throughput, timings, work_groups
+from runner.report import accuracy, roofline, speedup, throughput, timings, work_groups
 from runner.report.changes import changes
 from runner.report.chart import Chart
 from runner.report.data import ReportData, lines_of
@@ -33,6 +33,7 @@ _FILES = Path(__file__).parent
 # The page shows the charts in this order.
 _CHARTS = (
     throughput.charts,
+    speedup.charts,
     accuracy.charts,
     timings.breakdown,
     work_groups.charts,
@@ -139,10 +140,12 @@ class _Notice:
 
 
 def _notices(data: ReportData) -> Iterator[_Notice]:
-    """Say that the sweep is incomplete, and that other programs used its device."""
+    """Say that the sweep is incomplete, lacks speed-ups, or shared its device."""
     if lacking := incomplete(data.folder, data.sweep, data.results, data.tuning):
         text = f"{lacking.extent} {lacking.cause} To continue:"
         yield _Notice("incomplete", text, lacking.command)
+    for note in baseline.notes(data.results, data.problems):
+        yield _Notice("baseline", note)
     if loaded := [result for result in data.results if result.is_loaded]:
         evidence = loaded[0].device_state.other_load if loaded[0].device_state else ""
         yield _Notice(

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.analysis.baseline import baseline_name, speedup_interval, speedup_of
 from runner.analysis.search_record import Objective
 from runner.analysis.series import PointRounds
+from runner.analysis.spans import is_by_span
 from runner.analysis.summary import UNITS
 from runner.report.chart import short
-from runner.report.data import LEADERS_NOTE, Line, PlotPoint, selection
-from runner.results.rates import gflops_per_w, rates, ratio
+from runner.report.data import LEADERS_NOTE, Line, PlotPoint, selection, span_note
+from runner.results.rates import gflops_per_w, rates
 from runner.results.result import Result
 from runner.units import figure, memory, seconds
 
@@ -74,6 +76,7 @@ def tables(lines: list[Line]) -> Iterator[Table]:
     caption = "Medians over samples, and then over rounds. Click a heading to sort."
     if any(line.data.tuning for line in lines):
         caption += LEADERS_NOTE
+    caption += span_note(lines)
     yield Table("results", "Results", caption + omitted, [names, *_results(everything)], shown)
     if explaining := _resources(points) + _device_state(points):
         caption = "What the built kernel takes, and the device's state during the samples."
@@ -98,20 +101,31 @@ def _results(plot_points: list[PlotPoint]) -> list[Column]:
     loads = ["shared_device" if any(r.is_loaded for r in p.measured) else "" for p in points]
     return filled(
         [
-            figures("time", [point.time_s for point in points], seconds),
-            Column("interval", [" to ".join(map(seconds, i or ())) for i in intervals], widths),
+            _medians(points, "time", lambda r: r.kernel_s if is_by_span(r) else r.time_s, seconds),
             _medians(points, "span", lambda r: r.span_s if r.stages_s else None, seconds),
+            Column("interval", [" to ".join(map(seconds, i or ())) for i in intervals], widths),
             flops,
             bytes_,
             items,
             _medians(points, "% of roofline", lambda r: rates(r).pct_roofline or None),
-            _medians(points, "× NumPy", lambda r: ratio(r.baseline_s, r.time_s)),
+            *_speedups(points),
             _medians(points, "energy", lambda r: r.energy_j, Objective.ENERGY.text),
             _medians(points, "GFLOPS/W", gflops_per_w),
             _medians(points, "error", lambda r: r.rel_error, "{:.2g}".format),
             Column("note", loads, is_text=True),
         ]
     )
+
+
+def _speedups(points: list[PointRounds]) -> Iterator[Column]:
+    """Yield the speed-up and its interval. The sweeps of a report may have different baselines."""
+    baselines = [baseline_name(point.measured[0]) for point in points]
+    for name in filter(None, dict.fromkeys(baselines)):
+        own = [p if each == name else None for p, each in zip(points, baselines, strict=True)]
+        yield figures(f"× {name}", [speedup_of(point) if point else None for point in own], figure)
+        intervals = [speedup_interval(point) if point else None for point in own]
+        texts = [" to ".join(map(figure, ends or ())) for ends in intervals]
+        yield Column("× interval", texts, [short(ends[0]) if ends else None for ends in intervals])
 
 
 def _fields(

@@ -7,12 +7,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from runner.analysis.baseline import speedup_of
 from runner.analysis.series import PointRounds, group_by, spaced, thinned
 from runner.analysis.summary import Unit, unit_for
 from runner.palette import COLOURS, colour
 from runner.report import chart
 from runner.report.chart import Chart, Json, plain, short
-from runner.report.data import LEADERS_NOTE, Line, by_problem, fastest
+from runner.report.data import LEADERS_NOTE, Line, by_problem, fastest, span_note
 from runner.results.naming import curve_step, size_text
 from runner.results.rates import least_times_s
 from runner.results.result import Result
@@ -34,7 +35,7 @@ def charts(lines: list[Line]) -> Iterator[Chart]:
         unit = unit_for(point for line in family for point in line.curve.points)
         single = [line for line in family if len(line.curve.points) == 1]
         measured = [line.curve.measured[0].measured[0] for line in single if line.throughput]
-        has_bars = len(measured) > 1 or any(result.baseline_s for result in measured)
+        has_bars = len(measured) > 1 or any(map(_is_beside_numpy, measured))
         ranked = single if has_bars else []
         curves = [line for line in family if len(line.curve.points) > 1]
         for axis, drawn in group_by(curves, lambda line: line.curve.axis).items():
@@ -65,7 +66,7 @@ def _against_size(kernels: str, lines: list[Line], unit: Unit, max_points: int) 
     caption = INTERVALS + (
         " The ceiling is the measured roofline at each size." if ceilings else ""
     )
-    caption += BASELINE if baselines else ""
+    caption += (BASELINE if baselines else "") + span_note(kept)
     if len(kept) < len(lines):
         caption += f" Shown: the fastest {len(kept)} of {len(lines)} series."
     if any(len(points) < len(line.curve.points) for line, points in zip(kept, shown, strict=True)):
@@ -169,6 +170,15 @@ def _unmeasured(lines: list[Line]) -> Iterator[Json]:
             yield chart.bottom_marks(f"{name} ({len(group):,})", marks, marker)
 
 
+def _is_beside_numpy(result: Result) -> bool:
+    """Whether the result has NumPy's time. A baseline variant is drawn as any other series."""
+    return bool(result.baseline_s) and not result.speedup
+
+
+def _has_numpy(line: Line) -> bool:
+    return any(_is_beside_numpy(point.measured[0]) for point in line.curve.measured)
+
+
 def _baseline_rate(point: PointRounds, unit: Unit) -> float | None:
     return point.median(lambda result: unit.rate(result, result.baseline_s))
 
@@ -179,7 +189,7 @@ def _baselines(lines: list[Line]) -> list[tuple[str, list[PointRounds]]]:
     Lines that compute the same answer have the same baseline, which is drawn once. It was timed
     beside each of them, so one of its points holds the results of all those lines at that size.
     """
-    timed = [line for line in lines if any(p.measured[0].baseline_s for p in line.curve.measured)]
+    timed = [line for line in lines if _has_numpy(line)]
 
     def key(line: Line) -> Hashable:
         return line.data, line.answer, line.curve.first.dtype, line.curve.shapes
@@ -268,6 +278,10 @@ def _ranking(kernels: str, lines: list[Line], unit: Unit) -> Chart:
         "hoverinfo": "text",
         "showlegend": False,
     }
+    if any(line.data.baseline for line in kept):
+        # A label starts at the axis, because the error bar is at the other end.
+        labels = [f" {figure(ratio)}×" if ratio else "" for ratio in map(speedup_of, points)]
+        bars |= {"text": labels, "textposition": "auto", "insidetextanchor": "start"}
     traces = [bars]
     if baselines := [(name, p) for name, own in _baselines(kept) for p in own]:
         traces.append(_baseline_bars(baselines, unit, first_row=len(names)))
@@ -288,6 +302,6 @@ def _ranking(kernels: str, lines: list[Line], unit: Unit) -> Chart:
         "yaxis": chart.row_axis(names),
     }
     title = f"{kernels}: throughput" + (f" at n={min(sizes)}" if len(sizes) == 1 else "")
-    caption = INTERVALS + (BASELINE if baselines else "") + omitted
+    caption = INTERVALS + (BASELINE if baselines else "") + span_note(kept) + omitted
     height_px = chart.rows_height_px(len(names))
     return Chart("ranking", title, caption, traces, layout, height_px)

@@ -146,7 +146,7 @@ def series_title(result: Result, swept_axes: Iterable[str] = (), size: str = "")
     """
     values, swept_axes = axes(result), dict.fromkeys([*swept_axes, *result.follows])
     words = [result.kernel, result.variant if result.variant != "default" else ""]
-    words += [values["local_size"], size]
+    words += ["" if result.is_call else values["local_size"], size]
     params = set(map(param_axis, result.params))
     words += [f"{axis_label(axis)}={values[axis]}" for axis in swept_axes if axis in params]
     words += [f"{name}={values[name]}" for name in SETTINGS if values[name] not in _DEFAULTS]

@@ -5,8 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
+from runner.analysis.problems import Problems
 from runner.analysis.recorded import planned_field, with_seed_and_options
 from runner.analysis.series import PointRounds, group_by, group_rounds
+from runner.analysis.spans import SPAN_NOTE, as_compared, comparable_points, is_by_span
 from runner.errors import UserError, unknown
 from runner.results.folder import SweepInfo
 from runner.results.naming import (
@@ -80,6 +82,7 @@ def match_sweeps(
     notes = list(dict.fromkeys(differences))
     notes += _seed_and_option_notes(pairs)
     notes += _define_notes(old, new, pairs)
+    notes += _span_notes(pairs)
     notes += caveats
     if retuned := sum(_tunables(pair.old.first) != _tunables(pair.new.first) for pair in pairs):
         notes.append(f"The default params or work-group differ at {counted(retuned, 'point')}.")
@@ -143,10 +146,11 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
     """Pair the points of one sweep that differ on one axis.
 
     `by` is AXIS or AXIS=VALUE. The points with VALUE are the baseline, which the other points are
-    compared with. By default the baseline is the value that was measured first.
+    compared with. By default it is the variant in `baseline=`, or else the first value measured.
     """
     name, _, base = by.partition("=")
-    points = _points(results, sweep)
+    filled = (with_seed_and_options(replace(result, samples_s=()), sweep) for result in results)
+    points = group_rounds(as_compared(list(filled), Problems(sweep)))
     axis = _named_axis(name, points)
     label = "seed" if axis == SEED_AXIS else axis
     groups = group_by(points, lambda point: _values_for(axis, point.first).get(axis, ""))
@@ -161,6 +165,8 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
     names = [v for v in groups if not base or base in (v, v.split()[0]) or base.endswith(f"/{v}")]
     if not names:
         raise UserError(unknown(label, base, groups))
+    if not base and axis == "variant":
+        base = next((point.first.variant for point in points if point.first.is_baseline), "")
     base = base if base in groups else names[0]
     baseline, swept_axes = groups.pop(base), varying_axes(point.first for point in points)
     pairs = [
@@ -176,6 +182,7 @@ def match_by_axis(sweep: SweepInfo, results: Iterable[Result], by: str) -> Pairi
     if axis.startswith("dims.") or (axis != "size" and any(map(_differs_in_size, pairs))):
         notes.append("The sizes differ, so a longer time may only mean more work.")
     notes += [f"Different {_MODES[axis]} measure different things."] if axis in _MODES else []
+    notes += _span_notes(pairs)
     if axis not in (SEED_AXIS, "kernel.options"):
         notes += _seed_and_option_notes(pairs)
     if left := sum(map(len, groups.values())) - len(pairs):
@@ -226,6 +233,11 @@ def _seed_and_option_notes(pairs: list[Pair]) -> Iterator[str]:
                 )
 
 
+def _span_notes(pairs: list[Pair]) -> list[str]:
+    sides = (result for pair in pairs for result in (*pair.old.measured, *pair.new.measured))
+    return [SPAN_NOTE] if any(map(is_by_span, sides)) else []
+
+
 def _define_notes(old: SweepInfo, new: SweepInfo, pairs: list[Pair]) -> Iterator[str]:
     """Yield a note for each kernel whose `defines` differ, since no column would show that."""
     same_variant = (p for p in pairs if p.old.first.variant == p.new.first.variant)
@@ -241,6 +253,7 @@ def _define_notes(old: SweepInfo, new: SweepInfo, pairs: list[Pair]) -> Iterator
 
 def _pair(name: str, was: SweepInfo, old: PointRounds, now: SweepInfo, new: PointRounds) -> Pair:
     kinds = {was.device(old.first.device_id).kind, now.device(new.first.device_id).kind}
+    old, new = comparable_points([old, new])
     return Pair(name, old, new, kinds == {"gpu"})
 
 

@@ -2,12 +2,13 @@
 
 from collections import Counter
 
-from runner.analysis import summary
+from runner.analysis import baseline, summary
 from runner.analysis.compare.statistics import Verdict
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.problems import Problems
 from runner.analysis.ranking import rank
 from runner.analysis.series import group_rounds
+from runner.analysis.spans import as_compared
 from runner.cli.display.progress import ProgressDisplay
 from runner.cli.display.tables import show_results
 from runner.cli.display.terminal import Terminal
@@ -39,19 +40,21 @@ class SweepDisplay(ProgressDisplay):
     def diagnosed(self, plan: Plan, folder: SweepFolder, diagnosed: Diagnosed) -> None:
         """Print the results table, the failures, the findings and the answer."""
         terminal, results = self._terminal, [result for result, _ in diagnosed]
+        problems = Problems(folder.describe(), folder)
         if any(result.status is Status.OK for result in results):
             terminal.say()
-            show_results(terminal, results)
+            show_results(terminal, as_compared(results, problems))
         several_devices = len({result.device_id for result in results}) > 1
         swept_axes = [*plan.swept_params, "device"] if several_devices else plan.swept_params
         show_reasons(terminal, results, swept_axes)
+        show_baseline_notes(terminal, results, problems)
         _show_findings(terminal, diagnosed, swept_axes)
 
         if plan.answers and (answer := saved_answer(folder)):
             terminal.say()
             terminal.say(f"\n{answer}", "bold", "Answer")
         else:
-            _show_best(terminal, folder, results, swept_axes)
+            _show_best(terminal, problems, results, swept_axes)
 
 
 def conclude(terminal: Terminal, outcome: SweepOutcome) -> int:
@@ -119,13 +122,20 @@ def show_reasons(terminal: Terminal, results: list[Result], swept_axes: list[str
         terminal.say(f"{len(groups) - MAX_REASONS} more reasons are in the `reason` column.", "dim")
 
 
+def show_baseline_notes(terminal: Terminal, results: list[Result], problems: Problems) -> None:
+    """Say why `baseline=VARIANT` gave some points no speed-up, or a doubtful one."""
+    if notes := baseline.notes(results, problems):
+        terminal.say()
+    for note in notes:
+        terminal.say(note, "yellow", "baseline  ")
+
+
 def _show_best(
-    terminal: Terminal, folder: SweepFolder, results: list[Result], swept_axes: list[str]
+    terminal: Terminal, problems: Problems, results: list[Result], swept_axes: list[str]
 ) -> None:
     """Say which point is best, for each problem that several series of the sweep solve."""
     if len(set(map(series, results))) < 2:
         return
-    problems = Problems(folder.describe(), folder)
     rankings = rank(group_rounds(results), problems)
     if contested := [ranking for ranking in rankings if ranking.is_contested]:
         terminal.say()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from runner.analysis.series import group_by, spaced
+from runner.analysis.spans import SPAN_NOTE, is_by_span
 from runner.cli.display.terminal import Terminal
 from runner.results.naming import (
     axes,
@@ -54,8 +55,23 @@ def _size(result: Result) -> str:
     return extent(result.shape) if result.along else size_text(result.shape)
 
 
+def _speedup(result: Result) -> str:
+    if result.is_baseline:
+        return "baseline"
+    return _shown(rates(result).speedup, lambda ratio: f"{figure(ratio)}×")
+
+
+def _speedup_interval(result: Result) -> str:
+    if (speedup := result.speedup) and speedup.low and speedup.high:
+        return f"{figure(speedup.low)} to {figure(speedup.high)}"
+    return ""
+
+
+_SPEEDUP = "vs NumPy"  # With `baseline=VARIANT`, the header names that variant.
+# A row that is compared by its span has that as its `time_s`, so its rates follow the span.
 _FIGURES: dict[str, Cell] = {
-    "time": lambda r: _shown(r.time_s, seconds),
+    "time": lambda r: _shown(r.kernel_s if is_by_span(r) else r.time_s, seconds),
+    "span": lambda r: _shown(r.span_s, seconds) if is_by_span(r) else "",
     "±": _spread,
     "GFLOPS": lambda r: _shown(rates(r).gflops),
     "GB/s": lambda r: _shown(rates(r).gbps),
@@ -66,16 +82,19 @@ _FIGURES: dict[str, Cell] = {
     "upload": lambda r: _shown(r.h2d_s, seconds),
     "launch": lambda r: _shown(r.kernel_s, seconds) if r.timing is not Timing.KERNEL else "",
     "download": lambda r: _shown(r.d2h_s, seconds),
-    "vs NumPy": lambda r: _shown(rates(r).speedup, lambda ratio: f"{figure(ratio)}×"),
+    _SPEEDUP: _speedup,
+    "interval": _speedup_interval,
     "status": _note,
 }
 # If the table is too wide for the terminal, these columns are dropped in this order.
-_OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch")
+_OPTIONAL = ("GB/s", "download", "upload", "roofline", "launch", "interval")
 
 
 def show_results(terminal: Terminal, results: list[Result]) -> None:
+    """Print the table. Pass the results through `as_compared` first."""
     following = (name for result in results for name in result.follows)
     names = dict.fromkeys([*varying_axes(results), *following])
+    results = _without_skipped_variants(results)
     curves = group_by(results, lambda result: (series(result), fixed_dims(result)))
     for curve in curves.values():
         curve.sort(key=lambda r: (math.prod(r.shape), r.shape, r.round))
@@ -92,9 +111,19 @@ def show_results(terminal: Terminal, results: list[Result]) -> None:
         width = sum(2 + max(map(len, [name, *column])) for name, column in cells.items())
         if width > terminal.console.width:
             cells.pop(name, None)
-    terminal.table(list(cells), zip(*cells.values(), strict=True), left=left)
+    baseline = next((result.variant for result in results if result.is_baseline), "NumPy")
+    header = [f"vs {baseline}" if name == _SPEEDUP else name for name in cells]
+    terminal.table(header, zip(*cells.values(), strict=True), left=left)
     if caption:
         terminal.say(caption, "dim")
+    if "span" in cells:
+        terminal.say(SPAN_NOTE, "dim")
+
+
+def _without_skipped_variants(results: list[Result]) -> list[Result]:
+    """Leave out each variant of which every point was skipped. One line below gives the reason."""
+    tried = {(r.kernel, r.variant) for r in results if r.status is not Status.SKIPPED}
+    return [result for result in results if (result.kernel, result.variant) in tried]
 
 
 def _header(axis: str) -> str:
@@ -104,6 +133,8 @@ def _header(axis: str) -> str:
 
 def _axis(name: str) -> Cell:
     def cell(result: Result) -> str:
+        if name == "local_size" and result.is_call:
+            return ""
         return axes(with_actual_values(result) if name in result.follows else result).get(name, "")
 
     return cell

@@ -1,8 +1,10 @@
 """The `export` verb, which writes a sweep's results to other formats."""
 
 import sys
+import warnings
 from argparse import Namespace
 
+from runner.analysis import baseline
 from runner.cli.arguments import chosen_format, folders, output_path, warn_of_extension
 from runner.cli.display.terminal import Terminal
 from runner.errors import UserError
@@ -33,6 +35,8 @@ def export(options: Namespace) -> int:
             _TEXT_WRITERS[form](table, file)
     else:
         _TEXT_WRITERS[form](table, sys.stdout)
+    for note in baseline.notes([result for result, _ in table.diagnosed], table.problems):
+        warnings.warn(note, stacklevel=1)
     if output:
         terminal.say(f"Wrote {counted(len(table.diagnosed), 'row')} to {output}.")
     return 0

@@ -3,12 +3,14 @@
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 
 from runner import dispatch
 from runner.analysis.findings.diagnosis import Finding
 from runner.analysis.findings.point_rules import waves
+from runner.analysis.problems import Problems
 from runner.cli.display.progress import ProgressDisplay
-from runner.cli.display.summary import show_locations
+from runner.cli.display.summary import show_baseline_notes, show_locations
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.cli.verbs.run import command_line
@@ -44,8 +46,14 @@ def inspect(options: Namespace) -> int:
         raise
     if inspector.result:
         terminal.say()
-        for label, text in _screen(inspector, inspector.result, outcome):
+        result = inspector.result
+        # A speed-up over a variant is derived when the whole sweep is read.
+        read = next((one for one in outcome.results if one.key == result.key), result)
+        result = replace(result, baseline_s=read.baseline_s, speedup=read.speedup)
+        for label, text in _screen(inspector, result, outcome):
             _show(terminal, label, text)
+        problems = Problems(outcome.folder.describe(), outcome.folder)
+        show_baseline_notes(terminal, outcome.results, problems)
     show_locations(terminal, outcome)
     directory = outcome.folder.path / files.FOLDER
     if saved := [name for name in files.ALL if (directory / name).exists()]:

@@ -47,6 +47,7 @@ def _on_a_node(selector: str) -> list[Device]:
 
 def _row(grid: Grid, fields: list[str]) -> list[str]:
     variant, labels = grid.variant or DEFAULT_VARIANT, dict(grid.fields)
+    variant += " (baseline)" if grid.is_baseline else ""
     names = [grid.kernel, variant, *(labels.get(key, "") for key in fields)]
     return [*names, grid.timing, grid.device, _sizes(grid), str(len(grid))]
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner import dispatch, invocation
+from runner.analysis.problems import Problems
 from runner.analysis.search_record import Objective, read_record
 from runner.analysis.tuning import Leader, TunedProblem, Tuning, read_tuning
 from runner.cli.display.progress import ProgressDisplay
-from runner.cli.display.summary import show_locations, show_reasons
+from runner.cli.display.summary import show_baseline_notes, show_locations, show_reasons
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import INTERRUPTED, REFUSED
 from runner.config.overrides import parse_overrides
@@ -71,6 +72,8 @@ def run_search(
     spaces = {space.name: space for space in tuner.spaces}
     for tuned in tuning.problems:
         _show(terminal, tuned, spaces.get(tuned.name))
+    problems = Problems(outcome.folder.describe(), outcome.folder)
+    show_baseline_notes(terminal, outcome.results, problems)
     show_locations(terminal, outcome)
     if advice := tuning.how_to_continue(outcome.folder, outcome.interrupted):
         terminal.say(advice)
@@ -102,9 +105,9 @@ def _show(terminal: Terminal, tuned: TunedProblem, space: SearchSpace | None) ->
         terminal.say(warning, "bold yellow", "Warning: ")
     if not tuned.winner:
         return
-    terminal.say(tuned.winner.overrides, "bold green", "Use  ")
+    terminal.say(tuned.winner.overrides or "the default", "bold green", "Use  ")
     winner = tuned.winner.rounds.first
-    if space and winner.local_size != DRIVER:
+    if space and (winner.params if winner.is_call else winner.local_size != DRIVER):
         place = "" if winner.variant == DEFAULT_VARIANT else f"variants.{winner.variant}."
         whose = f"variant {winner.variant}'s" if place else "the"
         terminal.say(f"To make that {whose} default, put this row first in `{place}tuned`:")
