@@ -7,7 +7,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from runner.errors import UserError
 from runner.invocation import command
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 # It pauses after this many results or this many seconds, whichever comes first.
 PAUSE_EVERY_RESULTS = 200
 PAUSE_EVERY_S = 60.0
+# Otherwise the mirror is asked to log at most this often, because many runs at once cost less.
+LOG_EVERY_S = 1.0
 INTERRUPT_FINISH_S = 8.0  # After Ctrl-C, the mirror gets this long to log the remaining results.
 INTERRUPT_GRACE_S = 2.0  # A mirror that is told to stop gets this long to end its current run.
 
@@ -81,6 +83,8 @@ class MirrorClient:
     _reply: Reply[Logged] | None = None  # This is None while the mirror is idle.
     _is_finishing: bool = False  # True if the last request was "finish".
     _unsent: int = 0  # The number of results since the last request.
+    _is_summarised: bool = False  # True once the mirror has been asked to summarise the sweep.
+    _asked_at: float = -math.inf  # The time of the last request.
     _idle_since: float = field(default_factory=time.monotonic)
 
     def adopt(self, head_start: HeadStart) -> None:
@@ -100,11 +104,20 @@ class MirrorClient:
         if self._child:
             self._child.resume()
 
+    def begin_summary(self) -> None:
+        """Let an idle mirror begin with `finish`. Call this when only the report is still to come.
+
+        A busy mirror is not waited for, so that a slow store cannot delay the table or the report.
+        """
+        if not self._is_summarised and self._is_idle():
+            self._is_summarised = True
+            self._start_logging("summarise")
+
     def note_result(self, quiet_host: bool) -> None:
         """Call this after each new journal line. With `quiet_host`, logging pauses the sweep."""
         self._unsent += 1
         if not quiet_host:
-            if not self._reply or self._reply.child.has_reply():
+            if time.monotonic() - self._asked_at >= LOG_EVERY_S and self._is_idle():
                 self._start_logging()
         elif (
             self._unsent >= PAUSE_EVERY_RESULTS
@@ -132,7 +145,7 @@ class MirrorClient:
         """Log the remaining results, the series and the sweep's run, and wait for that."""
         if not (self._reply and self._is_finishing):
             self.wait_until_idle(until)
-            self._start_logging(finish=True)
+            self._start_logging("finish")
         self.wait_until_idle(until)
 
     def finish_quickly(self) -> None:
@@ -160,8 +173,11 @@ class MirrorClient:
         if child:
             child.close()
 
-    def _start_logging(self, finish: bool = False) -> None:
-        """Wait for the mirror, then let it log the new results. `finish` adds the series runs."""
+    def _is_idle(self) -> bool:
+        return not self._reply or self._reply.child.has_reply()
+
+    def _start_logging(self, step: Literal["catch_up", "summarise", "finish"] = "catch_up") -> None:
+        """Wait for the mirror, then let it begin the method of `Mirror` that `step` names."""
         self.wait_until_idle()
         if self.failure:
             return
@@ -171,9 +187,14 @@ class MirrorClient:
             self._fail(f"Its process cannot start: {error}")
             return
         child.resume()
-        self._is_finishing, self._unsent = finish, 0
-        method = child.remote.finish if self._is_finishing else child.remote.catch_up
-        self._reply = child.send(method, self.folder, self.target)
+        self._is_finishing, self._unsent, self._asked_at = step == "finish", 0, time.monotonic()
+        remote = child.remote
+        steps = {
+            "catch_up": remote.catch_up,
+            "summarise": remote.summarise,
+            "finish": remote.finish,
+        }
+        self._reply = child.send(steps[step], self.folder, self.target)
 
     def _accept(self, logged: Logged) -> None:
         if logged.stopped_early:

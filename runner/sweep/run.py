@@ -90,7 +90,11 @@ def run_sweep(
                 if lost_tasks or plan.settings.budget_s:
                     record_ending(folder, Ending.LOST_TASKS if lost_tasks else Ending.BUDGET)
                 save_answer(plan, folder, listener, budget_ends)
+            if mirror:
+                mirror.begin_summary()
             data = _read_results(plan, folder, listener)
+            if mirror:
+                mirror.begin_summary()  # It may still have been busy with the last points.
             report = _save_report(data, listener)
             if mirror:
                 mirror.finish()

@@ -1,7 +1,7 @@
 """Build the content of a result's MLflow run: its name, params, metrics, tags and description."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ MAX_TAG = 5000  # Every kind of MLflow store accepts a tag value of this many ch
 MAX_ERROR = 100  # This many characters of an error fit in the first lines of a description.
 SHARED_DEVICE = "shared_device"
 LOADED_MARK = " (shared device)"
+# With `baseline=VARIANT`, these metrics depend on other results, so `resume` can change them.
+SPEEDUPS = ("baseline_s", "speedup", "system_speedup", *columns.BASELINE_INTERVAL)
 _RUN_STATUS = {Status.OK: "FINISHED", Status.SKIPPED: "KILLED"}
 
 
@@ -38,6 +40,24 @@ class RunContent:
     params: dict[str, str]
     metrics: list[tuple[str, float, int]]  # Each metric is a name, a value and a step.
     tags: dict[str, str]
+
+
+@dataclass(frozen=True)
+class StoredValues:
+    """What a store holds of one run. Of a metric, that is its latest value."""
+
+    params: Mapping[str, str]
+    metrics: Mapping[str, float]
+    tags: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """A change to a logged run."""
+
+    run_id: str
+    content: RunContent  # This has only new params and metrics, and new or changed tags.
+    removed_tags: Collection[str]
 
 
 def run_content(
@@ -62,6 +82,7 @@ def run_content(
         "verified": str(result.verified).lower(),
         "reason": result.reason[:MAX_TAG],
         "bound": row["bound"],
+        "baseline": row["baseline"],
         "findings": ",".join(finding.code for finding in findings),
         NOTE: point_note(result, findings, links),
         **origin_tags(result, sweep),
@@ -80,7 +101,7 @@ def run_content(
         status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
         params={name: str(row[name])[:MAX_TAG] for name in (*params, *further)}
-        | seed_and_options(result, sweep),
+        | further_params(result, sweep),
         metrics=[(name, float(row[name]), 0) for name in numbers if row[name] is not None],
         tags={name: value for name, value in tags.items() if value},
     )
@@ -115,11 +136,17 @@ def first_words(reason: str) -> str:
     return markdown.text(line if len(line) <= MAX_ERROR else f"{line[:MAX_ERROR]}...")
 
 
-def seed_and_options(result: Result, sweep: SweepInfo) -> dict[str, str]:
-    """Return the result's seed and build options as MLflow params."""
+def further_params(result: Result, sweep: SweepInfo) -> dict[str, str]:
+    """Return the result's seed, build options and back end as MLflow params."""
     filled = with_seed_and_options(result, sweep)
-    values = {name: getattr(filled, name) for name in columns.SEED_AND_OPTIONS}
+    values = {name: getattr(filled, name) for name in (*columns.SEED_AND_OPTIONS, "backend")}
     return {name: str(value)[:MAX_TAG] for name, value in values.items() if value is not None}
+
+
+def speedups(result: Result) -> dict[str, float]:
+    """Return those of the metrics in `SPEEDUPS` that the result has."""
+    row = columns.as_row(result) if result.baseline_s or result.speedup else {}
+    return {name: row[name] for name in SPEEDUPS if row.get(name) is not None}
 
 
 def run_status(status: Status) -> str:

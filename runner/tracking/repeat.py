@@ -71,6 +71,7 @@ class SavedPoints:
             words.append(f"{key}={text}")
         settings = self._plan.settings
         words += ["rounds=1"] if settings.rounds > 1 else []
+        words += ["baseline=none"] if settings.baseline_variant else []
         return words + (["budget=none"] if settings.budget_s else [])
 
     def _requested(self, result: Result) -> Point:

@@ -67,6 +67,16 @@ def prepare(path: Path) -> None:
         ) from None
 
 
+def commit_without_fsync(connection: sqlite3.Connection, _pool_record: object = None) -> None:
+    """Skip the fsync after each commit, if the store uses WAL.
+
+    A power cut can then lose the latest runs, but cannot corrupt the store. `sync` logs the lost
+    runs again.
+    """
+    if connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
+        connection.execute("PRAGMA synchronous=NORMAL")
+
+
 def holds_sweep(path: Path, sweep_tag: str) -> bool:
     """Whether the store has a run of this sweep. An unreadable store counts as having none."""
     query = "SELECT 1 FROM tags WHERE key = 'sweep' AND value = ? LIMIT 1"

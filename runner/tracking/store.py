@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
@@ -38,7 +37,7 @@ def open_store(uri: str) -> MlflowClient:
     if path := sqlite_path(uri):
         create_database(path)
         sqlite_file.prepare(path)
-        event.listen(Engine, "connect", _commit_without_fsync)
+        event.listen(Engine, "connect", sqlite_file.commit_without_fsync)
     elif is_database_server(uri):
         require_reachable(uri)
     try:
@@ -120,13 +119,3 @@ def create_database(path: Path) -> None:
 
 def _exists(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
-
-
-def _commit_without_fsync(connection: Any, _record: Any) -> None:
-    """Skip the fsync after each commit, if the store uses WAL.
-
-    A power cut can then lose the latest runs, but cannot corrupt the store. `sync` logs the lost
-    runs again.
-    """
-    if connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
-        connection.execute("PRAGMA synchronous=NORMAL")

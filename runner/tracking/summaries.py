@@ -2,12 +2,13 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 from runner import markdown, units
-from runner.analysis import summary
+from runner.analysis import baseline, spans, summary
 from runner.analysis.completeness import incomplete
 from runner.analysis.findings.diagnosis import Diagnosed
 from runner.analysis.problems import Problems
@@ -17,6 +18,7 @@ from runner.results import columns
 from runner.results.folder import SweepFolder, SweepInfo, short_names
 from runner.results.naming import TUNED, series, tuned_axes, varying_axes
 from runner.results.outputs import saved_answer
+from runner.results.rates import rates
 from runner.results.result import Result, Status
 from runner.tracking import content
 from runner.tracking.content import LOADED_MARK, MAX_TAG, SHARED_DEVICE, RunContent, clipped
@@ -31,10 +33,12 @@ MAX_LISTED_SIZES = 5
 SWEEP_NAME = "sweep_name"  # This tag holds the words that end the names of a sweep's summary runs.
 FAILED_MARK = "⚠"  # It begins a name, because MLflow's list cuts off the end of a long name.
 _RATES = ("gflops", "gbps", "items_per_s", "pct_roofline", "speedup")
+_SPEEDUP_INTERVAL = ("speedup_ci_low", "speedup_ci_high")
 _TIMES = ("time_s", "h2d_s", "kernel_s", "d2h_s", "total_s")
-_CURVES = frozenset((*_RATES, *_TIMES, *columns.ERROR, *columns.EXPLAINING))
+_CURVES = frozenset((*_RATES, *_SPEEDUP_INTERVAL, *_TIMES, *columns.ERROR, *columns.EXPLAINING))
 
 
+@cache
 def is_curve(metric: str) -> bool:
     """Whether series runs have this metric."""
     return metric in _CURVES or metric.startswith("stage.")
@@ -88,14 +92,16 @@ def sweep_content(
         warnings.insert(0, f"**{share} failed**: {', '.join(dict.fromkeys(failed))}.")
     if lacking := incomplete(folder, sweep, results, tuning):
         warnings.insert(0, f"**Incomplete.** {markdown.text(lacking.text)}")
+    problems = Problems(sweep, folder)
     if tuning:
         answer = list(_tuning_answer(tuning))
     elif saved := saved_answer(folder):
         answer = [markdown.block(saved)]
     else:
-        lines = summary.headline(points, swept_axes, Problems(sweep, folder))
+        lines = summary.headline(points, swept_axes, problems)
         answer = [f"- {markdown.text(line)}" for line in lines]
     ending = [
+        *map(markdown.text, baseline.notes(results, problems)),
         f"Results: {summary.tally(results) or 'none'}. The report is among the artifacts.",
         markdown.block(sweep.command),
     ]
@@ -126,8 +132,12 @@ def series_contents(
     sweep_name: str,
     links: Links | None = None,
     tuning: Tuning | None = None,
+    by_span: Container[str] = (),
 ) -> Iterator[RunContent]:
-    """Yield one run for each curve. `sweep_name` ends the name of each run."""
+    """Yield one run for each curve. `sweep_name` ends the name of each run.
+
+    `by_span` has the keys of the results that are compared with a call.
+    """
     found = {result.key: findings for result, findings in diagnosed}
     points = group_rounds(result for result, _ in diagnosed)
     problems = tuning.problems if tuning else ()
@@ -137,7 +147,7 @@ def series_contents(
     swept_axes = varying_axes(curve.first for curve in all_curves)
     for curve in all_curves:
         on_curve = [(r, found[r.key]) for point in curve.points for r in point.results]
-        run = _series_content(curve, on_curve, sweep, swept_axes, links)
+        run = _series_content(curve, on_curve, sweep, swept_axes, links, by_span)
         name, tags = run.name, {SWEEP_NAME: sweep_name}
         if won := [point for point in curve.points if point.first.point_id in winners]:
             tags["best_at"] = ",".join(units.extent(point.first.shape) for point in won)[:MAX_TAG]
@@ -157,6 +167,7 @@ def _series_content(
     sweep: SweepInfo,
     swept_axes: list[str],
     links: Links | None,
+    by_span: Container[str],
 ) -> RunContent:
     first, measured, results = curve.first, curve.measured, [result for result, _ in diagnosed]
     metrics, failed = _metrics(curve), [point for point in curve.points if point.failure]
@@ -177,6 +188,7 @@ def _series_content(
     note = [
         content.opening(warnings, line),
         f"{legend} {markdown.text(' '.join(summary.headline(curve.points, swept_axes)))}",
+        spans.SPAN_NOTE if any(result.key in by_span for result in results) else "",
         *_remarks(diagnosed, swept_axes),
     ]
     status = Status.OK if measured else (failed or curve.points)[0].status
@@ -185,6 +197,7 @@ def _series_content(
         "kind": "series",
         "series": content.series_tag(first),
         "step": curve.axis,
+        "baseline": next(filter(None, (rates(r).baseline for r in results if r.baseline_s)), ""),
         "status": status.value,
         "verified": str(is_verified).lower(),
         NOTE: clipped(note),
@@ -216,7 +229,7 @@ def _series_params(curve: Curve, sweep: SweepInfo) -> dict[str, str]:
         sides = enumerate(zip(first.dims, first.shape, strict=True))
         params |= {f"dims.{dim}": str(side) for i, (dim, side) in sides if i not in first.along}
     ends = dict.fromkeys(units.extent(curve.points[index].first.shape) for index in (0, -1))
-    params |= content.seed_and_options(first, sweep) | {"sizes": " to ".join(ends)}
+    params |= content.further_params(first, sweep) | {"sizes": " to ".join(ends)}
     return {name: value[:MAX_TAG] for name, value in params.items()}
 
 
@@ -243,12 +256,20 @@ def _metrics(curve: Curve) -> list[tuple[str, float, int]]:
 
 def _medians(point: PointRounds) -> dict[str, float]:
     """Return the median over rounds of each metric of a point."""
+    rows = [
+        {name: float(row[name]) for name in filter(is_curve, row) if row[name] is not None}
+        for row in map(columns.as_row, point.measured)
+    ]
+    if len(rows) == 1:
+        return rows[0]
     rounds = defaultdict(list)
-    for row in map(columns.as_row, point.measured):
+    for row in rows:
         for name, value in row.items():
-            if value is not None and is_curve(name):
-                rounds[name].append(value)
-    return {name: float(statistics.median(values)) for name, values in rounds.items()}
+            rounds[name].append(value)
+    medians = {n: statistics.median(v) for n, v in rounds.items() if n not in _SPEEDUP_INTERVAL}
+    return medians | dict(
+        zip(_SPEEDUP_INTERVAL, baseline.speedup_interval(point) or (), strict=False)
+    )
 
 
 def _failures(curve: Curve, failed: Sequence[PointRounds]) -> str:

@@ -4,7 +4,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from runner.export.table import Table, write_csv
 from runner.results import outputs
@@ -17,6 +19,28 @@ _ATTACHED = (outputs.REPORT, outputs.ANSWER, "config.yaml", "sweep.json")
 # MLflow decides by a file's extension whether it can preview it. It knows these, but not .cl or .h.
 _PREVIEWED = frozenset((".txt", ".py", ".yaml", ".yml", ".json", ".toml", ".csv", ".tsv", ".md"))
 _MAX_PREVIEW_BYTES = 2**20
+
+
+@dataclass
+class TableFile:
+    """A sweep's table as the text of results.csv, which is formatted once. The `Mirror` owns it."""
+
+    table: Table
+    _file: BinaryIO | None = None  # It has no name, so a killed mirror leaves nothing behind.
+
+    def prepare(self) -> BinaryIO:
+        """Return a temporary file that holds the text, open at its start."""
+        if not self._file:
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (open until close)
+            with open(file.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
+                write_csv(self.table, text)
+            self._file = file
+        self._file.seek(0)
+        return self._file
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
 
 def sources(folder: SweepFolder) -> Files:
@@ -48,15 +72,15 @@ def content_hash(files: Files, table: Table) -> str:
 
 
 @contextmanager
-def gathered(files: Files, table: Table | None) -> Iterator[str]:
+def gathered(files: Files, table: TableFile | None) -> Iterator[str]:
     """Copy the files into a temporary folder, and write the table there as results.csv."""
     with tempfile.TemporaryDirectory() as scratch:
         for name, path in files.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, Path(scratch, name))
         if table:
-            with Path(scratch, "results.csv").open("w", encoding="utf-8", newline="") as file:
-                write_csv(table, file)
+            with Path(scratch, "results.csv").open("wb") as file:
+                shutil.copyfileobj(table.prepare(), file)
         yield scratch
 
 

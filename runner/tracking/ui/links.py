@@ -126,12 +126,19 @@ def charts_of(curves: Sequence[Curve]) -> Charts:
     """Decide how the series runs of these curves are best drawn."""
     drawn = [curve for curve in curves if curve.measured]
     rate = _rate([curve.measured[0].measured[0] for curve in drawn])
+    further = _further([point.measured[0] for curve in drawn for point in curve.measured])
     lines = [curve for curve in drawn if len(curve.points) > 1]
     if not lines:
-        return Charts(rate, None)
+        return Charts(rate, None, further=further)
     steps = sorted({curve.step(point) for curve in lines for point in curve.points})
     axes = " or ".join(dict.fromkeys(curve.axis for curve in lines))
-    return Charts(rate, axes, pages.is_geometric(steps))
+    return Charts(rate, axes, pages.is_geometric(steps), further)
+
+
+def _further(results: Sequence[Result]) -> tuple[str, ...]:
+    """Return the metrics by which these results are compared with a baseline or with a call."""
+    further = ["speedup"] if any(result.baseline_s for result in results) else []
+    return (*further, "span_s") if any(result.is_call for result in results) else tuple(further)
 
 
 def _line(*parts: str) -> str:
@@ -161,6 +168,7 @@ def _columns(results: Sequence[Result], rate: str, swept_axes: Sequence[str]) ->
     """Choose the columns for a list of these results: the step, the figures and what varies."""
     steps = dict.fromkeys(map(curve_axis, results))
     shown = [f"metrics.{name}" for name in dict.fromkeys([*steps, rate, "time_s", "pct_roofline"])]
+    shown += [f"metrics.{name}" for name in _further(results)]
     if any(result.energy_j for result in results):
         shown.append("metrics.energy_j")
     params = {param_axis(name): f"params.{name}" for r in results for name in r.params}

@@ -41,7 +41,8 @@
   // Put a section with the main charts above the others. Its title says what the step is.
   function showCharts(state, query) {
     const step = query.get("step");
-    const metrics = new Set([query.get("chart"), "time_s"]);
+    const further = query.get("further")?.split(",") ?? [];
+    const metrics = new Set([query.get("chart"), ...further, "time_s"]);
     const charts = [...metrics].map((metric) => ({
       uuid: `${OURS}-${metric}-${step}-${query.get("scale")}`,
       metricSectionId: OURS,
@@ -49,7 +50,7 @@
       metricKey: metric,
       xAxisKey: "step",
       xAxisScaleType: query.get("scale") ?? "linear",
-      scaleType: metric === "time_s" ? (query.get("scale") ?? "linear") : "linear",
+      scaleType: /^(time|span)_s$/.test(metric) ? (query.get("scale") ?? "linear") : "linear",
       lineSmoothness: 0,
       runsCountToCompare: 10,
       deleted: false,

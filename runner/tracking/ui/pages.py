@@ -37,6 +37,7 @@ class Charts:
     metric: str = RATES[0]  # The first chart shows this metric, and the runs are sorted by it.
     step: str | None = "size"  # What MLflow's step stands for. With None, the charts are bars.
     is_logarithmic: bool = False
+    further: tuple[str, ...] = ()  # These metrics get a chart below the first.
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,8 @@ def charts_page(
         query["step"] = charts.step
     if charts.is_logarithmic:
         query["scale"] = "log"
+    if charts.further:
+        query["further"] = ",".join(charts.further)
     return f"{table_page(experiment_id, [*conditions, HAS_FIGURES], order)}&{urlencode(query)}"
 
 
