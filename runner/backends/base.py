@@ -92,8 +92,11 @@ class Inspection:
 class HostSide(Protocol):
     """What a timer must know about a call, whose Python function runs on the host."""
 
-    def hold_queue(self) -> None:
-        """Keep the device busy while the next launch's function enqueues its work."""
+    def hold_queue(self, spin: Callable[[float], Event]) -> None:
+        """Keep the device busy while the next launch's function enqueues its work.
+
+        `spin` enqueues a kernel that runs for a number of seconds.
+        """
 
     def host_s(self, span_s: float) -> float:
         """Return the part of the finished last launch's span in which its function still ran."""
@@ -310,6 +313,9 @@ class HostCode(Protocol):
 
     def overlaps(self, returned: Returned, memory: Memory, nbytes: int) -> bool:
         """Whether a returned array shares memory with the first `nbytes` of one of our buffers."""
+
+    def launch_empty(self) -> object:
+        """Enqueue an empty kernel with no events of its own. As a call, it gives the floor."""
 
     def mark(self) -> Event:
         """Enqueue a command that does nothing, and whose place in time the device records."""

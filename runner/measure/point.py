@@ -79,7 +79,7 @@ class PointRunner:
         self._fresh_data = FreshData(
             session, self._buffer_cache, manifests.values(), options.seed, options.failed_kernels
         )
-        self._empty_call = BoundCall(session, lambda: None).as_launch()
+        self._empty_call = BoundCall(session, session.host_code.launch_empty).as_launch()
         self._announce = announcer(session.watchdog)
         self._tested_checks = TestedChecks()
         self._cached_floor_s = cache(partial(launch_floor_s, session))
@@ -267,10 +267,10 @@ class PointRunner:
         launch = FreshLaunch(
             session, self._fresh_data, buffers, build, timed.accepted, in_double, launch_s
         )
-        if buffers.workload.is_call or not build.passed.total():
-            launch.require_full_precision()
         doubt = launch.run(typical_s)
         launch.require_no_kept_work(self._builds, typical_s)
+        if buffers.workload.is_call or not build.passed.total():
+            launch.require_full_precision()
         return doubt
 
     def _repeats_removed(self, buffers: PointBuffers) -> bool | None:

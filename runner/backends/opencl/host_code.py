@@ -1,6 +1,6 @@
 """Lend the OpenCL queue and the guarded buffers to a manifest's `call`, as pyopencl's objects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,6 @@ import pyopencl as cl
 
 from runner.backends.base import CallProgram, Returned
 from runner.backends.opencl.executable import Compiler
-from runner.backends.opencl.instruments import Instruments
 from runner.backends.opencl.queue import Buffer, Event, Memory, Queue, within_parent
 from runner.workload.arguments import Array, ImageSampler, ResolvedArgument
 from runner.workload.workload import Workload
@@ -54,10 +53,10 @@ class _Part:
 class HostCode:
     """Serves the calls on one OpenCL device. It implements `base.HostCode`."""
 
-    def __init__(self, queue: Queue, compiler: Compiler, instruments: Instruments) -> None:
+    def __init__(self, queue: Queue, compiler: Compiler, launch_empty: Callable[[], Event]) -> None:
         self._queue = queue
         self._compiler = compiler
-        self._instruments = instruments
+        self.launch_empty = launch_empty
         self.handles: Mapping[str, Any] = {"queue": queue.commands}
 
     def build(self, workload: Workload) -> CallProgram:
@@ -104,7 +103,7 @@ class HostCode:
 
     def mark(self) -> Event:
         """Enqueue an empty kernel. Drivers disagree about the times of a real marker."""
-        return self._instruments.empty.launch([1], [1])
+        return self.launch_empty()
 
     def between(self, first: Any, last: Any) -> Span:
         return Span(first, last)

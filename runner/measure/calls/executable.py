@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from runner import units
-from runner.backends.base import BoundLaunch, CallProgram, Event, Executable, Memory, Returned
+from runner.backends.base import BoundLaunch, CallProgram, Compiler, HostCode, Queue, Event, Executable, Memory, Returned
 from runner.errors import UserError, unknown
 from runner.manifest.code import scripts
 from runner.manifest.types import ElementType, element_type
-from runner.measure.session import DeviceSession
 from runner.results.resources import Resources
 from runner.results.result import Status
 from runner.workload.arguments import Array, NullPointer, ResolvedArgument, Scalar
@@ -23,10 +22,21 @@ HOLD_MARGIN_S = 300e-6
 LONGEST_HOLD_S = 0.05
 
 
+class CallSession(Protocol):
+    """The parts of an open device that a call needs. A `DeviceSession` has them."""
+
+    @property
+    def queue(self) -> Queue: ...
+    @property
+    def compiler(self) -> Compiler: ...
+    @property
+    def host_code(self) -> HostCode: ...
+
+
 class CallCompiler:
     """Loads calls, and passes kernels to the back end's compiler. It implements `base.Compiler`."""
 
-    def __init__(self, session: DeviceSession) -> None:
+    def __init__(self, session: CallSession) -> None:
         self._session = session
         self.require_limits = session.compiler.require_limits
 
@@ -42,7 +52,7 @@ class CallExecutable:
     The `BuildCache` owns it.
     """
 
-    def __init__(self, session: DeviceSession, workload: Workload) -> None:
+    def __init__(self, session: CallSession, workload: Workload) -> None:
         """Import the function's file and build the source, or raise `PointAborted`."""
         self._session = session
         variant = workload.resolved.variant
@@ -92,17 +102,26 @@ class CallExecutable:
         return self._session.host_code.lend(argument, memory.get(argument.name))
 
 
+class _Hold(NamedTuple):
+    """A spinning kernel that holds the queue, and the host's time at which it was enqueued."""
+
+    event: Event
+    enqueued_at: float
+
+
 class BoundCall:
     """A call's function with one point's arguments. It implements `base.HostSide`.
 
     Without a `workload` the function has no outputs. That is how the launch floor is measured.
     """
 
-    end_mark: Event  # This is the end of the last launch's span.
+    # These two marks enclose the last launch's span.
+    start_mark: Event
+    end_mark: Event
 
     def __init__(
         self,
-        session: DeviceSession,
+        session: CallSession,
         function: Callable[[], object],
         workload: Workload | None = None,
         memory: Mapping[str, Memory] | None = None,
@@ -114,57 +133,56 @@ class BoundCall:
         self._arrays = {array.name: array for array in workload.arrays} if workload else {}
         self._outputs = {name: one for name, one in self._arrays.items() if one.is_output}
         self._needs_s = 0.0  # This is how long the function took when nothing held it up.
-        self._next_hold: tuple[Event, float] | None = None  # A hold, and when it was enqueued.
-        # For the last launch: its hold, its first mark, and when the function began and returned.
-        self._last: tuple[tuple[Event, float] | None, Event, float, float] | None = None
+        self._next_hold: _Hold | None = None
+        # These describe the last launch. The times are by the host's clock.
+        self._hold: _Hold | None = None
+        self._began_at = self._returned_at = 0.0
         # The arrays that the last launch returned. They must live until their copies are done.
         self.returned: dict[str, Returned] = {}
 
     def as_launch(self) -> BoundLaunch:
         return BoundLaunch(self.enqueue, (None,), self)
 
-    def hold_queue(self) -> None:
+    def hold_queue(self, spin: Callable[[float], Event], extra_s: float = 0.0) -> None:
         """Keep the device busy for longer than the function needs to enqueue its work.
 
         The hold ends by itself, so a function that synchronises only waits for it.
         """
-        clock, queue = self._session.clock, self._session.queue
+        queue = self._session.queue
         queue.wait()
         held_at = perf_counter()
-        hold = clock.hold_for(min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S))
+        hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)
+        hold = spin(hold_s + extra_s)
         queue.submit()
-        self._next_hold = hold, held_at
+        self._next_hold = _Hold(hold, held_at)
 
     def enqueue(self) -> list[Event]:
         """Call the function between two marks, and then copy what it returned into the outputs."""
         host_code = self._session.host_code
-        hold, self._next_hold = self._next_hold, None
+        self._hold, self._next_hold = self._next_hold, None
         with _errors_of(self._workload), host_code.lending():
-            start_mark = host_code.mark()
-            began_at = perf_counter()
+            self.start_mark = host_code.mark()
+            self._began_at = perf_counter()
             # The result is read before the end mark. So whatever a lazy object computes when it is
             # read is inside the span.
             returned = self._read(self._function())
-            returned_at = perf_counter()
+            self._returned_at = perf_counter()
             self.end_mark = host_code.mark()
-        self._last = hold, start_mark, began_at, returned_at
-        if not hold:
-            self._needs_s = returned_at - began_at
+        if not self._hold:
+            self._needs_s = self._returned_at - self._began_at
         self.returned = {name: one for name, one in returned.items() if self._is_new(name, one)}
         for name, array in self.returned.items():
             self._session.queue.copy(self._memory[name], array.memory, self._outputs[name].nbytes)
-        return [host_code.between(start_mark, self.end_mark)]
+        return [host_code.between(self.start_mark, self.end_mark)]
 
     def host_s(self, span_s: float) -> float:
-        assert self._last
-        hold, start_mark, began_at, returned_at = self._last
-        if hold:
-            event, held_at = hold
-            span_began_at = held_at + self._session.queue.span_s(event, start_mark)
-            if returned_at <= span_began_at:
-                self._needs_s = returned_at - began_at
-            began_at = span_began_at
-        return min(max(0.0, returned_at - began_at), span_s)
+        span_began_at = self._began_at
+        if self._hold:
+            held_s = self._session.queue.span_s(self._hold.event, self.start_mark)
+            span_began_at = self._hold.enqueued_at + held_s
+            if self._returned_at <= span_began_at:
+                self._needs_s = self._returned_at - self._began_at
+        return min(max(0.0, self._returned_at - span_began_at), span_s)
 
     def _read(self, result: object) -> dict[str, Returned]:
         """Return the outputs that the function gave back. A value such as an event gives none."""

@@ -6,7 +6,6 @@ outputs are copied away just after it. If that copy is right, the work was done 
 """
 
 import statistics
-from collections.abc import Callable
 
 from runner import units
 from runner.backends.base import Bytes, Event, Inspection
@@ -29,11 +28,12 @@ TRIES = 12
 # Putting the inputs in place may leave the caches colder than in the samples. That can excuse a
 # slowdown of up to this factor.
 COLDER_CACHES = 4
-# Copying the outputs away may take this many times as long as on a quiet device, plus COPY_NOISE_S.
-# Any further time is counted as work that the call left running.
+# The copies before and after the span may take this many times as long as on a quiet device, plus
+# COPY_NOISE_S. Any further time is counted as the call's work.
 COPY_FACTOR = 2
 COPY_NOISE_S = 30e-6
 COPY_TRIALS = 3
+EXTRA_HOLD_S = 0.002  # The host must also enqueue those copies during the hold.
 
 
 class CallBuffers(PointBuffers):
@@ -59,8 +59,9 @@ class CallBuffers(PointBuffers):
                 self._spare[array.name] = self._instruments.guard(block, array.nbytes, 0)
         self._input_arrays = [array for array in workload.arrays if array.is_input]
         self._output_arrays = [array for array in workload.arrays if array.is_output]
-        # This is measured now, because later the device may be busy with the call's stray work.
-        self.quiet_copy_s = statistics.median(self._time_a_copy() for _ in range(COPY_TRIALS))
+        # These are measured now, because later the device may be busy with the call's stray work.
+        trials = zip(*(self._time_the_copies() for _ in range(COPY_TRIALS)), strict=True)
+        self.quiet_before_s, self.quiet_after_s = map(statistics.median, trials)
         self._is_sealed = False
 
     def hide_inputs(self) -> None:
@@ -69,11 +70,18 @@ class CallBuffers(PointBuffers):
             self._queue.copy(self._spare[array.name].data, self.memory[array.name], array.nbytes)
             self._fill(array, 0)
 
-    def show_inputs(self) -> None:
-        """Enqueue the commands that put the inputs back and poison the outputs. Nothing waits."""
+    def show_inputs(self) -> Event:
+        """Put the inputs back, poison the outputs and flush. Return a mark before all of that.
+
+        Nothing here waits for the device.
+        """
+        mark = self._session.host_code.mark()
         for array in self._input_arrays:
             self._queue.copy(self.memory[array.name], self._spare[array.name].data, array.nbytes)
         self.poison_outputs()
+        if self.workload.is_cold:
+            self._instruments.flush()
+        return mark
 
     def keep_outputs(self, end_mark: Event) -> float:
         """Copy the outputs away, and return the time from `end_mark` until the device is idle."""
@@ -100,11 +108,14 @@ class CallBuffers(PointBuffers):
             found[name] = Inspection(copy.checksum, copy.may_hold_nan, found[name].damaged_at)
         return found
 
-    def _time_a_copy(self) -> float:
-        if self.workload.is_cold:
-            self._instruments.flush()
+    def _time_the_copies(self) -> tuple[float, float]:
+        """Return how long the commands before and after a sealed span take, with no call."""
+        host_code = self._session.host_code
         self._queue.wait()
-        return self.keep_outputs(self._session.host_code.mark())
+        first = self.show_inputs()
+        last = host_code.mark()
+        after_s = self.keep_outputs(last)
+        return self._queue.elapsed_s(host_code.between(first, last)), after_s
 
 
 class SealedLaunches:
@@ -120,9 +131,8 @@ class SealedLaunches:
         Sampler(session, launch, buffers, cold=False).wall()
 
     def launch_s(self) -> float:
-        """Run one sealed launch. Return its span, plus the time of any work that outlasted it."""
-        span_s, late_s = self._launch(self._call.hold_queue, lambda: None)
-        return span_s + late_s
+        """Run one sealed launch. Return its span, plus the time of any work just outside it."""
+        return sum(self._launch(is_sealed=True))
 
     def require_work_inside_span(
         self, verifier: Verifier, checker: OutputChecker, typical_s: float
@@ -139,9 +149,9 @@ class SealedLaunches:
             verifier.require_later(checker, when)
             if sealed_s[-1] <= SLOWER * limit_s + noise_s:
                 return
-            # This launch has the same copies, but its inputs are in place during the hold.
-            open_s.append(self._launch(lambda: None, self._call.hold_queue)[0])
-            limit_s = min(max(typical_s, statistics.median(open_s)), COLDER_CACHES * typical_s)
+            open_s.append(self._launch(is_sealed=False)[0])
+            most_s = COLDER_CACHES * (typical_s + noise_s)
+            limit_s = min(max(typical_s, statistics.median(open_s)), most_s)
         raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The call's span is {units.seconds(typical_s)}, but it needs at least "
@@ -149,23 +159,30 @@ class SealedLaunches:
             f"ready. So some of its work is outside the span. {CALL_RULE}",
         )
 
-    def _launch(
-        self, while_hidden: Callable[[], None], when_shown: Callable[[], None]
-    ) -> tuple[float, float]:
-        """Return the span of one launch, and the unexplained time after it."""
-        session, buffers = self._session, self._buffers
+    def _launch(self, is_sealed: bool) -> tuple[float, float]:
+        """Return the span of one launch, and the unexplained time before and after it.
+
+        A launch that is not sealed has the same copies, but its inputs are there during the hold.
+        """
+        session, buffers, call = self._session, self._buffers, self._call
         session.expect_launch()
         buffers.poison()
         buffers.restore()
         buffers.hide_inputs()
-        while_hidden()
-        buffers.show_inputs()
-        if buffers.workload.is_cold:
-            session.instruments.flush()
-        when_shown()
-        (span,) = self._call.enqueue()
-        tail_s = buffers.keep_outputs(self._call.end_mark)
+        if is_sealed:
+            call.hold_queue(session.clock.hold_for, EXTRA_HOLD_S)
+        shown = buffers.show_inputs()
+        if not is_sealed:
+            call.hold_queue(session.clock.hold_for, EXTRA_HOLD_S)
+        (span,) = call.enqueue()
+        after_s = buffers.keep_outputs(call.end_mark)
         span.wait()
-        copies = 2 if self._call.returned else 1
-        late_s = tail_s - copies * COPY_FACTOR * buffers.quiet_copy_s - COPY_NOISE_S
-        return session.queue.elapsed_s(span), max(0.0, late_s)
+        before_s = session.queue.elapsed_s(session.host_code.between(shown, call.start_mark))
+        copies_after = 2 if call.returned else 1
+        outside_s = _excess_s(before_s, buffers.quiet_before_s)
+        outside_s += _excess_s(after_s, copies_after * buffers.quiet_after_s)
+        return session.queue.elapsed_s(span), outside_s
+
+
+def _excess_s(time_s: float, quiet_s: float) -> float:
+    return max(0.0, time_s - COPY_FACTOR * quiet_s - COPY_NOISE_S)

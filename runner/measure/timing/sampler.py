@@ -108,7 +108,7 @@ class Sampler:
         for index in range(count):
             self._prepare(restore=True)
             if self._launch.host_side:
-                self._launch.host_side.hold_queue()
+                self._launch.host_side.hold_queue(clock.hold_for)
             elif index == 0:
                 clock.hold_queue(len(self._launch.stages))
             started = perf_counter()

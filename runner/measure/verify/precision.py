@@ -18,7 +18,7 @@ KEPT_BITS = np.uint32(0xFFFF_E000)  # These are a float's sign, exponent and fir
 # With these last bits, both rounding and truncation to 10 bits lose as much as they can, and every
 # value shrinks. That is about 3.5e-4 of the value, and it cannot average out.
 LOST_BITS = np.uint32(0x0FFF)
-# An input's last bits count as ignored if the outputs move by less than this, relative to their norm.
+# An input's last bits count as ignored if the outputs move by less than this share of their norm.
 UNMOVED = 2**-17
 
 
@@ -63,7 +63,7 @@ def require_full_precision(
 
 
 def _is_random_float(array: Array) -> bool:
-    """Whether the runner draws this input. Data from a file or a function may have its own rules."""
+    """Whether the runner draws this input. Data from a file or a function may obey some rule."""
     is_drawn = not isinstance(array.init, str) and not (array.init and array.init.integers)
     return array.is_input and is_drawn and array.type.dtype == np.float32
 
