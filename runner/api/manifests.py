@@ -98,7 +98,8 @@ class _Writer:
         for field, value in fields.items():
             key = f"{prefix}{field}"
             if field == "code" and isinstance(value, str) and not fields.get("source"):
-                path = unused_path(self._folder, stem, ".cl")
+                is_cuda = fields.get("backend", self._fields.get("backend")) == "cuda"
+                path = unused_path(self._folder, stem, ".cu" if is_cuda else ".cl")
                 path.write_text(value, encoding="utf-8")
                 data["source"] = path.name
             elif field == "variants" and isinstance(value, Mapping):
@@ -109,7 +110,7 @@ class _Writer:
                 data[field] = self._reference_by_output(value, key)
             elif field == "reference" and hasattr(value, "__array__"):
                 data[field] = self._reference_by_output({self._sole_output(key): value}, key)
-            elif field in ("reference", "check"):
+            elif field in ("reference", "check", "call"):
                 data[field] = self._function(value, key) if callable(value) else _paths(value, key)
             elif field in ("source", "include_dirs"):
                 data.setdefault(field, _paths(value, key))

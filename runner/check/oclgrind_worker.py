@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler, Executable
+from runner.backends.opencl.host_code import HostCode
 from runner.backends.opencl.program import kernel_from_binary
 from runner.backends.opencl.queue import DriverError, Memory, Queue
 from runner.check.oclgrind_counts import Count, read_counts, with_every_lane_counted
@@ -16,6 +17,7 @@ from runner.manifest.manifest import Manifest
 from runner.manifest.validation import COUNT
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.builds import Build, BuildCache
+from runner.measure.calls.executable import CallCompiler
 from runner.measure.inputs import make_inputs
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
@@ -37,6 +39,20 @@ class _CountingCompiler(Compiler):
         for entry, kernel in built.kernels.items():
             built.kernels[entry] = kernel_from_binary(self._queue, binary, kernel.name)
         return built
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """The parts of the simulated device that a call needs."""
+
+    queue: Queue
+    compiler: Compiler
+    host_code: HostCode
+
+    @classmethod
+    def of(cls, queue: Queue) -> "_Parts":
+        compiler = Compiler(queue)
+        return cls(queue, compiler, HostCode(queue, compiler, queue.marker))
 
 
 class Simulator:
@@ -68,7 +84,9 @@ class Simulator:
         The result has a status and no times. Oclgrind writes what it finds to its own log.
         """
         queue = self._queue
-        self._builds = self._builds or BuildCache(Compiler(queue), self._watchdog, timeout_s, {})
+        self._builds = self._builds or BuildCache(
+            CallCompiler(_Parts.of(queue)), self._watchdog, timeout_s, {}
+        )
         resolved = resolve_point(point, manifest, queue.device)
         blank = resolved.blank_result(0, seed)
         try:

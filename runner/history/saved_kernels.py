@@ -27,7 +27,7 @@ from runner.plan import stored
 from runner.results.folder import SOURCES, SweepFolder, SweepInfo, file_name
 from runner.sweep.folder import MAX_COPIED_BYTES, declares
 
-_FILE_FIELDS = ("source", "init", "reference", "check")
+_FILE_FIELDS = ("source", "init", "reference", "check", "call")
 
 
 class SavedKernels:

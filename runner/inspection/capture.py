@@ -22,6 +22,7 @@ from runner.manifest.types import split_fields
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
+from runner.measure.calls.executable import CallCompiler
 from runner.measure.inputs import make_inputs
 from runner.measure.point import DOUBLE_FOOTPRINTS
 from runner.measure.session import DeviceSession
@@ -70,20 +71,22 @@ class Capture:
         """Save the source as it is compiled, the build log, and the generated code."""
         session, self._manifest = self._session, manifest
         resolved = resolve_point(point, manifest, session.device)
-        builds = BuildCache(session.compiler, self._watchdog, session.timeout_s, {})
+        builds = BuildCache(CallCompiler(session), self._watchdog, session.timeout_s, {})
         with self._as_user_error():
             workload = build_workload(resolved)
             macros = "".join(f"#define {name} {value}\n" for name, value in workload.defines)
-            self._write(files.SOURCE, f"{macros}{resolved.variant.sources.text}\n".encode())
+            if text := resolved.variant.sources.text:  # A call may have no source.
+                self._write(files.SOURCE, f"{macros}{text}\n".encode())
             try:
                 executable = builds.get(workload).executable
             except BuildRefused as refused:
                 self._write(files.BUILD_LOG, f"{refused.log}\n".encode())
                 raise
-            self._write(files.BUILD_LOG, f"{executable.build_log}\n".encode())
             code = executable.generated_code()
-            name = files.code_name(code)
-            self._write(name, code.rstrip(b"\0") if name == files.PTX else code)
+            if code or not workload.is_call:
+                self._write(files.BUILD_LOG, f"{executable.build_log}\n".encode())
+                name = files.code_name(code)
+                self._write(name, code.rstrip(b"\0") if name == files.PTX else code)
             overhead = session.instruments.guard_overhead
             self._workload, self._build = builds.prepare(resolved, overhead)
 

@@ -101,6 +101,8 @@ class OutOfTime(NotCounted):
 
 def check_work(manifest: Manifest, point: Point, device: Device, result: Result) -> WorkCheck:
     """Judge the formulas of the point that gave `result` on `device`, or raise `NotCounted`."""
+    if result.is_call:
+        raise NotCounted("The work of a call is not counted, so check its formulas by hand.")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "oclgrind.log")
         if not (child := start_counting_simulator(log)):

@@ -27,7 +27,7 @@ ADVICE = {
     "throttled": "The time is true for that clock. Compare it only with times at a similar clock.",
     "transfer_bound": "Keep the data on the device for more launches, in pinned memory.",
     "launch_bound": "Give each launch more work: a larger size, or several kernels fused.",
-    "host_gaps": "Fuse stages or give each launch more work. Compare with a library by `span_s`.",
+    "host_gaps": "Use fewer and longer launches, and wait for the device only where you must.",
     "spills": "Keep fewer values at a time: a smaller tile for each work-item, or less unrolling.",
     "underfilled": "Use more work-items, smaller work-groups or tiles, or a larger size.",
     "low_occupancy": "More warps would hide more waiting. Try a smaller tile or work-group.",

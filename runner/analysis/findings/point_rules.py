@@ -35,6 +35,7 @@ PARTIAL_WAVE_EFFICIENCY = 0.75
 GAPS_ABOVE = 1.5
 MIN_GPU_GAP_S = 20e-6
 MIN_CPU_GAP_S = 500e-6
+HOST_SHARE = 0.05  # A call is reported if its function runs for this share of its span.
 
 
 def unverified(result: Result, rates: Rates, device: Device) -> str | None:
@@ -134,6 +135,8 @@ def is_underfilled(result: Result, device: Device) -> bool:
 def host_gaps(result: Result, rates: Rates, device: Device) -> str | None:
     span_s, kernel_s = result.span_s or 0, result.kernel_s or 0
     least_gap_s = MIN_CPU_GAP_S if device.kind == "cpu" else MIN_GPU_GAP_S
+    if result.is_call:
+        return _host_time_of_call(result, least_gap_s)
     if not kernel_s or span_s < max(GAPS_ABOVE * kernel_s, kernel_s + least_gap_s):
         return None
     if shared_device(result, rates, device):  # The other programs may have run in the gaps.
@@ -142,6 +145,28 @@ def host_gaps(result: Result, rates: Rates, device: Device) -> str | None:
         f"The launches span {seconds(span_s)}, and their kernels take {seconds(kernel_s)}. "
         f"The device waits between them for {1 - kernel_s / span_s:.0%} of the time."
     )
+
+
+def _host_time_of_call(result: Result, least_s: float) -> str | None:
+    """Name the host's time inside a call's span, or else a long time that the span leaves out.
+
+    The other timing modes read the host's clock, so they are meant to include that time.
+    """
+    span_s, host_s, function_s = result.span_s or 0, result.host_s or 0, result.enqueue_s or 0
+    if result.timing is not Timing.KERNEL:
+        return None
+    if host_s >= HOST_SHARE * span_s > 0:
+        return (
+            f"The call's function was still running for {seconds(host_s)} of its span of "
+            f"{seconds(span_s)}, because it waits for the device or is slow. Whatever the host "
+            "does in that time counts too."
+        )
+    if function_s > GAPS_ABOVE * span_s + 10 * least_s:
+        return (
+            f"The call's function takes {seconds(function_s)} on the host, which its span of "
+            f"{seconds(span_s)} leaves out. timing=wall includes it."
+        )
+    return None
 
 
 def spills(result: Result, rates: Rates, device: Device) -> str | None:

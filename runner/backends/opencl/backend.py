@@ -25,7 +25,7 @@ def open_device(device_id: str) -> Context:
         raise UserError(f"Device {device_id} is no longer listed by its driver.")
     queue = Queue(*listed[device_id])
     compiler, instruments = Compiler(queue), Instruments(queue)
-    host_code = HostCode(queue, compiler, instruments)
+    host_code = HostCode(queue, compiler, lambda: instruments.empty.launch([1], [1]))
     return Context(queue, compiler, instruments, Probes(queue), host_code)
 
 

@@ -135,6 +135,10 @@ class Queue:
         pattern = np.full(2, halfword, np.uint16).view(np.uint8)[:width]
         cl.enqueue_fill_buffer(self.commands, buffer, pattern, 0, nbytes)
 
+    def marker(self) -> Event:
+        """Enqueue a command that does nothing. Do not time it, as drivers disagree on its times."""
+        return cl.enqueue_marker(self.commands)
+
     def submit(self) -> None:
         """Start the enqueued commands. A driver may otherwise hold them until the next wait."""
         self.commands.flush()

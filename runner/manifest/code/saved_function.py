@@ -50,7 +50,7 @@ def code_in_file(file: str, constructor: type[CodeType], arguments: tuple[Any, .
 
 
 class SavedFunction:
-    """A pickled `reference`, `check` or `init`, which is loaded at its first call.
+    """A pickled `reference`, `check`, `init` or `call`, which is loaded at its first call.
 
     A `reference` can also be a dict, with a function or an array for each output.
     """
@@ -74,7 +74,7 @@ class SavedFunction:
             is_verdict = isinstance(error, AssertionError) and self._field == "check"
             if is_verdict or isinstance(error, MemoryError):
                 raise
-            raise self._explained(error) from None
+            raise self._explained(error) from error
         is_bare = self._output and returned is not None and not isinstance(returned, dict)
         return {self._output: returned} if is_bare else returned
 

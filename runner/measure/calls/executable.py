@@ -6,7 +6,17 @@ from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 from runner import units
-from runner.backends.base import BoundLaunch, CallProgram, Compiler, HostCode, Queue, Event, Executable, Memory, Returned
+from runner.backends.base import (
+    BoundLaunch,
+    CallProgram,
+    Compiler,
+    Event,
+    Executable,
+    HostCode,
+    Memory,
+    Queue,
+    Returned,
+)
 from runner.errors import UserError, unknown
 from runner.manifest.code import scripts
 from runner.manifest.types import ElementType, element_type

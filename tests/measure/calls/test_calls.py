@@ -2,7 +2,6 @@
 
 import textwrap
 
-import numpy as np
 import pytest
 import yaml
 from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused, skipped
