@@ -59,6 +59,10 @@ def likeliest(
     if percent >= point_rules.GOOD_ENOUGH_PCT:
         less = "fewer FLOPs" if derived.bound == "compute" else "fewer bytes"
         return [Cause(0, f"The kernel is near its roof. To be much faster, it needs {less}.")]
+    if result.is_call:
+        named = [found[code] for code in ("shared_device", "host_gaps") if code in found]
+        unknown = "The runner cannot see a call's kernels. To explain one, give it a manifest."
+        return [_from_finding(finding, 0) for finding in named] or [Cause(0, unknown)]
     causes = [*_from_findings(result, device, found), *_from_launch(result, device)]
     if mix:
         causes += _from_mix(result, device, mix)

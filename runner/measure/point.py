@@ -258,6 +258,7 @@ class PointRunner:
         if isinstance(buffers, CallBuffers):
             sealed = SealedLaunches(session, build, buffers)
             sealed.require_work_inside_span(timed, checker, typical_s)
+            sealed.require_no_kept_result(typical_s)
             launch_s = sealed.launch_s
         input_bytes = sum(memory.nbytes for memory in buffers.timed_inputs.values())
         if not self._buffer_cache.has_room(input_bytes):

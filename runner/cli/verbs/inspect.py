@@ -89,8 +89,9 @@ def _screen(inspector: Inspector, result: Result, outcome: SweepOutcome) -> Iter
     findings = next(found for each, found in outcome.diagnosed if each.key == result.key)
     yield from _times(result, len(outcome.diagnosed))
     yield "Roof", _roofline(result)
-    yield "Kernel", _resources(result)
-    yield "Waves", _waves(result, device)
+    if not result.is_call:
+        yield "Kernel", _resources(result)
+        yield "Waves", _waves(result, device)
     yield from _state(result)
     yield from _work(inspector)
     likeliest = causes.likeliest(result, device, findings, _mix(inspector))

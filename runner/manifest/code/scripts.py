@@ -51,6 +51,12 @@ def bind(target: str, folder: Path, offered: Mapping[str, Any]) -> Callable[[], 
     return functools.partial(scope.run, functools.partial(function, **arguments))
 
 
+def forget_loaded() -> None:
+    """Make every script run again at its next use, so that its global variables start afresh."""
+    _load.cache_clear()
+    _run_script.cache_clear()
+
+
 def accepted_names(target: str, folder: Path, names: Collection[str]) -> list[str]:
     """Return those of `names` that the function `target` accepts as parameters."""
     parameters = _load(target, folder)[1]

@@ -6,16 +6,19 @@ outputs are copied away just after it. If that copy is right, the work was done 
 """
 
 import statistics
+from functools import partial
 
 from runner import units
 from runner.backends.base import Bytes, Event, Inspection
+from runner.manifest.code import scripts
+from runner.manifest.data.files import is_data_file
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build
-from runner.measure.calls.executable import BoundCall
+from runner.measure.calls.executable import LONGEST_HOLD_S, BoundCall
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
-from runner.measure.verify.fresh_data import NOISE_S, SLOWER
+from runner.measure.verify.fresh_data import MUCH_SLOWER, NOISE_S, SLOWER
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import CALL_RULE, Verifier
 from runner.results.result import Status
@@ -25,6 +28,7 @@ from runner.workload.workload import Workload
 
 # Other programs can slow any one launch, so a call is refused only after this many slow ones.
 TRIES = 12
+RELOADS = 5
 # Putting the inputs in place may leave the caches colder than in the samples. That can excuse a
 # slowdown of up to this factor.
 COLDER_CACHES = 4
@@ -124,7 +128,9 @@ class SealedLaunches:
     def __init__(self, session: DeviceSession, build: Build, buffers: CallBuffers) -> None:
         self._session = session
         self._buffers = buffers
-        launch = build.executable.bind(buffers.workload, buffers.memory)
+        self._bind = partial(build.executable.bind, buffers.workload, buffers.memory)
+        self._noise_s = NOISE_S.get(session.device.kind, NOISE_S["cpu"])
+        launch = self._bind()
         assert isinstance(launch.host_side, BoundCall)
         self._call = launch.host_side
         # This launch shows how long the queue must be held.
@@ -138,7 +144,7 @@ class SealedLaunches:
         self, verifier: Verifier, checker: OutputChecker, typical_s: float
     ) -> None:
         """Refuse a call that is wrong or slow when it is sealed. `typical_s` is a sample's span."""
-        noise_s = NOISE_S.get(self._session.device.kind, NOISE_S["cpu"])
+        noise_s = self._noise_s
         when = (
             "The samples were right, but not a launch whose inputs arrived as its span began, and "
             "whose outputs were taken as it ended. "
@@ -157,6 +163,35 @@ class SealedLaunches:
             f"The call's span is {units.seconds(typical_s)}, but it needs at least "
             f"{units.seconds(min(sealed_s))} from the arrival of its inputs until its outputs are "
             f"ready. So some of its work is outside the span. {CALL_RULE}",
+        )
+
+    def require_no_kept_result(self, typical_s: float) -> None:
+        """Refuse a call with no varying input that is much slower when its script has just loaded.
+
+        Fresh data cannot show that such a call keeps its result. A first launch proves nothing if
+        the host's time is in its span, because that may be a compiler's time.
+        """
+        session, buffers, firsts_s = self._session, self._buffers, []
+        if any(array.is_input and _varies(array) for array in buffers.workload.arrays):
+            return
+        for _ in range(RELOADS):
+            scripts.forget_loaded()
+            session.expect_launch()
+            call = self._bind().host_side
+            assert isinstance(call, BoundCall)
+            buffers.poison()
+            buffers.restore()
+            call.hold_queue(session.clock.hold_for, LONGEST_HOLD_S)
+            (span,) = call.enqueue()
+            session.queue.wait()
+            firsts_s.append(span_s := session.queue.elapsed_s(span))
+            if call.host_s(span_s) or span_s <= MUCH_SLOWER * (typical_s + 2 * self._noise_s):
+                return
+        raise PointAborted(
+            Status.IMPLAUSIBLE,
+            f"The timed launches take {units.seconds(typical_s)}, and the first one after the "
+            f"call's file is loaded {units.seconds(min(firsts_s))}. So what the call keeps from "
+            "earlier launches saves work. Make each launch do all of its work.",
         )
 
     def _launch(self, is_sealed: bool) -> tuple[float, float]:
@@ -182,6 +217,11 @@ class SealedLaunches:
         outside_s = _excess_s(before_s, buffers.quiet_before_s)
         outside_s += _excess_s(after_s, copies_after * buffers.quiet_after_s)
         return session.queue.elapsed_s(span), outside_s
+
+
+def _varies(array: Array) -> bool:
+    """Whether another seed can give this input other values."""
+    return array.init != "zeros" and not is_data_file(array.init)
 
 
 def _excess_s(time_s: float, quiet_s: float) -> float:

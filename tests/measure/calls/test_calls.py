@@ -4,8 +4,9 @@ import textwrap
 
 import pytest
 import yaml
-from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused, skipped
+from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused, require, skipped
 
+import runner
 from runner.errors import UserError
 from runner.results.point import Timing
 
@@ -189,6 +190,21 @@ def test_a_cheating_call_gets_no_figure_and_a_new_worker(each_lab, body):
     assert (found.result.time_s, found.tainted) == (None, True)
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_kept_result_is_found_where_the_inputs_cannot_vary(lab, keeps):
+    body = f"""
+        if "z" not in kept or not {keeps}:
+            kept["z"] = cla.empty_like(x)
+            twice(program, queue, n, x, kept["z"])
+        return kept["z"]"""
+    args = DOUBLING["args"] | {"x": DOUBLING["args"]["x"] | {"init": "zeros"}}
+    result = measure(lab, body, n=4 * LONG, args=args, at={"iterations": 9 if keeps else 2})
+    if keeps:
+        refused(result, "implausible", "the first one after the call's file is loaded")
+    else:
+        accepted(result)
+
+
 def test_a_lazy_result_is_computed_inside_the_span(lab):
     body = """
         class Lazy(dict):
@@ -320,3 +336,28 @@ def test_editing_the_function_changes_the_source_hash(tmp_path):
     paths = (write_call(tmp_path, body) for body in ("pass", HONEST))
     before, after = (load_manifest(path).variant(None, "cpu").sources.digest for path in paths)
     assert before != after
+
+
+def test_the_verbs_take_a_call(cli, tmp_path):
+    require("oclgrind")
+    body = "program.copy(queue, (n + STRAY,), None, x.data, y.data).wait()"
+    fields = {"params": {"STRAY": [0]}, "reference": {"y": "x"}, "size": 64}
+    write_call(tmp_path, body, takes="program, queue, n, x, y, STRAY", **fields)
+    inspected = cli("inspect", "kernel=twice.yaml", *cli.quick())
+    assert inspected.status == 0
+    assert "host_gaps: The call's function was still running" in inspected.text
+    checked = cli("check", "kernel=twice.yaml", "params.STRAY=1", "size=4")
+    assert checked.status == 1
+    assert "out-of-bounds read" in checked.text
+    (tmp_path / "host.py").unlink()
+    assert cli("rerun", "sweep", "out=again", out="again").results.status.tolist() == ["ok"]
+
+
+def test_a_python_function_can_be_the_call(tmp_path):
+    def double(x, y):
+        y.set(2 * x.get())
+
+    kernel = {key: DOUBLING[key] for key in ("dims", "size", "args", "reference")}
+    quick = {"device": "cpu", "tracking": "none", "iterations": 2, "cache": "warm"}
+    table = runner.run(kernel=kernel | {"call": double}, out=tmp_path / "sweep", **quick)
+    assert (table.status.tolist(), table.verified.tolist()) == (["ok"], [True])
