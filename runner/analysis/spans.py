@@ -18,7 +18,7 @@ from runner.results.result import Result, Status
 
 SPAN_NOTE = (
     "A call's time includes the gaps between its launches. So beside a call, a pipeline is rated "
-    "and ranked by its span (`span_s`), which includes its gaps too."
+    "and ranked by its span, which includes its gaps too."
 )
 
 

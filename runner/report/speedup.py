@@ -10,6 +10,7 @@ from runner.report.data import Line, by_problem, fastest, span_note
 from runner.report.throughput import MARKERS_UP_TO, MAX_LINES
 
 MAX_POINTS = 4_000  # The curves of one chart together show at most this many points.
+LINEAR_UP_TO = 8
 
 
 def charts(lines: list[Line]) -> Iterator[Chart]:
@@ -35,11 +36,8 @@ def _against_size(kernels: str, baseline: str, lines: list[Line]) -> Chart:
     level = {"x": [sizes[0], sizes[-1]], "y": [1, 1], "mode": "lines", "hoverinfo": "name"}
     traces.append(level | {"name": plain(f"{baseline} (baseline)"), "line": chart.CEILING})
     axis = lines[0].curve.axis
-    layout = {
-        "xaxis": chart.size_axis(axis, sizes),
-        # On a logarithmic axis, twice as fast and twice as slow are equally far from the baseline.
-        "yaxis": chart.log_axis("speed-up", (y for trace in traces for y in trace["y"])),
-    }
+    ratios = [ratio for trace in traces for ratio in trace["y"] if ratio]
+    layout = {"xaxis": chart.size_axis(axis, sizes), "yaxis": _ratio_axis(ratios)}
     caption = (
         f"A point above 1 is faster than {baseline}. Error bars run from the least to the greatest "
         f"ratio that the intervals of the two times allow.{span_note(kept)}"
@@ -47,6 +45,13 @@ def _against_size(kernels: str, baseline: str, lines: list[Line]) -> Chart:
     if len(kept) < len(lines):
         caption += f" Shown: the fastest {len(kept)} of {len(lines)} series."
     return Chart("speedup", f"{kernels}: speed-up over {baseline}", caption, traces, layout, 380)
+
+
+def _ratio_axis(ratios: list[float]) -> Json:
+    """Return a logarithmic axis for ratios that are far apart, and else a linear one from 0."""
+    if max(ratios) > LINEAR_UP_TO * min(ratios):
+        return chart.log_axis("speed-up", ratios) | {"ticksuffix": "×"}
+    return chart.axis("speed-up", range=[0, 1.15 * max(ratios)], ticksuffix="×")
 
 
 def _curve(line: Line, points: list[PointRounds]) -> Json:

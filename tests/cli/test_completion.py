@@ -41,6 +41,7 @@ def project(tmp_path, monkeypatch):
         ("kernel=matmul,mat", ["kernel=matmul,matvec"]),
         ("kernel=conf/kernel/m", ["kernel=conf/kernel/mine.yaml"]),
         ("variant=naive,ti", ["variant=naive,tiled"]),
+        ("kernel=transpose baseline=n", ["baseline=naive", "baseline=none", "baseline=numpy"]),
         ("kernel=transpose variant=pa", ["variant=padded"]),
         ("experiment=transpose_ladder variant=pa", ["variant=padded"]),
         ("dims.", ["dims.k=", "dims.m=", "dims.n="]),

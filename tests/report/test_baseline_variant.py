@@ -173,3 +173,12 @@ def test_variants_that_are_skipped_for_one_reason_share_a_line():
     skips = [unmeasured(Status.SKIPPED, reason, n, variant=v) for v in "abc" for n in (8, 16)]
     (group,) = reasons(skips)
     assert group.where([]) == "matmul a 16x16 n=8 and 5 more, also of b, c"
+
+
+def test_a_sweep_measures_and_verifies_its_baseline(cli):
+    done = cli.sweep("variant=tiled", "params.TILE=8", "baseline=tiled", "size=16")
+    assert done.status == 0, done.text
+    default, own = done.results.to_dict("records")
+    assert (default["params.TILE"], default["verified"], own["backend"]) == (16, True, "opencl")
+    assert own["speedup"] == default["time_s"] / own["time_s"]
+    assert "vs tiled" in done.text
