@@ -87,7 +87,7 @@ def _screen(inspector: Inspector, result: Result, outcome: SweepOutcome) -> Iter
         return
     device = outcome.folder.describe().device(result.device_id)
     findings = next(found for each, found in outcome.diagnosed if each.key == result.key)
-    yield from _times(result, len(outcome.diagnosed))
+    yield from _times(result, sum(one.point_id == result.point_id for one in outcome.results))
     yield "Roof", _roofline(result)
     if not result.is_call:
         yield "Kernel", _resources(result)
