@@ -327,6 +327,16 @@ class HostCode(Protocol):
         """Block until the work on other queues has finished, if the API can wait for that."""
 
 
+class Precompiler(Protocol):
+    """Compiles in another process than the worker's, and puts no work on the device."""
+
+    def precompile(self, workload: Workload) -> float | None:
+        """Compile the source into a cache in which the worker's own build will find it.
+
+        Return the time that belongs in `build_s`, or None if the source does not compile.
+        """
+
+
 @dataclass(frozen=True)
 class Context:
     """An open device. The worker's `DeviceSession` owns it."""
@@ -349,6 +359,9 @@ class Backend(Protocol):
 
     def open_device(self, device_id: str) -> Context:
         """Open a device and build its instruments. Raise UserError if it is not listed."""
+
+    def open_precompiler(self, device: Device) -> Precompiler | None:
+        """Get ready to compile for a device. Return None if no cache could pass the builds on."""
 
     def translate_errors(self) -> AbstractContextManager[None]:
         """Return a context manager that turns the driver's own exceptions into `DeviceError`.

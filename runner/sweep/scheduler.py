@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -19,6 +19,9 @@ from runner.sweep.estimate import Estimator
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import Progress, ProgressListener
 from runner.workload.outcome import WRONG_RESULTS, WorkerOptions
+
+# A function that adds to a result what only the caller knows, before the journal gets it.
+Amend = Callable[[Result], Result]
 
 
 class PendingPoints:
@@ -140,13 +143,15 @@ class Scheduler:
         finally:
             supervisor.stop()
 
-    def measure(self, supervisor: Supervisor, point: Point, round_: int) -> Result:
+    def measure(
+        self, supervisor: Supervisor, point: Point, round_: int, amend: Amend | None = None
+    ) -> Result:
         """Measure one point into the journal, for a caller that chooses points, such as `tune`.
 
         Raises DeadlineReached if the budget ends first. Otherwise, pass the result to `publish`.
         """
         self._begin(supervisor, point, round_)
-        return self._collect(supervisor, point, self.deadline)
+        return self._collect(supervisor, point, self.deadline, amend)
 
     def publish(self, supervisor: Supervisor, result: Result, progress: Progress) -> None:
         """Tell the listener and the MLflow mirror about a result that is now in the journal."""
@@ -197,14 +202,17 @@ class Scheduler:
         is_first = point.device not in self._has_result
         supervisor.begin(point, round_, self.deadline if is_first else math.inf)
 
-    def _collect(self, supervisor: Supervisor, point: Point, until: float) -> Result:
+    def _collect(
+        self, supervisor: Supervisor, point: Point, until: float, amend: Amend | None = None
+    ) -> Result:
         """Wait for the worker's result, and append it to the journal."""
         outcome = supervisor.collect(self._deadline_for(point.device, until))
-        self.journal.append(outcome.result)
-        self.pending.mark_done(outcome.result)
+        result = amend(outcome.result) if amend else outcome.result
+        self.journal.append(result)
+        self.pending.mark_done(result)
         self._has_result.add(point.device)
         self.refused |= outcome.manifest_at_fault
-        return outcome.result
+        return result
 
     def _report(
         self, estimator: Estimator, device: _BusyDevice, point: Point, result: Result

@@ -8,6 +8,7 @@ from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler
 from runner.backends.opencl.host_code import HostCode
 from runner.backends.opencl.instruments import Instruments
+from runner.backends.opencl.precompiler import Precompiler
 from runner.backends.opencl.probes import Probes
 from runner.backends.opencl.program import BuildError
 from runner.backends.opencl.queue import DriverError, Queue, is_out_of_memory
@@ -27,6 +28,13 @@ def open_device(device_id: str) -> Context:
     compiler, instruments = Compiler(queue), Instruments(queue)
     host_code = HostCode(queue, compiler, lambda: instruments.empty.launch([1], [1]))
     return Context(queue, compiler, instruments, Probes(queue), host_code)
+
+
+def open_precompiler(device: Device) -> Precompiler | None:
+    if device.kind == "cpu" and "Intel" in device.platform:  # This runtime caches no builds.
+        return None
+    listed = discover().get(device.id)
+    return Precompiler(*listed) if listed else None
 
 
 @contextmanager
