@@ -17,9 +17,11 @@ from pathlib import Path
 
 import pandas as pd
 from harness import report
+from tune_replay import best_found
 
 import runner
-from runner.tuning.search import Settings, TpeSearch
+from runner.tuning.model import Settings
+from runner.tuning.search import GuidedSearch, lookahead_for
 
 SHARES = list(itertools.product((4, 8, 16), (4, 8, 16, 20)))  # of the space: ROWS and COLUMNS
 SIDES = [2**bit for bit in range(9)]
@@ -56,12 +58,7 @@ def measured(folder: Path) -> tuple[list[Settings], list[float]]:
 
 
 def guided(space: list[Settings], times_s: list[float], trials: int, seed: int) -> float:
-    search, best_s = TpeSearch(space, seed), math.inf
-    for _ in range(trials):
-        index = search.ask()
-        search.tell(index, times_s[index] if math.isfinite(times_s[index]) else None)
-        best_s = min(best_s, times_s[index])
-    return best_s
+    return best_found(GuidedSearch(space, seed, lookahead_for(trials)), times_s, trials)
 
 
 def measure(folder: Path, overrides: list[str]) -> None:

@@ -1,98 +1,146 @@
 """Strategies that choose which point of a search space to measure next, never the same twice."""
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from runner.manifest.formula import Value
+from runner.tuning.model import Features, Floats, Indices, Model, Settings, normal_scores
 
-Settings = Mapping[str, Value]  # One point's value on each axis, such as {"TILE": 16}.
-RANDOM_START = 10  # The guided search uses its model only after this many trials.
+# A search chooses up to this many points before it needs the first one's result, so that they can
+# be built at the same time. The number is fixed, so that every machine tries the same points.
+MAX_LOOKAHEAD = 12
+MIN_BATCHES = 8  # A short search looks less far ahead, so that it can learn at least this often.
+RANDOM_START = 10  # The guided search chooses at least this many points without its model.
+MIN_RESULTS = 4  # The model is used only once it has this many results.
+FIT_EVERY = 10  # The model's weights are fitted again after this many results.
+# These limits keep the cost of a choice the same for any size of space and any number of trials.
+MAX_CANDIDATES = 1000
+MAX_MODELLED = 200
+CENTRES = 3  # The neighbours of this many best points are always candidates.
 
 
 class Search(Protocol):
     """A search strategy. The tuner calls `ask` for a point, measures it, and then calls `tell`."""
 
+    lookahead: int  # The tuner may have asked for this many points that it has not reported yet.
+
     def ask(self) -> int:
-        """Return the index of the next point to measure, which was not reported before."""
+        """Return the index of a point that was neither returned nor reported before."""
 
     def tell(self, index: int, cost: float | None) -> None:
         """Report a point's time or energy. It is None if the point failed, or was not verified.
 
-        A resumed search also reports points that `ask` did not return, and never gets them again.
+        Points are reported in the order of `ask`. A resumed search first reports the points that
+        the journal has, which `ask` then never returns.
         """
 
 
 class InOrder:
     """The exhaustive search: it tries every point, in the order of the search space."""
 
+    lookahead = MAX_LOOKAHEAD
+
     def __init__(self) -> None:
         self._next = 0
-        self._tried: set[int] = set()
+        self._chosen: set[int] = set()
 
     def ask(self) -> int:
-        while self._next in self._tried:
+        while self._next in self._chosen:
             self._next += 1
+        self._chosen.add(self._next)
         return self._next
 
     def tell(self, index: int, cost: float | None) -> None:
-        self._tried.add(index)
+        self._chosen.add(index)
 
 
-class TpeSearch:
-    """A search that uses Optuna's TPE sampler, after trying point 0 and a few random points.
+def lookahead_for(trials: float) -> int:
+    """Return how far a guided search with this limit looks ahead, if its points need builds."""
+    return max(1, int(min(MAX_LOOKAHEAD, trials / MIN_BATCHES)))
 
-    TPE proposes a value for each axis. It may propose a point that breaks a constraint or was
-    already measured, so the nearest valid, untried point is measured instead.
+
+class GuidedSearch:
+    """Bayesian optimisation: point 0, a few random points, and then the most promising ones.
+
+    Choice number n depends only on the seed, on the choices before it, and on the results of all
+    but the last `lookahead - 1` of those. So it does not matter when `ask` is called, and a resumed
+    search goes on exactly as it would have without the interruption.
     """
 
-    def __init__(self, space: Sequence[Settings], seed: int) -> None:
-        import optuna  # This import is slow, and an exhaustive search does not need it.
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._optuna = optuna
-        self._random = np.random.default_rng(seed)
-        self._axes: dict[str, optuna.distributions.BaseDistribution] = {}
-        columns, ordered = [], []
-        for name in dict.fromkeys(name for settings in space for name in settings):
-            values = [settings.get(name, -math.inf) for settings in space]
-            ordered.append(not any(isinstance(value, str) for value in values))
-            distinct = sorted(set(values), key=float if ordered[-1] else str)
-            ranks = {value: rank for rank, value in enumerate(distinct)}
-            columns.append([ranks[value] for value in values])
-            self._axes[name] = (
-                optuna.distributions.IntDistribution(0, len(ranks) - 1)
-                if ordered[-1]
-                else optuna.distributions.CategoricalDistribution(list(ranks.values()))
-            )
-        self._ranks, self._ordered = np.array(columns).T, np.array(ordered)
-        self._untried = np.ones(len(space), bool)
-        with warnings.catch_warnings(action="ignore"):  # Older Optuna warns about `multivariate`.
-            sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, n_startup_trials=0)
-        self._study = optuna.create_study(sampler=sampler)
+    def __init__(self, space: Sequence[Settings], seed: int, lookahead: int = 1) -> None:
+        """`space` must have at least two different points."""
+        self.lookahead = lookahead
+        self._seed = seed
+        self._features = Features(space)
+        self._chosen: list[int] = []
+        self._costs: list[float] = []  # They belong to the first points of `_chosen`.
+        self._is_free = np.ones(len(space), bool)
+        self._threads = ThreadpoolController()
+        self._model = lru_cache(1)(self._fit_model)
+        self._neighbours = lru_cache(4 * CENTRES)(self._find_neighbours)
 
     def ask(self) -> int:
-        asked = np.count_nonzero(~self._untried)
-        if asked < RANDOM_START:
-            # The first trial is point 0. After it, all points tie, so one is chosen at random.
-            count = len(self._untried)
-            distance = np.zeros(count, int) if asked else np.arange(count)
+        number = len(self._chosen)
+        random = np.random.default_rng([self._seed, number])
+        known = min(len(self._costs), number - self.lookahead + 1)
+        if not number:
+            index = 0
+        elif number < RANDOM_START or known < MIN_RESULTS or len(set(self._costs[:known])) == 1:
+            index = self._at_random(random)  # Equal costs, such as only failures, teach nothing.
         else:
-            trial = self._study.ask(self._axes)
-            # TPE ignores a failed trial. `tell` adds the point that is really measured instead.
-            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
-            steps = np.abs(self._ranks - [trial.params[name] for name in self._axes])
-            distance = np.where(self._ordered, steps, steps > 0).sum(axis=1)
-        nearest = np.flatnonzero(self._untried & (distance == distance[self._untried].min()))
-        return int(self._random.choice(nearest))
+            # BLAS threads keep spinning after their work, which would disturb a CPU's samples.
+            with self._threads.limit(limits=1):
+                index = self._most_promising(known, random)
+        self._choose(index)
+        return index
 
     def tell(self, index: int, cost: float | None) -> None:
-        self._untried[index] = False
-        params = dict(zip(self._axes, self._ranks[index].tolist(), strict=True))
-        trial = self._optuna.create_trial(
-            params=params, distributions=self._axes, value=cost or math.inf
-        )
-        self._study.add_trial(trial)
+        if len(self._costs) == len(self._chosen):
+            self._choose(index)
+        self._costs.append(cost or math.inf)
+
+    def _choose(self, index: int) -> None:
+        self._chosen.append(index)
+        self._is_free[index] = False
+
+    def _at_random(self, random: np.random.Generator) -> int:
+        chances = self._features.prior * self._is_free
+        return int(random.choice(len(chances), p=chances / chances.sum()))
+
+    def _most_promising(self, known: int, random: np.random.Generator) -> int:
+        """Choose among random points and the best points' neighbours, by `known` results."""
+        tried, scores = self._observations(known)
+        centres = tried[np.argsort(-scores, kind="stable")[:CENTRES]].tolist()
+        groups = [
+            np.flatnonzero(self._is_free),
+            np.concatenate([self._neighbours(centre, 1) for centre in centres]),
+            self._neighbours(centres[0], 2),
+        ]
+        free = (group[self._is_free[group]] for group in groups)
+        samples = [random.choice(g, min(len(g), MAX_CANDIDATES), replace=False) for g in free]
+        candidates = np.unique(np.concatenate(samples))
+        pending = np.array(self._chosen[known:], np.intp)
+        model = self._model(known - known % FIT_EVERY)
+        promise = model.expected_improvement(candidates, tried, scores, pending)
+        return int(candidates[np.argmax(promise * self._features.prior[candidates])])
+
+    def _observations(self, known: int) -> tuple[Indices, Floats]:
+        """Return the first `known` trials with their scores. Of many, keep the best and latest."""
+        scores = normal_scores(np.array(self._costs[:known]))
+        best = np.argsort(-scores, kind="stable")[: MAX_MODELLED // 2]
+        latest = np.setdiff1d(np.arange(known), best)[-(MAX_MODELLED // 2) :]
+        kept = np.union1d(best, latest)
+        return np.array(self._chosen, np.intp)[kept], scores[kept]
+
+    def _fit_model(self, known: int) -> Model:
+        model = Model(self._features, self._features.weights)
+        return model.fitted(*self._observations(known)) if known else model
+
+    def _find_neighbours(self, centre: int, axes: int) -> Indices:
+        """Return the points that differ from `centre` on exactly this many axes."""
+        ranks = self._features.ranks
+        return np.flatnonzero(np.count_nonzero(ranks != ranks[centre], axis=1) == axes)

@@ -26,10 +26,21 @@ from runner.results.device import Device
 from runner.results.naming import axis_label, param_axis, size_text
 from runner.results.point import SETTINGS, Point
 from runner.results.result import Result
-from runner.tuning.search import Settings
+from runner.tuning.model import Settings
+from runner.workload.memory import device_bytes
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import build_workload
+
+
+@dataclass(frozen=True)
+class BuildKey:
+    """What decides a point's build. Points with the same key share one."""
+
+    backend: str
+    manifest_key: str
+    variant: str
+    defines: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,9 @@ class SearchSpace:
     # comes first, if it is among them.
     points: dict[Point, Settings]
     has_default: bool
+    builds: dict[Point, BuildKey]  # A call that has no source has no build.
+    largest_bytes: int  # No point needs more device memory than this.
+    has_calls: bool
 
     @property
     def record(self) -> ProblemRecord:
@@ -75,7 +89,8 @@ class SearchSpace:
         fixed = problem_params(spec, variant.sources) - searched
         params = {name: value for name, value in winner.params.items() if name not in fixed}
         row = {"devices": winner.device, "when": " and ".join(terms), "params": params}
-        row["local_size"] = winner.local_size
+        if not winner.is_call:
+            row["local_size"] = winner.local_size
         text = yaml.safe_dump(row, default_flow_style=True, sort_keys=False, width=2**16)
         return f"- {text.strip()}"
 
@@ -88,6 +103,9 @@ class _Draft:
     default_settings: Settings
     # The keys are the points' settings, so that two spellings of one point count once.
     points: dict[Hashable, tuple[Point, Settings]] = field(default_factory=dict)
+    builds: dict[Point, BuildKey] = field(default_factory=dict)
+    largest_bytes: int = 0
+    has_calls: bool = False
 
     def add(self, resolved: ResolvedPoint) -> None:
         point, settings = resolved.point, _settings(resolved)
@@ -96,8 +114,14 @@ class _Draft:
         if resolved.local_size and resolved.tuned:
             point = replace(point, local_size=units.extent(resolved.local_size))
         with suppress(PointAborted, Undefined):
-            build_workload(resolved)
+            workload, variant = build_workload(resolved), resolved.variant
             self.points.setdefault(tuple(settings.items()), (point, settings))
+            self.largest_bytes = max(self.largest_bytes, device_bytes(workload))
+            self.has_calls |= workload.is_call
+            if variant.sources.text.strip():
+                self.builds[point] = BuildKey(
+                    variant.spec.backend_name, point.manifest_key, variant.name, workload.defines
+                )
 
     def default_first(self) -> dict[Point, Settings]:
         return dict(sorted(self.points.values(), key=lambda pair: pair[1] != self.default_settings))
@@ -138,7 +162,8 @@ def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) ->
         default, points = draft.default, draft.default_first()
         manifest = plan.manifests[default.manifest_key]
         has_default = draft.has_default(manifest, devices[default.device])
-        spaces.append(SearchSpace(name, default, plan.manifests, points, has_default))
+        needs = draft.builds, draft.largest_bytes, draft.has_calls
+        spaces.append(SearchSpace(name, default, plan.manifests, points, has_default, *needs))
     return spaces
 
 

@@ -9,12 +9,17 @@ code as a new one.
 import itertools
 import math
 import time
+from collections import deque
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from runner.analysis.problems import Problems
 from runner.analysis.search_record import Objective, SearchRecord, read_record
 from runner.analysis.series import group_by
+from runner.analysis.spans import comparable
 from runner.analysis.tuning import FINAL_ROUNDS, MIN_FINAL_ROUNDS, read_tuning
+from runner.devices.concurrency import can_run_concurrently
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.invocation import command
@@ -23,10 +28,11 @@ from runner.results.folder import SweepFolder
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.sweep.progress import Progress
-from runner.sweep.scheduler import Scheduler
+from runner.sweep.scheduler import Amend, Scheduler
+from runner.tuning.builder_pool import BuilderPool, with_build_time
 from runner.tuning.options import SearchOptions
-from runner.tuning.search import InOrder, Search, TpeSearch
-from runner.tuning.space import SearchSpace, search_spaces
+from runner.tuning.search import GuidedSearch, InOrder, Search, lookahead_for
+from runner.tuning.space import BuildKey, SearchSpace, search_spaces
 
 DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor `budget`.
 LEADERS = 4
@@ -82,6 +88,7 @@ class Tuner:
         )
         deadline, problems_left = scheduler.deadline, len(states)
         for selector, on_device in group_by(states, lambda s: s.space.default.device).items():
+            self._build_times_s: dict[BuildKey, float | None] = {}
             with scheduler.supervise(selector) as supervisor:
                 for state in on_device:
                     budget_s = (deadline - time.monotonic()) / problems_left
@@ -117,17 +124,36 @@ class Tuner:
             return
         points, began = list(state.space.points), time.monotonic()
         search = self._strategy(state)
-        try:
-            while state.trials_left:
-                index = search.ask()
-                result = self._measure(supervisor, state, points[index], 0)
-                search.tell(index, self._objective.cost(result))
+        coming: deque[int] = deque()
+        until = math.inf  # The scheduler gives even a tiny budget one result.
+        with closing(self._builder_pool(state.space)) as builders:
+            while trials_left := state.trials_left:
+                while len(coming) < min(search.lookahead, trials_left):
+                    coming.append(search.ask())
+                try:
+                    builders.prepare([points[index] for index in coming], trials_left, until)
+                except DeadlineReached:
+                    return
+                point = points[coming[0]]
+                amend = partial(builders.amend, point)
+                try:
+                    result = self._measure(supervisor, state, point, 0, amend)
+                except DeadlineReached:
+                    supervisor.stop()  # The launch that missed the deadline may still be running.
+                    return
+                search.tell(coming.popleft(), self._objective.cost(result))
                 self._require_energy(state, result)
-                reserved_s = min(self._final_s(state), MAX_FINALS_FRACTION * budget_s)
-                if time.monotonic() - began > budget_s - reserved_s:
-                    break
-        except DeadlineReached:
-            supervisor.stop()  # The launch that missed the deadline may still be running.
+                until = began + budget_s - min(self._final_s(state), MAX_FINALS_FRACTION * budget_s)
+                if time.monotonic() > until:
+                    return
+
+    def _builder_pool(self, space: SearchSpace) -> BuilderPool:
+        plan, selector = self._scheduler.plan, space.default.device
+        device, notify = self._scheduler.devices[selector], self._scheduler.listener.notice
+        # A call's time can include the host's work between its launches.
+        quiet_host = not can_run_concurrently(plan, selector, device) or space.has_calls
+        timeout_s = plan.settings.timeout_s
+        return BuilderPool(space, device, quiet_host, timeout_s, notify, self._build_times_s)
 
     def _strategy(self, state: _ProblemState) -> Search:
         """Choose the search strategy, and tell it the trials that the journal already has."""
@@ -135,7 +161,9 @@ class Tuner:
         fits = len(space) <= state.limit and not settings.budget_s
         search: Search = InOrder()
         if not fits and len(space) > 1:
-            search = TpeSearch(list(space.values()), settings.seed)
+            has_builds = len(set(state.space.builds.values())) > 1
+            lookahead = lookahead_for(state.limit) if has_builds else 1
+            search = GuidedSearch(list(space.values()), settings.seed, lookahead)
         indices = {point.id: index for index, point in enumerate(space)}
         for result in state.tried:
             search.tell(indices[result.point_id], self._objective.cost(result))
@@ -163,7 +191,7 @@ class Tuner:
 
     def _passed(self, state: _ProblemState) -> list[Result]:
         """Return the trials that can win, the best first."""
-        passed = filter(self._objective.cost, state.tried)
+        passed = filter(self._objective.cost, comparable(state.tried))
         return sorted(passed, key=lambda result: self._objective.cost(result) or 0.0)
 
     def _final_s(self, state: _ProblemState) -> float:
@@ -172,7 +200,7 @@ class Tuner:
         return sum((LEADERS + 1) * FINAL_ROUNDS * (2 * sum(r.samples_s) + 0.05) for r in best)
 
     def _run_final(self, supervisor: Supervisor, state: _ProblemState) -> None:
-        """Measure the leaders and the default point in several rounds.
+        """Measure the leaders, the default point and a baseline variant in several rounds.
 
         A round is never cut short, and the first two rounds run even if the budget is spent.
         """
@@ -182,8 +210,9 @@ class Tuner:
         timed = {result.point_id for result in state.tried if Objective.TIME.cost(result)}
         default = [point for point in list(points.values())[:1] if point.id in timed]
         leaders = list(dict.fromkeys([*passed[:LEADERS], *default]))
-        begun = state.open_final
-        measured = {(result.point_id, result.round) for result in begun}
+        ids = {leader.id for leader in leaders}
+        begun = [result for result in state.open_final if result.point_id in ids]
+        baseline = self._scheduler.plan.baseline_of(state.space.default) if leaders else None
         first_round = 1 + max((result.round for result in state.results), default=0)
         # A final that was cut short is completed. After a whole one, which other programs' load
         # must have spoiled, further rounds are added.
@@ -193,16 +222,21 @@ class Tuner:
         for count, round_ in enumerate(range(first_round, first_round + FINAL_ROUNDS)):
             if count >= MIN_FINAL_ROUNDS and time.monotonic() > deadline:
                 break
-            for offset in range(len(leaders)):  # Each round starts with a different leader.
-                leader = leaders[(offset + round_) % len(leaders)]
-                if (leader.id, round_) not in measured:
-                    self._measure(supervisor, state, leader, round_)
+            # Each round starts with a different leader. The baseline comes before them, so that it
+            # is marked as the baseline even if it is a leader too.
+            rotated = [leaders[(offset + round_) % len(leaders)] for offset in range(len(leaders))]
+            for point in filter(None, [baseline, *rotated]):
+                if self._scheduler.pending.is_missing(point, round_):
+                    key = state.space.builds.get(point)
+                    build_s = self._build_times_s.get(key) if key else None
+                    amend = partial(with_build_time, build_s=build_s)
+                    self._measure(supervisor, state, point, round_, amend)
 
     def _measure(
-        self, supervisor: Supervisor, state: _ProblemState, point: Point, round_: int
+        self, supervisor: Supervisor, state: _ProblemState, point: Point, round_: int, amend: Amend
     ) -> Result:
         self._done += 1
-        result = self._scheduler.measure(supervisor, point, round_)
+        result = self._scheduler.measure(supervisor, point, round_, amend)
         state.results.append(result)
         elapsed_s = time.monotonic() - self._scheduler.started
         remaining_s = elapsed_s / self._done * max(self._total - self._done, 0)

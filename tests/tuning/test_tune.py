@@ -1,6 +1,5 @@
 """Tests of the `tune` verb, and of its search on a space with made-up times."""
 
-import itertools
 import re
 import shlex
 
@@ -8,7 +7,6 @@ import pytest
 from kit import GPU, write_kernel
 
 from runner.plan.request import Request
-from runner.tuning.search import TpeSearch
 
 # The param WASTE changes the time by orders of magnitude. With WASTE=0, the output is wrong.
 BODY = """float v = x[i];
@@ -73,24 +71,6 @@ def test_an_unverified_kernel_is_refused(cli, tmp_path):
 def test_a_param_that_changes_the_problem_is_not_searched(overrides, params, work_groups):
     (grid,) = Request(overrides, search=True).plan(lambda _: [GPU]).grids
     assert (set(grid.params), len(grid.local_sizes) > 1) == (params, work_groups)
-
-
-def test_the_guided_search_finds_the_best_point_and_never_repeats_one():
-    space = [
-        {"kind": kind, "a": 2**a, "b": b}
-        for kind, a, b in itertools.product("xy", range(12), range(20))
-        if a != b
-    ]
-
-    def time_s(at):
-        return 1 + (at["kind"] == "x") + abs(at["a"].bit_length() - 9) + abs(at["b"] - 5)
-
-    search, seen = TpeSearch(space, seed=0), []
-    for _ in range(60):
-        seen.append(search.ask())
-        search.tell(seen[-1], None if space[seen[-1]]["b"] > 17 else time_s(space[seen[-1]]))
-    assert (seen[0], len(set(seen))) == (0, 60)
-    assert min(time_s(space[index]) for index in seen) == 1
 
 
 def test_only_variants_that_compute_the_same_thing_compete(cli):

@@ -14,6 +14,7 @@ from runner.errors import UserError
 from runner.results.device_state import DeviceState
 from runner.sweep.folder import create_folder
 from runner.sweep.progress import NoticeCollector
+from runner.sweep.scheduler import PendingPoints
 from runner.tuning.options import SearchOptions, search_request, split_options
 from runner.tuning.tuner import Tuner
 from runner.workload.resolved_point import resolve_point
@@ -24,7 +25,8 @@ LOADED = DeviceState(other_load="Another process used 90% of it.")
 class ScriptedScheduler:
     """Stands in for the scheduler and its worker. A point takes 1 + |K - 7| seconds."""
 
-    def __init__(self, plan, journal, stop_after, changes):
+    def __init__(self, plan, results, journal, stop_after, changes):
+        self.pending = PendingPoints(plan, results)
         self.plan, self.devices, self.listener = plan, {"auto": GPU}, NoticeCollector()
         self.started, self.deadline = time.monotonic(), math.inf
         self.measured = []
@@ -33,14 +35,15 @@ class ScriptedScheduler:
     def supervise(self, selector):
         return nullcontext()
 
-    def measure(self, supervisor, point, round_):
+    def measure(self, supervisor, point, round_, amend):
         if len(self.measured) == self._stop_after:
             raise KeyboardInterrupt
         resolved = resolve_point(point, self.plan.manifests[point.manifest_key], GPU)
         time_s = 1.0 + abs(resolved.params["K"] - 7)
         result = replace(resolved.blank_result(round_, 0), verified=True, time_s=time_s)
-        self.measured.append(replace(result, **self._changes(result)))
+        self.measured.append(amend(replace(result, **self._changes(result))))
         self._journal.append(self.measured[-1])
+        self.pending.mark_done(self.measured[-1])
         return self.measured[-1]
 
     def publish(self, supervisor, result, progress):
@@ -61,7 +64,8 @@ class Search:
     def run(self, trials=None, stop_after=None, changes=lambda _: {}):
         options, self._options = self._options, SearchOptions()
         with closing(self.folder.writer()) as journal, suppress(KeyboardInterrupt):
-            scheduler = ScriptedScheduler(self.plan, journal, stop_after, changes)
+            results = self.folder.reader()
+            scheduler = ScriptedScheduler(self.plan, results, journal, stop_after, changes)
             Tuner(replace(options, trials=trials or options.trials)).run(scheduler, self.folder)
         return scheduler
 
@@ -83,6 +87,25 @@ def test_a_search_goes_on_from_any_interruption_and_repeats_nothing(tmp_path, tr
         assert (len(answer.trials), answer.is_finished) == (trials, True)
         assert {len(leader.costs) for leader in answer.leaders} == {5}
         assert answer.winner.cost == answer.trials[-1].best
+
+
+def test_an_interrupted_search_tries_the_same_points_as_one_that_is_not(tmp_path):
+    whole, parts = (Search(tmp_path / name, "trials=32", values=90) for name in "ab")
+    whole.run()
+    for stop_after in (5, 12, 1, None):
+        parts.run(stop_after=stop_after)
+    tried = [[result.params["K"] for result in one.folder.reader()] for one in (whole, parts)]
+    assert tried[0] == tried[1]
+    assert whole.answers[0].winner.overrides == "params.K=7 local_size=32"
+
+
+def test_a_baseline_variant_is_measured_in_every_round_of_the_final_only(tmp_path):
+    variants = {"own": None, "other": None}
+    search = Search(tmp_path, "baseline=other", "trials=3", variants=variants)
+    search.run(stop_after=8)
+    search.run()
+    rounds = [result.round for result in search.folder.reader() if result.variant == "other"]
+    assert (rounds, search.answers[0].is_finished) == ([1, 2, 3, 4, 5], True)
 
 
 def test_a_finished_search_measures_nothing_until_its_limit_is_raised(tmp_path):

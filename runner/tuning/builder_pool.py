@@ -1,0 +1,221 @@
+"""Build the coming points of a search in other processes, so that the worker finds them cached.
+
+The builders only save time. The worker still builds and checks every point itself, so a builder
+that fails changes no result: the worker then meets the same error, and reports it.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from runner.errors import UserError
+from runner.process.child import ChildFailed, ChildProcess, DeadlineReached, Reply, first_ready
+from runner.results.device import Device
+from runner.results.point import Point
+from runner.results.result import Result
+from runner.tuning.builder import Builder
+from runner.tuning.search import MAX_LOOKAHEAD
+from runner.tuning.space import BuildKey, SearchSpace
+from runner.workload.memory import free_host_bytes
+
+COUNT_VARIABLE = "OPENCL_RUNNER_BUILDERS"  # It sets the number of builders. With 0, there are none.
+# Starting the builders takes seconds, so it waits until the builds ahead would take this long.
+WORTHWHILE_S = 10.0
+SPARE_CORES = 2  # Beside a GPU's samples, these are left to the worker and to MLflow.
+# These are allowances for one builder: for a compiler on the host, and for a context on a GPU.
+HOST_BYTES = 2**30
+DEVICE_BYTES = 2**29
+# The builders stop if the worker still takes most of the usual time for this many builds in a row.
+MAX_CACHE_MISSES = 3
+MISSED_FRACTION = 0.7
+
+
+def requested_builders() -> int | None:
+    """Return the number of builders that the user's environment asks for, if it does."""
+    if not (text := os.environ.get(COUNT_VARIABLE, "").strip()):
+        return None
+    if not text.isdecimal() or int(text) > MAX_LOOKAHEAD:
+        raise UserError(
+            f"{COUNT_VARIABLE} is {text!r}; it must be a number from 0 to {MAX_LOOKAHEAD}. "
+            "Unset it, and tune chooses how many processes build kernels."
+        )
+    return int(text)
+
+
+def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> int:
+    """Return how many builders the cores and the memory allow, for points of `point_bytes`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [MAX_LOOKAHEAD, (cores or 1) - (0 if quiet_host else SPARE_CORES)]
+    # The builders get part of what is left when a point has its buffers, its pools of random data
+    # and its copies for the checks. Otherwise they could make a point be skipped.
+    limits.append((free_host_bytes() - 4 * point_bytes) // 2 // HOST_BYTES)
+    if device.kind != "cpu":
+        limits.append((device.global_bytes - 4 * point_bytes) // 4 // DEVICE_BYTES)
+    count = min(limits)
+    # If the worker has to wait for the builders, a single one gains nothing.
+    return count if count > (1 if quiet_host else 0) else 0
+
+
+class BuilderPool:
+    """The builder processes for the trials of one problem. Its creator must close it.
+
+    Call `prepare` before each trial, and pass the trial's result through `amend`. The pool has no
+    thread, so it starts processes and builds only inside `prepare`, when no point is measured.
+    """
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        device: Device,
+        quiet_host: bool,
+        timeout_s: float,
+        notify: Callable[[str], None],
+        build_times_s: dict[BuildKey, float | None],
+    ) -> None:
+        """With `quiet_host`, no builder runs beside a sample.
+
+        `build_times_s` has the builds that need no builder any more, with the time of each that
+        succeeded. All problems of one device share it.
+        """
+        self._space, self._device, self._quiet_host = space, device, quiet_host
+        self._timeout_s, self._notify, self._build_times_s = timeout_s, notify, build_times_s
+        self._keys = set(space.builds.values())
+        self._backends = {key.backend for key in self._keys}
+        self._wanted = requested_builders()  # It is None until the builders are worth starting.
+        self._idle: list[ChildProcess[Builder]] = []
+        self._busy: dict[BuildKey, Reply[float | None]] = {}
+        self._unused: set[BuildKey] = set()  # The builders made these, and no trial has used them.
+        self._alone_s = 0.0  # This is the time of the worker's latest build without a builder.
+        self._cache_misses = 0
+
+    def prepare(self, coming: Sequence[Point], trials_left: int, until: float) -> None:
+        """Return when the first of `coming` can be measured, and start building the others.
+
+        Raises DeadlineReached if the time `until` comes first.
+        """
+        if self._wanted is None and self._is_worthwhile(trials_left):
+            point_bytes = self._space.largest_bytes
+            self._wanted = affordable_builders(self._device, point_bytes, self._quiet_host)
+        for key, reply in list(self._busy.items()):
+            if reply.child.has_reply() or reply.child.is_lost():
+                self._finish(key)
+        first = self._space.builds.get(coming[0])
+        if self._quiet_host and first not in self._unbuilt(coming):
+            return  # The worker has to wait for builders, so they only work in full batches.
+        self._start_builds(coming, until)
+        while first in self._busy or (self._busy and (self._quiet_host or self._waits(coming))):
+            self._finish_one(until)
+            self._start_builds(coming, until)
+
+    def amend(self, point: Point, result: Result) -> Result:
+        """Give a trial's result the time of the real build, if the worker only read the cache."""
+        key = self._space.builds.get(point)
+        if key and result.build_s is not None:
+            if key not in self._build_times_s:
+                self._build_times_s[key] = self._alone_s = result.build_s
+            elif key in self._unused:
+                self._unused.remove(key)
+                self._check_cache(result.build_s, self._build_times_s[key] or 0.0)
+        return with_build_time(result, self._build_times_s.get(key) if key else None)
+
+    def close(self) -> None:
+        """Kill every builder. The worker then builds the remaining points by itself."""
+        self._wanted = 0
+        while self._idle:
+            self._idle.pop().close()
+        while self._busy:
+            self._busy.popitem()[1].child.close()
+
+    def _is_worthwhile(self, trials_left: int) -> bool:
+        built = sum(key in self._keys for key in self._build_times_s)
+        builds_left = min(trials_left, len(self._keys) - built)
+        return builds_left > 1 and builds_left * self._alone_s >= WORTHWHILE_S
+
+    def _unbuilt(self, points: Sequence[Point]) -> dict[BuildKey, Point]:
+        """Return the builds that these points need and that no builder has begun, in order."""
+        return {
+            key: point
+            for point in points
+            if (key := self._space.builds.get(point))
+            and key.backend in self._backends
+            and not (key in self._build_times_s or key in self._busy)
+        }
+
+    def _waits(self, coming: Sequence[Point]) -> bool:
+        """Whether the first point still waits for a builder to become free."""
+        return bool(self._unbuilt(coming[:1]))
+
+    def _start_builds(self, coming: Sequence[Point], until: float) -> None:
+        if self._wanted and self._unbuilt(coming):
+            self._start_builders(self._wanted - len(self._idle) - len(self._busy), until)
+        for key, point in list(self._unbuilt(coming).items())[: len(self._idle)]:
+            builder = self._idle.pop()
+            self._busy[key] = builder.send(builder.remote.build, point, self._timeout_s)
+
+    def _start_builders(self, count: int, until: float) -> None:
+        """Start builders and wait for them, so that none opens the device during a sample."""
+        replies = []
+        try:
+            for _ in range(count):
+                self._idle.append(ChildProcess(Builder))
+                self._idle[-1].poll_s = min(1.0, self._timeout_s / 4)
+            for builder in self._idle[len(self._idle) - count :]:
+                arguments = self._device, self._space.manifests, self._backends
+                replies.append(builder.send(builder.remote.open, *arguments))
+            for reply in replies:
+                self._backends = self._backends & reply.wait(until)
+        except (ChildFailed, UserError, OSError) as error:
+            self.close()
+            cause = str(error).partition("\n")[0].rstrip(".")
+            self._notify(
+                f"A process that builds kernels ahead could not start: {cause}. The search goes on "
+                f"with one build at a time. {COUNT_VARIABLE}=0 turns these processes off."
+            )
+        if not self._backends:
+            self.close()
+
+    def _finish_one(self, until: float) -> None:
+        if time.monotonic() >= until:
+            raise DeadlineReached
+        keys = list(self._busy)
+        builders = [self._busy[key].child for key in keys]
+        index = first_ready(builders, [until] * len(keys))
+        if builders[index].has_reply() or builders[index].is_lost():
+            self._finish(keys[index])
+
+    def _finish(self, key: BuildKey) -> None:
+        """Take the answer of a builder that has replied, crashed or run out of time."""
+        reply = self._busy[key]
+        self._build_times_s[key] = None
+        is_alive = False
+        with suppress(ChildFailed, UserError):
+            self._build_times_s[key] = reply.wait()
+            is_alive = True
+        del self._busy[key]
+        if self._build_times_s[key]:
+            self._unused.add(key)
+        if is_alive:
+            self._idle.append(reply.child)
+        else:
+            reply.child.close()
+
+    def _check_cache(self, worker_s: float, builder_s: float) -> None:
+        """Stop the builders if the worker does not find their builds, as with no cache."""
+        is_miss = worker_s > MISSED_FRACTION * max(builder_s, self._alone_s or math.inf)
+        self._cache_misses = self._cache_misses + 1 if is_miss else 0
+        if self._cache_misses == MAX_CACHE_MISSES and self._wanted:
+            self.close()
+            self._notify(
+                f"The driver of {self._device.label} does not seem to cache its builds, so "
+                "building kernels ahead gains nothing. The search goes on with one build at a time."
+            )
+
+
+def with_build_time(result: Result, build_s: float | None) -> Result:
+    """Return `result` with the time of the real build, which a builder or a worker made earlier."""
+    if result.build_s is None or build_s is None:
+        return result
+    return replace(result, build_s=build_s)

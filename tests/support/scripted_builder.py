@@ -1,0 +1,30 @@
+"""A stand-in for `Builder` in a real child process. It does what a point's param says."""
+
+import os
+import time
+from pathlib import Path
+
+BUILD_S = 7.0  # Every build claims to have taken this long.
+
+
+class ScriptedBuilder:
+    """It leaves the files K.begun and K.built in the folder that `SCRIPTED_BUILDS` names."""
+
+    def __init__(self, watchdog):
+        self._watchdog = watchdog
+        self._folder = Path(os.environ["SCRIPTED_BUILDS"])
+
+    def open(self, device, manifests, backends):
+        if (self._folder / "refuse").exists():
+            raise RuntimeError("The device is in exclusive mode.")
+        return backends
+
+    def build(self, point, timeout_s):
+        self._watchdog.expect("build", timeout_s)
+        name = dict(point.params)["K"]
+        (self._folder / f"{name}.begun").write_text(str(os.getpid()))
+        if name == "crash":
+            os.abort()
+        time.sleep({"hang": 60, "slow": 0.3}.get(name, 0))
+        (self._folder / f"{name}.built").touch()
+        return BUILD_S
