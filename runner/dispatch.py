@@ -74,7 +74,7 @@ def start(
             return run_sweep(plan, folder, listener, cluster.measure)
     finder = DeviceFinder(listener.notice, "a sweep that is starting")
     with finder, _head_start(request) as head_start:
-        plan = _with_absolute_uri(request.plan(finder.find))
+        plan = _with_absolute_uri(finder.plan(request.plan))
         devices = {selector: finder.find(selector)[0] for selector in plan.devices}
         folder = create_folder(plan, request.config, command, devices, identifier)
         run_points = search or partial(_run_rounds_in_hydra, request)
@@ -118,6 +118,7 @@ def resume(
             require_slurm_for(launcher)
             cluster = ClusterRun(plan, launcher, folder, listener)
             return run_sweep(plan, folder, listener, cluster.measure)
+        finder.serve(plan)
         if sweep.devices:
             devices = resuming.same_devices(sweep, finder)
         else:  # The sweep began on a cluster, so this machine joins it like one more node.

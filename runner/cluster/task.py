@@ -78,6 +78,7 @@ class _Task(ProgressListener):
             pending = PendingPoints(plan, folder.reader(), (selector, spec.positions))
             if not pending.left:
                 return TaskStatus()
+            finder.serve(plan)
             devices = {selector: self._lock_device(plan, selector, finder, host_lock)}
             require_kinds(plan, sweep, devices)
             name = f"{self._folder.path.name}-{self._number}"

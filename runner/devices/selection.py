@@ -1,7 +1,8 @@
 """Choose the devices that a selector means, lock them, and start workers on them.
 
 A selector is the value of `device=`, such as `gpu`, `0:1` or part of a name. A device counts as
-working only after it has built and run a kernel.
+working only after it has built and run a kernel. OpenCL lists the devices. CUDA's own list is asked
+for only when it could change the choice, because starting that driver takes time.
 """
 
 import os
@@ -16,16 +17,19 @@ from runner import locations, locks
 from runner.errors import UserError, unknown
 from runner.process.child import ChildFailed, ChildProcess
 from runner.process.watchdog import Watchdog
-from runner.results.device import Device
+from runner.results.device import CUDA_PREFIX, Device
 
 if TYPE_CHECKING:
     from runner.measure.worker import Worker
+    from runner.plan.plan import Plan
 
 INSTALL = (
     "For a GPU, install its vendor's driver with OpenCL. For the CPU, run `pip install "
     "intel-opencl-rt intel-cmplr-lib-rt` in this virtual environment (proprietary; Linux on "
     f"x86-64), or install PoCL (`apt install pocl-opencl-icd`). See {locations.DOCS}/drivers.md."
 )
+
+_KIND_ORDER = {"gpu": 0, "cpu": 1}
 
 WorkerProcess = ChildProcess["Worker"]
 Hardware = dict[str, str]  # Maps each `Device.hardware` to the name that messages use for it.
@@ -136,6 +140,14 @@ def _first_worker() -> WorkerProcess:
     return ChildProcess(create_worker)
 
 
+def _select(selector: str, devices: list[Device]) -> list[Device]:
+    if selector in ("auto", "all"):
+        return list(devices)
+    if re.fullmatch(rf"(\d+:|{CUDA_PREFIX})\d+|\d", selector):
+        return [device for device in devices if device.id == selector]
+    return [device for device in devices if device.matches(selector)]
+
+
 class DeviceFinder:
     """Finds working devices, and holds their locks until its `with` block ends.
 
@@ -152,7 +164,10 @@ class DeviceFinder:
         self._wait = wait
         self._locks = DeviceLocks(holder, self._on_busy)
         self._faults: dict[str, str | None] = {}
+        self._notified: set[str] = set()
         self._found: dict[str, list[Device]] = {}
+        self._backends: set[str] = set()  # The plan needs these. The set is empty until `serve`.
+        self.cuda_problem: str | None = None  # This says why `cuda_listed` is empty.
         self._lister: WorkerProcess | None = None  # This worker has not opened a device yet.
         # Maps hardware to an unused worker, and to the id of the device that the worker opened.
         self._spares: dict[str, tuple[WorkerProcess, str]] = {}
@@ -167,12 +182,49 @@ class DeviceFinder:
 
     @cached_property
     def listed(self) -> list[Device]:
-        """Every device that the drivers report, whether it works or not."""
-        self._lister = _first_worker()
+        """Every device that the OpenCL drivers report, whether it works or not."""
+        self._lister = self._lister or _first_worker()
         try:
             return self._lister.remote.devices()
         except ChildFailed as error:
             raise UserError(f"Listing the OpenCL devices failed: {error}\n{INSTALL}") from None
+
+    @cached_property
+    def cuda_listed(self) -> list[Device]:
+        """Every card that CUDA reports. One that OpenCL lists too has the same `hardware`."""
+        self._lister = self._lister or _first_worker()
+        try:
+            return self._lister.remote.devices("cuda")
+        except UserError as error:
+            self.cuda_problem = str(error)
+        except ChildFailed as error:
+            self._lister.close()
+            self._lister, self.cuda_problem = None, f"Listing the CUDA devices failed: {error}"
+        return []
+
+    def plan(self, make_plan: Callable[[Callable[[str], list[Device]]], "Plan"]) -> "Plan":
+        """Make a plan, and `serve` it. `make_plan` gets the function that finds devices.
+
+        The plan can depend on a device, and the choice of that device on the plan's back ends. If
+        they change the choice, the plan is made again.
+        """
+        plan = make_plan(self.find)
+        earlier = dict(self._found)
+        self.serve(plan)
+        if any(self.find(selector) != found for selector, found in earlier.items()):
+            return make_plan(self.find)
+        return plan
+
+    def serve(self, plan: "Plan") -> None:
+        """From now on, choose devices for the back ends that this plan's variants need."""
+        variants = (plan.manifests[g.manifest_key].variant(g.variant, "gpu") for g in plan.grids)
+        self._backends = {variant.spec.backend_name for variant in variants}
+        self._found = {
+            selector: found
+            for selector, found in self._found.items()
+            if "cuda" not in self._backends
+            and (found[0].backend == "opencl" or selector.startswith(CUDA_PREFIX))
+        }
 
     def find(self, selector: str) -> list[Device]:
         """Return the best working device that matches, or every working device for `all`."""
@@ -182,37 +234,55 @@ class DeviceFinder:
             # Even listing the devices loads the drivers, which would disturb a sweep on the CPU.
             self._locks.acquire({"cpu": "the CPU"})
         candidates = self.matching(selector)
-        found: list[Device] = []
-        for device in candidates:
-            if (selector == "all" or not found) and not self.fault(device):
-                found.append(device)
+        found = self._working(selector, candidates)
+        if not found and selector != "cpu" and self._backends != {"opencl"}:
+            # A card's OpenCL driver can be missing or broken while CUDA works.
+            candidates += [d for d in _select(selector, self.cuda_listed) if d not in candidates]
+            found = self._working(selector, candidates)
         broken = [device for device in candidates if self._faults.get(device.id)]
         faults = [f"{device.label} does not work: {self._faults[device.id]}" for device in broken]
+        if not found and self._backends == {"cuda"} and selector != "cpu":
+            problem = f"No working CUDA device for device={selector}. {self.cuda_problem or ''}"
+            raise UserError("\n".join([problem.strip(), *faults]))
         if not found:
             problem = f"No working OpenCL device for device={selector}."
             raise UserError("\n".join([problem, *faults, INSTALL]))
         for fault in faults:
-            self._notify(fault)
+            if fault not in self._notified:
+                self._notified.add(fault)
+                self._notify(fault)
         self._found[selector] = found
         return found
 
     def matching(self, selector: str) -> list[Device]:
         """Return the devices that match the selector, best first, whether they work or not."""
-        order = {"gpu": 0, "cpu": 1}
-        devices = sorted(self.listed, key=lambda d: (order.get(d.kind, 2), not d.bundled))
-        if selector in ("auto", "all") or not devices:
-            return devices
-        if selector in order:
-            return [device for device in devices if device.kind == selector]
-        if re.fullmatch(r"\d+:\d+|\d", selector):
-            matches = [device for device in devices if device.id == selector]
-        else:
-            matches = [device for device in devices if device.matches(selector)]
-        if not matches:
-            names = (text for device in devices for text in (device.id, device.name))
-            choices = dict.fromkeys(["auto", "gpu", "cpu", "all", *names])
-            raise UserError(unknown("device", selector, choices))
-        return matches
+        devices = sorted(self.listed, key=lambda d: (_KIND_ORDER.get(d.kind, 2), not d.bundled))
+        if selector.startswith(CUDA_PREFIX) and not self.cuda_listed:
+            raise UserError(f"There is no device {selector}. {self.cuda_problem or ''}".strip())
+        if self._backends == {"cuda"} and selector != "cpu":
+            # OpenCL's entry comes first, so that a card has one id and one model in every sweep.
+            cards = {card.hardware for card in self.cuda_listed}
+            devices = [*devices, *self.cuda_listed]
+            devices.sort(key=lambda device: device.hardware not in cards)
+        elif selector.startswith(CUDA_PREFIX) or (selector == "all" and "cuda" in self._backends):
+            devices += self.cuda_listed
+        matches = _select(selector, devices)
+        if matches or not devices or selector in _KIND_ORDER:
+            return matches
+        if self._backends != {"opencl"} and (matches := _select(selector, self.cuda_listed)):
+            return matches
+        names = (text for device in devices for text in (device.id, device.name))
+        choices = dict.fromkeys(["auto", "gpu", "cpu", "all", *names])
+        raise UserError(unknown("device", selector, choices))
+
+    def _working(self, selector: str, candidates: list[Device]) -> list[Device]:
+        """Return the first candidate that works. For `all`, return each, but a card only once."""
+        found: list[Device] = []
+        for device in candidates:
+            is_twin = device.backend == "cuda" and any(d.hardware == device.hardware for d in found)
+            if (selector == "all" or not found) and not is_twin and not self.fault(device):
+                found.append(device)
+        return found
 
     def reserve(self, devices: Iterable[Device], holder: str) -> None:
         """Wait until these devices are locked, and release any others that were only tested."""

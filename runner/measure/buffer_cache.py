@@ -30,6 +30,8 @@ MAX_THREADS = 8
 # answer is reused for this long, for requests up to this fraction of it.
 ASK_EVERY_S = 1.0
 SMALL_REQUEST_FRACTION = 0.1
+# Two back ends keep their caches side by side while each needs at most this part of the device.
+SHARED_DEVICE_FRACTION = 0.125
 
 
 class RandomPool:
@@ -125,6 +127,15 @@ class BufferCache:
         on_device = self._kept_on_device() + device_bytes(workload)
         if needed > free or on_device > self._queue.device.global_bytes:
             self.clear()
+
+    def is_in_the_way_of(self, workload: Workload, host_need: int) -> bool:
+        """Whether another back end's point might lack memory because of what this cache keeps.
+
+        A library can need any amount of the device's memory, so a large cache is always in the way.
+        """
+        on_device = max(self._kept_on_device(), device_bytes(workload))
+        is_large = on_device > SHARED_DEVICE_FRACTION * self._queue.device.global_bytes
+        return is_large or not self.has_room(host_need)
 
     def has_room(self, nbytes: int) -> bool:
         """Whether the host has `nbytes` free. Optional checks ask this before they allocate."""

@@ -21,7 +21,7 @@ from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
 from runner.measure.calls.executable import BoundCall, CallCompiler
 from runner.measure.calls.sealed import CallBuffers, SealedLaunches
-from runner.measure.ceilings import CeilingCache, require_plausible
+from runner.measure.ceilings import CeilingCache, arithmetic_ceiling, require_plausible
 from runner.measure.counting import WorkCount, count_work, counting_workload
 from runner.measure.inputs import make_inputs
 from runner.measure.launches import PointLaunches
@@ -38,6 +38,7 @@ from runner.measure.verify.weakness import TestedChecks
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.workload.audit_inputs import AuditPoint
+from runner.workload.memory import host_bytes
 from runner.workload.outcome import (
     WRONG_RESULTS,
     FatalSteps,
@@ -84,6 +85,7 @@ class PointRunner:
         self._tested_checks = TestedChecks()
         self._cached_floor_s = cache(partial(launch_floor_s, session))
         self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
+        self.neighbour: PointRunner | None = None  # It serves another back end on the same card.
         session.timeout_s = options.timeout_s
         session.blas_threads(allowed=not options.quiet_host)
 
@@ -128,6 +130,13 @@ class PointRunner:
             finished_at=time.time(),
         )
         return Outcome(result, aborted.tainted, aborted.manifest_at_fault)
+
+    def make_way_for(self, workload: Workload) -> None:
+        """Free the memory that is kept for later points, if the neighbour's point might need it."""
+        host_need = host_bytes(workload) + DOUBLE_FOOTPRINTS * workload.footprint_bytes
+        if self._buffer_cache.is_in_the_way_of(workload, host_need):
+            self._buffer_cache.clear()
+            self._session.instruments.release_memory()
 
     def _run_steps(self, resolved: ResolvedPoint, blank: Result) -> Result:
         """Measure one point. The numbered steps are those of "One point" in docs/measuring.md.
@@ -179,9 +188,11 @@ class PointRunner:
         # 7. Ceilings: find how much work a launch does, and refuse an impossible rate.
         counted = self._count_work(workload, reference, launches.verifier)
         work = _work_done(workload, repeats_removed, counted)
-        require_plausible(self.ceiling_cache, workload, work, result.launch_s or 0, verified)
+        ceilings, launch_s = self.ceiling_cache, result.launch_s or 0
+        arithmetic = arithmetic_ceiling(ceilings, workload, build, work, launch_s, verified)
+        require_plausible(ceilings, workload, arithmetic, work, launch_s, verified)
 
-        peak_gflops = self.ceiling_cache.value(workload.precision) * workload.ceiling_factor
+        peak_gflops = ceilings.value(arithmetic.resource) * arithmetic.factor
         return replace(
             _with_main_launch(result, workload, build),
             verified=verified,
@@ -212,6 +223,8 @@ class PointRunner:
     def _build_within_limits(self, resolved: ResolvedPoint) -> tuple[Workload, Build]:
         """Build the point's kernels. Skip the point if the device or the host cannot hold it."""
         workload, build = self._builds.prepare(resolved, self._session.instruments.guard_overhead)
+        if self.neighbour:
+            self.neighbour.make_way_for(workload)
         self._buffer_cache.make_room(workload)
         return workload, build
 

@@ -6,8 +6,13 @@ import os
 from dataclasses import dataclass, field, replace
 
 CUDA_PREFIX = "cuda:"
+API_NAMES = {"opencl": "OpenCL", "cuda": "CUDA"}  # Messages call the back ends by these names.
 # Matrix units, which NVIDIA calls tensor cores, have a ceiling for each of these input types.
 MATRIX_SCALARS = ("half", "bfloat16", "tf32", "double", "int8")
+
+
+def backend_of(device_id: str) -> str:
+    return "cuda" if device_id.startswith(CUDA_PREFIX) else "opencl"
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Device:
     @property
     def backend(self) -> str:
         """The back end that listed the device. Another may reach the same hardware."""
-        return "cuda" if self.id.startswith(CUDA_PREFIX) else "opencl"
+        return backend_of(self.id)
 
     def with_limits_of(self, other: "Device") -> "Device":
         """Return this device with the limits that it has through the back end of `other`."""

@@ -29,7 +29,7 @@ def audit(options: Namespace) -> int:
     request = Request([*every_variant, *options.words], options.config_dir, named_rivals_only=True)
     tried: list[Audited] = []
     with DeviceFinder(terminal.notice, "an audit") as finder:
-        plan = request.plan(finder.find)
+        plan = finder.plan(request.plan)
         with closing(Auditor(plan, finder, terminal.notice)) as auditor:
             for point in auditor.points():
                 own = []

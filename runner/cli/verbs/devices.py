@@ -1,14 +1,15 @@
 """The `devices` verb: list each device with its limits and its measured ceilings."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from runner.cli.display.terminal import Terminal
-from runner.devices.selection import INSTALL, DeviceFinder
+from runner.devices.selection import INSTALL, DeviceFinder, WorkerProcess
 from runner.devices.supervisor import record_fatal_probe
 from runner.errors import UserError
 from runner.process.child import ChildFailed, ProcessDied
-from runner.results.device import Ceilings, Device
+from runner.results.device import API_NAMES, Ceilings, Device
 from runner.units import extent, figure, memory, seconds
 from runner.workload.outcome import FatalSteps
 
@@ -18,29 +19,59 @@ def devices(options: Namespace) -> int:
         raise UserError(f"devices takes no arguments, and got {options.words[0]}.")
     terminal, working = Terminal(), 0
     with DeviceFinder(terminal.notice, "devices") as finder:
-        for device in finder.listed:
-            facts = _limits(device)
+        for device in _each_card_once(finder):
+            facts = _limits(device) | {"back ends": API_NAMES[device.backend]}
             try:
                 finder.reserve([device], "devices")
-                facts |= _ceilings(device, _probe(finder, device)) | {"works": "yes"}
+                ceilings = _probe(finder, device, lambda worker: worker.remote.ceilings)
+                facts |= _ceilings(device, ceilings) | _through_cuda(finder, device)
+                facts["works"] = "yes"
                 working += 1
             except (UserError, ChildFailed) as error:
                 facts["works"] = f"no: {error}"
             terminal.say(f"{device.id}  {device.label}", "bold")
             for name, value in facts.items():
-                terminal.say(value, "dim", f"  {name:<14}")
+                terminal.say(value, "dim", f"  {name:<13} ")
     if not working:
         raise UserError(f"No working OpenCL device. {INSTALL}")
     return 0
 
 
-def _probe(finder: DeviceFinder, device: Device) -> Ceilings:
-    """Measure the device's ceilings. If a probe kills the worker, a new one runs the others."""
+def _each_card_once(finder: DeviceFinder) -> Iterator[Device]:
+    """Yield OpenCL's devices, and then the cards that work only through CUDA."""
+    devices, cards = finder.listed, finder.cuda_listed
+    yield from devices
+    for card in cards:
+        if all(finder.fault(device) for device in devices if device.hardware == card.hardware):
+            yield card
+
+
+def _through_cuda(finder: DeviceFinder, device: Device) -> dict[str, str]:
+    """Say whether CUDA reaches an NVIDIA card, and give the ceilings of its tensor cores."""
+    if not device.compute_capability:
+        return {}
+    try:
+        ceilings = _probe(finder, device, lambda worker: worker.remote.matrix_ceilings)
+    except (UserError, ChildFailed) as error:
+        return {"back ends": f"{API_NAMES[device.backend]}. {error}"}
+    rates = (f"{figure(rate)} {scalar}" for scalar, rate in ceilings.matrix_gflops.items())
+    facts = {"back ends": "CUDA" if device.backend == "cuda" else "OpenCL, CUDA"}
+    if ceilings.matrix_gflops:
+        facts["tensor cores"] = f"GFLOPS measured: {', '.join(rates)}"
+    return facts | _failures(ceilings)
+
+
+def _probe(
+    finder: DeviceFinder,
+    device: Device,
+    method: Callable[[WorkerProcess], Callable[[FatalSteps], Ceilings]],
+) -> Ceilings:
+    """Measure ceilings with a worker's `method`. If a probe kills it, a new one runs the others."""
     fatal: FatalSteps = {}
     while True:
         with closing(finder.worker(device)) as worker:
             try:
-                return worker.remote.ceilings(fatal)
+                return method(worker)(fatal)
             except ProcessDied as died:
                 if not record_fatal_probe(died, fatal):
                     raise
@@ -74,7 +105,11 @@ def _ceilings(device: Device, ceilings: Ceilings) -> dict[str, str]:
     }
     if ceilings.other_load:
         facts["under load"] = f"{ceilings.other_load} So these ceilings may be too low."
-    return facts | {
+    return facts | _failures(ceilings)
+
+
+def _failures(ceilings: Ceilings) -> dict[str, str]:
+    return {
         probe: f"unknown, because the probe failed: {reason}"
         for probe, reason in ceilings.failures.items()
     }
