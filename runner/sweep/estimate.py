@@ -1,26 +1,42 @@
 """Estimate how long the rest of a sweep will take.
 
-A point's *weight* is the time that it would take if the device ran at its ceilings. Its estimated
-cost is a fixed overhead plus a multiple of its weight. Both are learnt from the results so far.
+A point's *weight* is the time that it would take if the device ran at its ceilings. Its *busy
+time*, which is that of its samples and one round trip, is a multiple of its weight. The rest of its
+time is *overhead*. Both are learnt from the results so far.
+
+A *set-up point* is the first one of a build and work-group. It compiles, warms up and gets further
+checks, so its overhead can be a hundred times that of an *ordinary point*. A sweep over sizes
+begins with its few set-up points, and a sweep over params has no others. So they are counted apart.
 """
 
 import itertools
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from runner.analysis.intervals import MIN_SAMPLES
 from runner.devices import nominal
 from runner.errors import UserError
 from runner.manifest.validation import COUNT
+from runner.plan.grid import Grid
 from runner.plan.plan import Plan
 from runner.results.device import Ceilings, Device
 from runner.results.point import Point, Timing
 from runner.results.result import Result
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import resolve_point
-from runner.workload.workload import Work, build_workload, declared_work
+from runner.workload.workload import Work, Workload, build_workload, declared_work
 
-SAMPLED_SIZES = 64  # A grid's total weight is extrapolated from this many of its sizes.
+SAMPLED_SIZES = 64  # A grid's weight and builds are extrapolated from this many of its sizes.
+# Times are extrapolated only to points of this many times the weight of the heaviest one so far.
+# A budget may leave out all heavy points, so after MANY_POINTS the estimate is shown in any case.
+MAX_EXTRAPOLATION = 4
+MANY_POINTS = 50
+# The overhead is known after this many points, if they also took this long. One pause of the host
+# among fewer points would be multiplied by all the points that are left.
+MIN_POINTS = 3
+MIN_OBSERVED_S = 1.0
 
 
 @dataclass
@@ -39,6 +55,63 @@ class _Ratio:
 
 
 @dataclass
+class _Overhead:
+    """The overhead of one kind of point, as a straight line over the weight, by least squares.
+
+    It grows with the weight because a larger output takes longer to check.
+    """
+
+    count: int = 0
+    elapsed_s: float = 0.0
+    heaviest: float = 0.0
+    _mean_s: float = 0.0
+    _mean_weight: float = 0.0
+    _squares: float = 0.0  # These two are sums over the deviations from the means.
+    _products: float = 0.0
+
+    def add(self, weight: float, overhead_s: float, elapsed_s: float) -> None:
+        self.count += 1
+        self.elapsed_s += elapsed_s
+        self.heaviest = max(self.heaviest, weight)
+        deviation = weight - self._mean_weight
+        self._mean_weight += deviation / self.count
+        self._mean_s += (overhead_s - self._mean_s) / self.count
+        self._squares += deviation * (weight - self._mean_weight)
+        self._products += deviation * (overhead_s - self._mean_s)
+
+    def at(self, weight: float) -> float:
+        if not self._squares:
+            return self._mean_s
+        # Noise must not give a line that falls, or that is negative for a light point.
+        slope = min(max(self._products / self._squares, 0.0), self._mean_s / self._mean_weight)
+        weight = min(weight, MAX_EXTRAPOLATION * self.heaviest)
+        return self._mean_s + slope * (weight - self._mean_weight)
+
+    def is_known_at(self, weight: float) -> bool:
+        is_near = weight <= MAX_EXTRAPOLATION * self.heaviest or self.count >= MANY_POINTS
+        return is_near and self.count >= MIN_POINTS and self.elapsed_s >= MIN_OBSERVED_S
+
+
+@dataclass
+class _Family:
+    """The points of one variant, timing mode and device. Variants can differ a lot in speed."""
+
+    points_left: float = 0.0
+    weight_left: float = 0.0
+    busy: _Ratio = field(
+        default_factory=_Ratio
+    )  # Failed points count too, with no busy time.
+    measured: int = 0
+    heaviest: float = 0.0
+
+    @property
+    def has_only_light_results(self) -> bool:
+        """A tiny launch is far below the ceilings, so it says nothing about a large one."""
+        is_far = self.weight_left > MAX_EXTRAPOLATION * self.heaviest * self.points_left > 0
+        return is_far and self.measured < MANY_POINTS
+
+
+@dataclass
 class Estimator:
     """Predicts the time for one point, and for all remaining points. A `Scheduler` owns it."""
 
@@ -50,45 +123,105 @@ class Estimator:
     devices_at_once: float  # The average number of devices that measure at the same time.
 
     def __post_init__(self) -> None:
-        self._weight_left = self._mean_weight() * self.points_left
-        self._fixed = _Ratio()
+        self._families: dict[Hashable, _Family] = defaultdict(_Family)
+        self._by_series: dict[Hashable, _Ratio] = defaultdict(_Ratio)
         self._overall = _Ratio()
-        self._by_series: dict[object, _Ratio] = defaultdict(_Ratio)
+        self._ordinary, self._set_up = _Overhead(), _Overhead()
+        self._any_overhead = _Ratio()  # This is the mean over points of every kind.
+        self._builds: set[Hashable] = set()
+        self._largest_bytes = 0
+        self._weight_left = self._set_ups_left = 0.0
+        grids = [grid for grid in self.plan.grids if grid.device in self.devices]
+        # This is above 1 with several rounds, and below 1 in a resumed sweep.
+        visits = self.points_left / sum(map(len, grids))
+        for grid in grids:
+            weight, set_ups = self._survey(grid)
+            family = self._families[_family(grid)]
+            family.points_left += len(grid) * visits
+            family.weight_left += weight * visits
+            self._weight_left += weight * visits
+            self._set_ups_left += set_ups * visits
 
     @property
     def least_s(self) -> float:
         """The time that the remaining points would take at the device's ceilings."""
-        return max(self._weight_left, 0.0) / self.devices_at_once if self.points_left else 0.0
+        return self._mean_weight * self.points_left / self.devices_at_once
 
     @property
     def remaining_s(self) -> float:
-        fixed_s = self.points_left * self.fixed_s / self.devices_at_once
-        return fixed_s + self.least_s * self._overall.value(1.0)
+        return (self._busy_left_s + self.points_left * self.fixed_s) / self.devices_at_once
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether enough is known to show `remaining_s` to the user."""
+        if any(family.has_only_light_results for family in self._families.values()):
+            return False
+        usual = self._set_up if self._set_up_share > 0.5 else self._ordinary
+        # If the samples outweigh even the overhead of the first points, that need not be known.
+        is_minor = self.points_left * self._any_overhead.value(math.inf) < self._busy_left_s
+        return is_minor or usual.is_known_at(self._mean_weight)
 
     @property
     def fixed_s(self) -> float:
-        """The mean overhead of a point: its elapsed time minus the time of its timed work."""
-        return self._fixed.value(0.0)
+        """The mean overhead of the remaining points."""
+        return self._overhead_s(self._mean_weight)
 
     def cost_s(self, point: Point) -> float:
-        return self.fixed_s + self._weight(point) * self._by_series[_series(point)].value(1.0)
+        weight = self._weight(point)
+        return self._overhead_s(weight) + weight * self._by_series[_series(point)].value(1.0)
 
     def record(self, point: Point, result: Result, elapsed_s: float) -> None:
         """Learn from a finished point, which took `elapsed_s` including all overhead."""
-        weight = self._weight_of_result(point, result)
-        self.points_left -= 1
-        self._weight_left -= weight
-        series = self._by_series[_series(point)]
-        # The first point of a series includes a build and a warm-up, so its overhead is untypical.
-        is_first = not series.per
-        busy_s = 0.0
+        weight, busy_s = self._weight_of_result(point, result), 0.0
         if result.time_s is not None:
             round_trip_s = result.total_s or 0.0
             busy_s = round_trip_s + _samples(point) * point.launches_per_sample * result.time_s
-            series.add(busy_s, weight)
+            self._by_series[_series(point)].add(busy_s, weight)
             self._overall.add(busy_s, weight)
-        if not is_first:
-            self._fixed.add(max(elapsed_s - busy_s, 0.0), 1)
+        self.points_left -= 1
+        self._weight_left -= weight
+        family = self._families[_family(point)]
+        family.points_left -= 1
+        family.weight_left -= weight
+        family.busy.add(busy_s, weight)
+        family.measured += 1
+        family.heaviest = max(family.heaviest, weight)
+
+        overhead_s = max(elapsed_s - busy_s, 0.0)
+        if kind := self._kind_of(point, result):
+            kind.add(weight, overhead_s, elapsed_s)
+        self._any_overhead.add(overhead_s, 1)
+
+    def _kind_of(self, point: Point, result: Result) -> _Overhead | None:
+        """Note a point's build and size. Return None if no later point will cost the same."""
+        is_first = not self._builds  # It calibrates the clock, among other things.
+        is_largest = (result.footprint_bytes or 0) > self._largest_bytes  # It allocates memory.
+        self._largest_bytes = max(self._largest_bytes, result.footprint_bytes or 0)
+        # All results of one build have the same `build_s`, and a new worker builds again.
+        build = _series(point), point.params, result.local_size, result.round, result.build_s
+        if build in self._builds:
+            return None if is_largest else self._ordinary
+        self._builds.add(build)
+        self._set_ups_left -= 1
+        return None if is_first else self._set_up
+
+    @property
+    def _mean_weight(self) -> float:
+        return max(self._weight_left, 0.0) / max(self.points_left, 1)
+
+    @property
+    def _set_up_share(self) -> float:
+        return min(max(self._set_ups_left, 0.0) / max(self.points_left, 1), 1.0)
+
+    @property
+    def _busy_left_s(self) -> float:
+        overall = self._overall.value(1.0)
+        left = (family for family in self._families.values() if family.points_left >= 0.5)
+        return sum(max(one.weight_left, 0.0) * one.busy.value(overall) for one in left)
+
+    def _overhead_s(self, weight: float) -> float:
+        share = self._set_up_share
+        return share * self._set_up.at(weight) + (1 - share) * self._ordinary.at(weight)
 
     def _weight(self, point: Point) -> float:
         return weigh(point, self.plan, self.devices[point.device], self.ceilings)
@@ -101,28 +234,44 @@ class Estimator:
         work, device = Work(result.flops, result.bytes, result.items), self.devices[point.device]
         return _time_at_ceilings_s(point, work, result.footprint_bytes, device, self.ceilings)
 
-    def _mean_weight(self) -> float:
-        total, grids = 0.0, [grid for grid in self.plan.grids if grid.device in self.devices]
-        for grid in grids:
-            count = min(len(grid.sizes), SAMPLED_SIZES)
-            indices = (int((i + 0.5) * len(grid.sizes) / count) for i in range(count))
-            per_size = max(1, 4 * SAMPLED_SIZES // count)
-            points = [p for i in indices for p in itertools.islice(grid.points(i), per_size)]
-            total += sum(map(self._weight, points)) * len(grid) / max(len(points), 1)
-        return total / sum(map(len, grids))
+    def _survey(self, grid: Grid) -> tuple[float, float]:
+        """Estimate a grid's total weight and its number of set-up points, from a sample."""
+        device, count = self.devices[grid.device], min(len(grid.sizes), SAMPLED_SIZES)
+        indices = (int((i + 0.5) * len(grid.sizes) / count) for i in range(count))
+        per_size = max(1, 4 * SAMPLED_SIZES // count)
+        points = [p for i in indices for p in itertools.islice(grid.points(i), per_size)]
+        weight, builds = 0.0, set()
+        for point in points:
+            workload, its_weight = _weighed(point, self.plan, device, self.ceilings)
+            weight += its_weight
+            from_size = (workload.defines, workload.resolved.local_size) if workload else None
+            builds.add((point.params, point.local_size, point.dtype, from_size))
+        combinations = math.prod(map(len, (grid.local_sizes, grid.dtypes, *grid.params.values())))
+        sampled = min(combinations, len({build[:-1] for build in builds}))
+        per_combination = len(builds) / max(sampled, 1)
+        if per_combination > count / 2:  # The size is a macro, so the other sizes need builds too.
+            per_combination *= len(grid.sizes) / count
+        set_ups = min(combinations * per_combination, len(grid))
+        return weight * len(grid) / max(len(points), 1), set_ups
 
 
 def weigh(point: Point, plan: Plan, device: Device, ceilings: Ceilings) -> float:
     """Return the seconds that the point would take at these ceilings, or 0 if it cannot run."""
+    return _weighed(point, plan, device, ceilings)[1]
+
+
+def _weighed(
+    point: Point, plan: Plan, device: Device, ceilings: Ceilings
+) -> tuple[Workload | None, float]:
     try:
         workload = build_workload(resolve_point(point, plan.manifests[point.manifest_key], device))
         counts = {COUNT: 0} if workload.resolved.variant.spec.counting else {}
         work = declared_work(workload, counts)
     except (PointAborted, UserError):  # The worker reports this error when it gets the point.
-        return 0.0
+        return None, 0.0
     if any(array.nbytes > device.max_buffer_bytes for array in workload.arrays):
-        return 0.0
-    return _time_at_ceilings_s(point, work, workload.footprint_bytes, device, ceilings)
+        return None, 0.0
+    return workload, _time_at_ceilings_s(point, work, workload.footprint_bytes, device, ceilings)
 
 
 def _time_at_ceilings_s(
@@ -144,5 +293,9 @@ def _samples(point: Point) -> int:
     return MIN_SAMPLES if automatic else int(point.iterations)
 
 
-def _series(point: Point) -> object:
-    return point.manifest_key, point.variant, point.dtype, point.timing, point.device
+def _family(of: Point | Grid) -> Hashable:
+    return of.manifest_key, of.variant, of.timing, of.device
+
+
+def _series(point: Point) -> Hashable:
+    return _family(point), point.dtype

@@ -25,6 +25,7 @@ class Progress:
     elapsed_s: float
     remaining_s: float  # The estimated time for all remaining points, ignoring the budget.
     least_s: float  # The time that the remaining points would take at the device's ceilings.
+    is_reliable: bool = True  # False while `remaining_s` may be far off, and must not be shown.
 
     def time_left_s(self, budget_s: float | None) -> float:
         """Estimate when the sweep ends: with its last point, or with its budget."""
@@ -108,7 +109,7 @@ class StatusLine(NoticeCollector):
         parts = [f"{progress.done}/{progress.total}"]
         parts += [f"{self._failed} failed"] if self._failed else []
         # The first point is small, so an estimate from it alone would be far off.
-        can_estimate = self._measured > 1 and left_s >= 1
+        can_estimate = progress.is_reliable and self._measured > 1 and left_s >= 1
         parts += [f"about {units.duration(left_s)} left"] if can_estimate else []
         self._state = ", ".join(parts)
         if self._measured == 1 or time.monotonic() - self._shown_at > STATUS_EVERY_S:

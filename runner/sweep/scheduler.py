@@ -222,8 +222,8 @@ class Scheduler:
         estimator.record(point, result, now - device.last_result_at)
         device.last_result_at = now
         done, elapsed_s = total - self.pending.left, now - self.started
-        progress = Progress(done, total, elapsed_s, estimator.remaining_s, estimator.least_s)
-        self.publish(device.supervisor, result, progress)
+        estimate = estimator.remaining_s, estimator.least_s, estimator.is_reliable
+        self.publish(device.supervisor, result, Progress(done, total, elapsed_s, *estimate))
 
     def _points_that_fit(
         self, selector: str, round_: int, estimator: Estimator, until: float

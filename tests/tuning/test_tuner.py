@@ -99,6 +99,17 @@ def test_an_interrupted_search_tries_the_same_points_as_one_that_is_not(tmp_path
     assert whole.answers[0].winner.overrides == "params.K=7 local_size=32"
 
 
+@pytest.mark.parametrize("stop_after", [5, 20])
+def test_a_folder_of_the_first_release_has_no_search_json_and_is_resumed(tmp_path, stop_after):
+    search = Search(tmp_path, "trials=14", values=40)
+    before = search.run(stop_after=stop_after).measured
+    (search.folder.path / "search.json").unlink()
+    after = search.run(trials=16).measured
+    keys = [result.key for result in (*before, *after)]
+    (answer,) = search.answers
+    assert (len(set(keys)), len(answer.trials), answer.is_finished) == (len(keys), 16, True)
+
+
 def test_a_baseline_variant_is_measured_in_every_round_of_the_final_only(tmp_path):
     variants = {"own": None, "other": None}
     search = Search(tmp_path, "baseline=other", "trials=3", variants=variants)

@@ -101,7 +101,8 @@ class ProgressDisplay(ProgressListener):
         self._last_was_slow = time.monotonic() - self._drawn_at > REDRAW_S
         left_s = progress.time_left_s(self._budget_s)
         # The first point is small, so an estimate from it alone would be far off.
-        can_estimate = progress.elapsed_s > 1 and self._measured > 1 and left_s >= 1
+        is_early = progress.elapsed_s <= 1 or self._measured == 1
+        can_estimate = progress.is_reliable and not is_early and left_s >= 1
         estimate = f", about {units.duration(left_s)} left" if can_estimate else ""
         self._state = f"{progress.done}/{progress.total}{estimate}"
         self._bar.update(self._task, completed=progress.elapsed_s / (progress.elapsed_s + left_s))
@@ -148,9 +149,10 @@ class ProgressDisplay(ProgressListener):
         """Warn once if a sweep that has no budget will take very long."""
         if self._warned or self._budget_s:
             return
+        is_trusted = progress.is_reliable and progress.elapsed_s > ESTIMATE_TRUSTED_AFTER_S
         if progress.least_s > LONG_SWEEP_S:
             estimate = f"at least {units.duration(progress.least_s)}, even at this device's peak"
-        elif progress.elapsed_s > ESTIMATE_TRUSTED_AFTER_S and progress.remaining_s > LONG_SWEEP_S:
+        elif is_trusted and progress.remaining_s > LONG_SWEEP_S:
             estimate = f"about {units.duration(progress.remaining_s)}"
         else:
             return
