@@ -100,6 +100,7 @@ class Replay:
     folder: SweepFolder
     speed: float
     last_result_at: float = 0.0
+    own_cpu_s: float = 0.0  # This process's processor time at the last result.
     # The mirror's processor time and the runs in the store, at a tenth of the points and at last.
     marks: list[tuple[float, int]] = field(default_factory=list)
 
@@ -111,7 +112,7 @@ class Replay:
                     mirror.note_result(quiet_host=False)
                 if index in (self.plan.n_points // 10, self.plan.n_points):
                     self.marks.append((_children_cpu_s(), logged_points(self.folder.path.parent)))
-        self.last_result_at = time.monotonic()
+        self.last_result_at, self.own_cpu_s = time.monotonic(), time.process_time()
         return False, 0
 
     def _results(self) -> Iterator[Result]:
@@ -142,6 +143,7 @@ def main(step: int = 1, speed: float = 1, overrides: Sequence[str] = ()) -> None
                 outcome = run_sweep(plan, folder, display, replay.measure)
             conclude(terminal, outcome)
         after_s = time.monotonic() - replay.last_result_at
+        own_s = time.process_time() - replay.own_cpu_s
     runs = outcome.logged.runs if outcome.logged else 0
     (early_s, early_runs), (late_s, late_runs) = replay.marks
     if late_runs > early_runs:
@@ -149,6 +151,7 @@ def main(step: int = 1, speed: float = 1, overrides: Sequence[str] = ()) -> None
         behind = f"{plan.n_points - late_runs:,} runs behind at the last point"
         report("The mirror's processor time for a run", f"{run_ms:.1f} ms; {behind}")
     report("Its processor time after the last point", f"{_children_cpu_s() - late_s:.1f} s")
+    report("The parent's, for the table and the report", f"{own_s:.1f} s")
     text = f"{after_s:.1f} s, with {runs:,} of {plan.n_points:,} runs in MLflow"
     met = after_s <= TARGET_S and runs == plan.n_points
     report("After the last replayed point", text, f"{TARGET_S} s", met)

@@ -1,4 +1,4 @@
-"""Make a process's start-up quicker."""
+"""Keep the garbage collector from slowing a process's start-up, and its reading of a long sweep."""
 
 import gc
 from collections.abc import Iterator
@@ -18,3 +18,12 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def collect_garbage_rarely() -> None:
+    """Call this before a process reads a whole sweep, whose objects live until the process ends.
+
+    Searching them for garbage after every 700 new ones, as Python does by default, takes a quarter
+    of the time.
+    """
+    gc.set_threshold(100_000)

@@ -98,9 +98,7 @@ class _Family:
 
     points_left: float = 0.0
     weight_left: float = 0.0
-    busy: _Ratio = field(
-        default_factory=_Ratio
-    )  # Failed points count too, with no busy time.
+    busy: _Ratio = field(default_factory=_Ratio)  # Failed points count too, with no busy time.
     measured: int = 0
     heaviest: float = 0.0
 

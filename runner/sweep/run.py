@@ -20,6 +20,7 @@ from runner.report.page import write_page
 from runner.results import outputs
 from runner.results.folder import SweepFolder
 from runner.results.result import Result
+from runner.startup import collect_garbage_rarely
 from runner.sweep.answer import save_answer
 from runner.sweep.mirror_client import HeadStart, MirrorClient
 from runner.sweep.progress import ProgressListener
@@ -121,6 +122,7 @@ def run_sweep(
 
 def _read_results(plan: Plan, folder: SweepFolder, listener: ProgressListener) -> ReportData:
     """Read the results and show them, so that the user need not wait for the report or MLflow."""
+    collect_garbage_rarely()
     data = ReportData(folder)
     listener.diagnosed(plan, folder, data.diagnosed)
     return data

@@ -16,6 +16,7 @@ from runner.plan.grid import swept_params
 from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder, SweepInfo
+from runner.startup import collect_garbage_rarely
 from runner.tracking import summaries
 from runner.tracking.content import point_note, run_content, speedups, sweep_tag
 from runner.tracking.edits import NOTE, text_hash
@@ -121,6 +122,7 @@ class Mirror:
             return self._summary.logged
         links = self._open_sweep_run(folder, target)
         self._watchdog.expect("diagnosis")
+        collect_garbage_rarely()
         table = Table(folder)
         self._sweep = table.sweep
         self._update_points(runs, table, links)

@@ -1,6 +1,5 @@
 """The `report` verb, which writes the HTML report of one sweep or of several."""
 
-import gc
 import sys
 from argparse import Namespace
 
@@ -9,14 +8,13 @@ from runner.cli.display.terminal import Terminal
 from runner.errors import UserError
 from runner.invocation import command
 from runner.report.page import read_sweeps, render, write_report
+from runner.startup import collect_garbage_rarely
 
 
 def report(options: Namespace) -> int:
     if not options.words:
         raise UserError(f"report takes one sweep's folder or more: {command()} report DIR...")
-    # A long sweep is read into many objects that live until the end. Searching them for garbage
-    # after every 700 new ones, as Python does by default, takes a quarter of the time.
-    gc.set_threshold(100_000)
+    collect_garbage_rarely()
     sweeps = folders(options.words)
     output = output_path(options, sweeps)
     if options.output == "-":
