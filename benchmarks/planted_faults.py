@@ -106,7 +106,7 @@ def faults_in(text: str) -> Iterator[Fault]:
 
 
 def subjects(folder: Path) -> Iterator[Subject]:
-    """Of the variants that share a source and an entry, only the first."""
+    """Of the variants that share a source and an entry, only the first. Rivals are left out."""
     for name in ("conf/kernel", "kernels", "tests/awkward"):
         shutil.copytree(locations.BUNDLE / name, folder / name)
     seen = set()
@@ -114,7 +114,7 @@ def subjects(folder: Path) -> Iterator[Subject]:
         manifest = parse_manifest(read_mapping(path), path)
         for name, variant in manifest.variants.items():
             spec = variant.spec
-            if (key := (spec.source, spec.entry, spec.stages)) in seen:
+            if spec.rival or (key := (spec.source, spec.entry, spec.stages)) in seen:
                 continue
             seen.add(key)
             shape = SHAPES[len(spec.dims)]

@@ -1,7 +1,7 @@
 # python -m runner experiment=transpose_ladder
 # From a copy to a transpose, one change at a time: do bank conflicts and partition camping matter?
 kernel: transpose
-variant: all
+variant: [wide, padded, copy, copy_tiled, naive, tiled, diagonal, diagonal_unpadded, coarse, fine]
 grids:
   # Multiples of 256, 384 and 512; of 256 only; of 384 only; of none; and a power of two.
   - {only_on: gpu, size: [7680, 7936, 8064, 8160, 8192]}

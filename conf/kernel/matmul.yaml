@@ -130,3 +130,53 @@ variants:
       TILE: [16, 8, 32] # the depth of a tile, and by default its side
     defines: {LX: local_x, LY: local_y}
     local_size: [TILE, TILE]
+
+  # For a side of up to about 128, or a small C with a long k. Each class of shapes has its own build.
+  thin:
+    devices: [gpu]
+    dtypes: [float, double]
+    source: ../../kernels/matmul/thin.cl
+    params:
+      WIDEST: [128, 32, 64] # the longest side that a tile may have
+      SLICE_BYTES: [8192, 4096, 16384] # of the larger of the slices of A and B in local memory
+      GROUPS_PER_UNIT: [4, 1, 2, 8] # k is split until each compute unit has this many work-groups
+    let:
+      # These are m and n, rounded up to a power of two of at most 128.
+      fit_m: 2 ** ((m > 1) + (m > 2) + (m > 4) + (m > 8) + (m > 16) + (m > 32) + (m > 64))
+      fit_n: 2 ** ((n > 1) + (n > 2) + (n > 4) + (n > 8) + (n > 16) + (n > 32) + (n > 64))
+      # A very narrow tile is also short, so that it can be deep.
+      longest: min(WIDEST, max(32, 8 * min(fit_m, fit_n)))
+      tile_m: min(fit_m, longest)
+      tile_n: min(fit_n, longest)
+      deepest: max(1, SLICE_BYTES // itemsize // max(tile_m, tile_n))
+      depth: min(deepest, 8) if k <= 8 else deepest
+      per_item: 8 if tile_m * tile_n > 16 * local_x else 4
+      rows: min(tile_m, per_item)
+      columns: min(tile_n, per_item)
+      pad: 4 if tile_m > 4 else 0
+      tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
+      slices: cdiv(k, depth)
+      share: max(4, cdiv(slices, max(1, GROUPS_PER_UNIT * compute_units // tiles)))
+      parts: cdiv(slices, share)
+      helpers: min(local_x, 32 if parts > 64 else 4 if parts > 8 else 1)
+    defines: {GROUP: local_x, TILE_M: tile_m, TILE_N: tile_n, DEPTH: depth, ROWS: rows, COLUMNS: columns, PAD: pad}
+    constraints:
+      - local_y == 1 and 1024 % local_x == 128 % WIDEST == 0 # powers of two
+      - tile_m * tile_n <= rows * columns * local_x
+      - (depth * (tile_m + pad + tile_n) + columns * local_x) * itemsize <= local_bytes
+    args:
+      partial: {type: real, shape: [parts * m * n if parts > 1 else 1], role: scratch}
+      share: {type: int, value: share}
+      parts: {type: int, value: parts}
+      helpers: {type: int, value: helpers}
+    global_size: null
+    local_size: [256, 1]
+    stages:
+      - entry: multiply
+        args: [m, n, k, a, b, c, partial, share]
+        global_size: [tiles * local_x, parts]
+      - times: min(parts - 1, 1)
+        stages:
+          - entry: add_parts
+            args: [m, n, c, partial, parts, helpers]
+            global_size: [m * n * helpers, 1]

@@ -16,3 +16,19 @@ global_size: [compute_units * PER_UNIT * local_x]
 local_size: [1 if device_kind == 'cpu' else 256] # a CPU's lanes are in its vectors
 flops: n - 1
 check: ../../kernels/reduce/check.py:sums_add_up
+
+variants:
+  default: {}
+
+  # One total on the device: a second launch of the same kernel adds up the partial sums.
+  total:
+    args:
+      sums: {role: scratch}
+      groups: {type: uint, value: compute_units * PER_UNIT}
+      total: {type: real, shape: [1], role: out}
+    global_size: null
+    stages:
+      - {entry: reduce, name: partial_sums, args: [n, x, sums, partial], global_size: [compute_units * PER_UNIT * local_x]}
+      - {entry: reduce, name: total, args: [groups, sums, total, partial], global_size: [local_x]}
+    check: null
+    reference: {total: x.sum(keepdims=True)}

@@ -60,3 +60,19 @@ variants:
     defines: {MOVE_TILES: 0}
     args: {b: {shape: ["cdiv(rows, TILE) * TILE", "cdiv(columns, TILE) * TILE"]}}
     reference: ../../kernels/transpose/reference.py:fine
+  # For sizes such as 8191, at which the rows of B do not start on a sector of memory.
+  aligned:
+    devices: [gpu]
+    source: ../../kernels/transpose/aligned.cl
+    entry: transpose
+    params:
+      TILE: [64, 32]
+      SECTOR_BYTES: [32, 64, 128]
+    let: {sector: SECTOR_BYTES // itemsize}
+    defines: {SECTOR: sector}
+    constraints:
+      - TILE % local_x == TILE % local_y == 0
+      - 256 % sector == TILE % sector == 0 # a power of two
+      - (sector + TILE) * (TILE + 1) * itemsize <= local_bytes
+    global_size: ["cdiv(rows + sector - 1, TILE) * local_x", "cdiv(columns, TILE) * local_y"]
+    local_size: ["min(TILE, 32)", 8]

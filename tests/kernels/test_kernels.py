@@ -1,13 +1,24 @@
-"""Every built-in variant is right at awkward sizes, on each runtime, with one build for all."""
+"""Every built-in variant is right at awkward sizes, on each runtime, with one build for all.
+
+test_rivals.py tests the rivals.
+"""
+
+import shutil
 
 import pytest
-from kit import ROOT, RUNTIMES, Lab, built_in, point
+from kit import ROOT, RUNTIMES, Lab, accepted, built_in, load_manifest, point
 
 from runner.results.rates import rates
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
-VARIANTS = [(kernel, variant) for kernel in KERNELS for variant in built_in(kernel).variants]
+VARIANTS = [
+    (kernel, name)
+    for kernel in KERNELS
+    for name, variant in built_in(kernel).variants.items()
+    if not variant.spec.rival
+]
 SIZES = (1, (33, 17), 256, (259, 301, 515))
+QUICK_BUILDS = {"thin": {"WIDEST": 16}}  # Most sizes then have the same small tile.
 
 
 @pytest.fixture(scope="module", params=RUNTIMES)
@@ -31,6 +42,7 @@ def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
     point_runner = any_lab.point_runner(manifest)
     # Fewer images and repeats, and the same code.
     params = {"conv2d": {"INPUTS": 3, "OUTPUTS": 11}, "fill": {"ACCUMULATE": 1}}.get(kernel)
+    params = QUICK_BUILDS.get(variant, params)
     sizes = SIZES if kernel in ("matmul", "conv2d") else (*SIZES, (1000, 1023))
     if len(manifest.variant(variant, "cpu").spec.dims) == 1:
         sizes = (1, 33, 1024, 100_003)
@@ -42,7 +54,7 @@ def test_variant_is_verified_at_every_size(any_lab, kernel, variant):
         assert {result.status for result in results} == {"skipped"}
         return
     assert [(r.status, r.reason, r.verified) for r in results] == [("ok", "", True)] * len(sizes)
-    if variant != "blocked_gpu":  # Its tile depends on the size.
+    if variant not in ("blocked_gpu", "thin"):  # Their tile depends on the size.
         assert len({result.build_s for result in results}) == 1
 
 
@@ -88,7 +100,7 @@ def test_the_tuned_matmul_is_right_in_every_row(tmp_path, dtype):
 )
 def test_double_precision(any_lab, kernel, variant):
     manifest = built_in(kernel)
-    chosen = point(manifest, (131, 68, 260), variant, dtype="double")
+    chosen = point(manifest, (131, 68, 260), variant, QUICK_BUILDS.get(variant), dtype="double")
     result = any_lab.point_runner(manifest).measure(chosen, 0).result
     assert result.status == ("ok" if fits(any_lab, variant) else "skipped"), result.reason
 
@@ -100,6 +112,60 @@ def test_default_matmul_takes_other_work_groups(lab, local_size):
         lab.point_runner(manifest).measure(point(manifest, 70, local_size=local_size), 0).result
     )
     assert (result.status, result.variant) == ("ok", "blocked_cpu"), result.reason
+
+
+def edited_copy(folder, kernel, source, *replacements):
+    """Return a built-in kernel's manifest, from a copy in which one source file is edited."""
+    for name in ("conf/kernel", "kernels"):
+        shutil.copytree(ROOT / name, folder / name)
+    path = folder / "kernels" / kernel / source
+    text = path.read_text()
+    for old, new in replacements:
+        assert text.count(old) == 1
+        text = text.replace(old, new)
+    path.write_text(text)
+    return load_manifest(folder / "conf" / "kernel" / f"{kernel}.yaml")
+
+
+def test_the_single_pass_scan_needs_nothing_from_a_work_group_that_stalls(any_lab, tmp_path):
+    """A CPU seldom leaves a work-group waiting, so this copy of the kernel withholds its totals.
+
+    Every 7th block publishes nothing, every 11th only one half of its running total, and only every
+    100th the whole of it. So a look-back takes several windows, and meets every kind of state.
+    """
+    own, running = (f"if (id == 0) publish(states + 2 * block, {k}" for k in ("OWN", "RUNNING"))
+    torn = "if (id == 0 && block % 11 == 0) atomic_xchg(states + 2 * block, RUNNING_TOTAL << 16);"
+    edits = (own, f"if (block % 7) {own}"), (running, f"{torn} if (block % 100 == 99) {running}")
+    manifest = edited_copy(tmp_path, "scan", "single_pass.cl", *edits)
+    chosen = point(manifest, 30_011, "single_pass", {"EACH": 3, "WINDOW": 4}, local_size="32")
+    accepted(any_lab.point_runner(manifest).measure(chosen, 0).result)
+
+
+def test_each_row_of_the_aligned_transposes_stores_starts_on_a_sector(lab, tmp_path):
+    """In this copy, the first work-item of a row stores a wrong value unless it is aligned."""
+    spoiled = "= X == 0 && (column * rows + row) * sizeof(REAL) % 32 ? 7 : tile[place][Y];"
+    manifest = edited_copy(tmp_path, "transpose", "aligned.cl", ("= tile[place][Y];", spoiled))
+    point_runner = lab.point_runner(manifest)
+    accepted(point_runner.measure(point(manifest, (255, 67), "aligned"), 0).result)
+    half_sectors = point(manifest, (255, 67), "aligned", {"SECTOR_BYTES": 16})
+    assert point_runner.measure(half_sectors, 0).result.status == "wrong_output"
+
+
+@pytest.mark.parametrize(
+    ("size", "stages"),
+    [
+        ((1, 700, 201), {"multiply"}),
+        ((700, 2, 5), {"multiply"}),
+        ((129, 131, 200), {"multiply", "add_parts"}),
+        ((3, 5, 150_001), {"multiply", "add_parts"}),  # It has over 64 parts, on any device.
+    ],
+)
+def test_the_thin_matmul_fits_its_tile_to_the_shape_and_splits_only_a_long_k(lab, size, stages):
+    manifest = built_in("matmul")
+    chosen = point(manifest, size, "thin", {"GROUPS_PER_UNIT": 128})
+    result = lab.point_runner(manifest).measure(chosen, 0).result
+    accepted(result)
+    assert set(result.stages_s) == stages
 
 
 def test_mandelbrot_flops_are_counted_on_its_own_data(any_lab):
