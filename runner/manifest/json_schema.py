@@ -15,8 +15,8 @@ def manifest_schema() -> dict[str, Any]:
     schema = KernelSpec.model_json_schema()
     fields, required = schema["properties"], schema.pop("required")
     # In a manifest with variants, no top-level field is required, because a variant can supply any
-    # field or any part of an argument. A variant can also remove a field by setting it to null.
-    overrides = {name: {"anyOf": [field, {"type": "null"}]} for name, field in fields.items()}
+    # field or any part of an argument.
+    overrides = {name: _removable(field) for name, field in fields.items()}
     variant = {"type": ["object", "null"], "properties": overrides, "additionalProperties": False}
     complete = {"required": schema["$defs"]["Argument"].pop("required")}
     return {
@@ -39,6 +39,15 @@ def manifest_schema() -> dict[str, Any]:
             "properties": {"args": {"additionalProperties": complete}},
         },
     }
+
+
+def _removable(field: dict[str, Any]) -> dict[str, Any]:
+    """Also allow null, with which a variant removes a field, or one entry such as a param."""
+    if entries := field.get("patternProperties"):
+        field = field | {
+            "patternProperties": {key: _removable(one) for key, one in entries.items()}
+        }
+    return {"anyOf": [field, {"type": "null"}]}
 
 
 if __name__ == "__main__":
