@@ -44,9 +44,8 @@ def manifest_schema() -> dict[str, Any]:
 def _removable(field: dict[str, Any]) -> dict[str, Any]:
     """Also allow null, with which a variant removes a field, or one entry such as a param."""
     if entries := field.get("patternProperties"):
-        field = field | {
-            "patternProperties": {key: _removable(one) for key, one in entries.items()}
-        }
+        removable = {pattern: _removable(entry) for pattern, entry in entries.items()}
+        field = field | {"patternProperties": removable}
     return {"anyOf": [field, {"type": "null"}]}
 
 
