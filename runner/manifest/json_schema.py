@@ -44,8 +44,9 @@ def manifest_schema() -> dict[str, Any]:
 def _removable(field: dict[str, Any]) -> dict[str, Any]:
     """Also allow null, with which a variant removes a field, or one entry such as a param."""
     if entries := field.get("patternProperties"):
-        removable = {pattern: _removable(entry) for pattern, entry in entries.items()}
-        field = field | {"patternProperties": removable}
+        field = field | {
+            "patternProperties": {key: _removable(one) for key, one in entries.items()}
+        }
     return {"anyOf": [field, {"type": "null"}]}
 
 

@@ -48,7 +48,7 @@ def argument_type(spec: KernelSpec, arg: Argument, names: Names, dtype: str) -> 
     text = _written(arg)
     name = fill(text, names)
     structs = _filled_structs(spec, name, names)
-    kind = element_type(name, dtype, structs)
+    kind = element_type(name, dtype, structs, packed=spec.backend_name == "cuda")
     if not is_pattern(text):
         return kind
     is_flat = arg.type != IMAGE and kind.width != 3 and _width_varies(spec, text)
@@ -124,7 +124,7 @@ def _width_varies(spec: KernelSpec, text: str) -> bool:
     if not whole:
         return text.endswith("}")
     listed = spec.params.get(whole[1].strip(), ())
-    return len({re.sub(r"^\D*", "", str(value)) for value in listed}) > 1
+    return len({re.sub(r"^(bfloat16|\D*)", "", str(value)) for value in listed}) > 1
 
 
 def _type_params(spec: KernelSpec, arg: Argument) -> set[str]:

@@ -1,4 +1,4 @@
-"""OpenCL's scalar, vector and struct types, and how NumPy arrays represent them."""
+"""A manifest's scalar, vector and struct types, and how NumPy arrays represent them."""
 
 import functools
 import math
@@ -25,20 +25,23 @@ SCALARS = {
     "float": "f4",
     "double": "f8",
 }
+BFLOAT16 = "bfloat16"  # CUDA has this scalar type too. OpenCL C and NumPy itself do not.
 # These are the values of `dtype=`, for which the type `real` and the macro REAL stand.
-DTYPES = ("float", "double", "half", *(name for name, code in SCALARS.items() if code[0] != "f"))
+_INTEGERS = [name for name, code in SCALARS.items() if code[0] != "f"]
+DTYPES = ("float", "double", "half", BFLOAT16, *_INTEGERS)
 _DTYPE_SPELLINGS = {
     **{name: name for name in DTYPES},
     **{np.dtype(code).name: name for name, code in SCALARS.items()},  # Such as uint8 and float16.
     **{f"{code[0]}{8 * int(code[1])}": name for name, code in SCALARS.items()},  # Such as u8.
+    "bf16": BFLOAT16,
     "fp16": "half",
     "fp32": "float",
     "fp64": "double",
     "single": "float",
 }
 WIDTHS = ("", "2", "3", "4", "8", "16")
-_NAME = re.compile(rf"({'|'.join(SCALARS)}|real)({'|'.join(WIDTHS)})")
-_WIDTH_ONE = re.compile(rf"^({'|'.join(SCALARS)}|real)1\b")
+_NAME = re.compile(rf"({'|'.join(DTYPES)}|real)({'|'.join(WIDTHS)})")
+_WIDTH_ONE = re.compile(rf"^({'|'.join(DTYPES)}|real)1\b")
 _LENGTH = re.compile(r"\s*\[([1-9][0-9]{0,5})\]")
 
 Structs = Mapping[str, Mapping[str, str]]
@@ -74,6 +77,7 @@ class ElementType:
     # This is true if a param sets the vector width. NumPy then gets no axis for the components, so
     # that the manifest's Python sees the same array at every width.
     is_flat: bool = field(default=False, compare=False)
+    is_packed: bool = False  # This is true for a 3-vector on CUDA, which has no fourth component.
 
     @property
     def is_generic_integer(self) -> bool:
@@ -82,7 +86,7 @@ class ElementType:
     @property
     def stored_width(self) -> int:
         """The number of components in memory. OpenCL stores a 3-vector as a 4-vector."""
-        return 4 if self.width == 3 else self.width
+        return 4 if self.width == 3 and not self.is_packed else self.width
 
     @functools.cached_property
     def nbytes(self) -> int:
@@ -90,13 +94,14 @@ class ElementType:
 
     @property
     def alignment(self) -> int:
-        return max((member.type.alignment for member in self.members), default=self.nbytes)
+        own = self.dtype.itemsize if self.is_packed else self.nbytes
+        return max((member.type.alignment for member in self.members), default=own)
 
     @functools.cached_property
     def scalars(self) -> set[str]:
-        """The NumPy type codes, such as `f4`, of all the numbers that this type contains."""
+        """The NumPy type codes, such as `f4` or `bfloat16`, of all the numbers in this type."""
         inner = (code for member in self.members for code in member.type.scalars)
-        return set(inner) or {self.dtype.str[1:]}
+        return set(inner) or {BFLOAT16 if is_bfloat16(self.dtype) else self.dtype.str[1:]}
 
     def components(self, value: Any, place: Place = ()) -> Iterator[Component]:
         """Split an argument's `value` from the manifest into its formulas, each with its place.
@@ -204,13 +209,8 @@ def without_width_one(name: str) -> str:
 
 
 def parse_dtype(text: str) -> str:
-    """Return OpenCL's name for a value of `dtype=`, such as `uchar` for `uint8` or `np.uint8`."""
+    """Return the usual name for a value of `dtype=`, such as `uchar` for `uint8` or `np.uint8`."""
     word = re.sub(r"^(np\.|numpy\.|torch\.|cl_)|_t$", "", canonical(text.lower()))
-    if word in ("bfloat16", "bf16"):
-        raise UserError(
-            f"dtype={text}: the OpenCL back end has no bfloat16, because OpenCL C has no such "
-            "type. Its 16-bit float is dtype=half."
-        )
     if word not in _DTYPE_SPELLINGS:
         raise UserError(unknown("dtype", text, DTYPES))
     return _DTYPE_SPELLINGS[word]
@@ -228,24 +228,54 @@ def stored_as(written: str) -> str:
 
 def is_builtin(name: str) -> bool:
     """Return whether `name` is one of OpenCL C's scalar or vector types. `real` is not."""
+    return is_element_type(name) and not name.startswith(BFLOAT16)
+
+
+def is_element_type(name: str) -> bool:
+    """Return whether `name` is a scalar or vector type of some back end. `real` is not."""
     return not name.startswith("real") and _NAME.fullmatch(name) is not None
 
 
-def element_type(name: str, real: str, structs: Structs | None = None) -> ElementType:
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == BFLOAT16
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a floating-point type. NumPy gives bfloat16 the `kind` of a struct."""
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def float_limits(dtype: np.dtype[Any]) -> "np.finfo[Any]":
+    """Return `np.finfo(dtype)`, which older versions of NumPy refuse for bfloat16."""
+    limits: np.finfo[Any] = (_ml_dtypes() if is_bfloat16(dtype) else np).finfo(dtype)
+    return limits
+
+
+def _ml_dtypes() -> Any:
+    """Return the package that gives NumPy a bfloat16. Only a sweep with that type imports it."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+def element_type(
+    name: str, real: str, structs: Structs | None = None, packed: bool = False
+) -> ElementType:
     """Return the type called `name`. `real` is the type that `real` stands for, such as `float`.
 
     A struct gets the default layout of OpenCL C. The worker later asks the compiler for the actual
-    layout, which can differ.
+    layout, which can differ. With `packed`, a 3-vector takes the room of three numbers, as in CUDA.
     """
     structs = structs or {}
     if name not in structs:
-        return _builtin(_builtin_name(name, tuple(structs)), real)
+        return _builtin(_builtin_name(name, tuple(structs)), real, packed)
     if not structs[name]:
         raise UserError(f"struct {name} has no fields")
     others = {other: fields for other, fields in structs.items() if other != name}
     members, end = [], 0
     for label, text in structs[name].items():
-        kind, lengths = element_type(_LENGTH.sub("", text), real, others), _LENGTH.findall(text)
+        kind = element_type(_LENGTH.sub("", text), real, others, packed)
+        lengths = _LENGTH.findall(text)
         count = math.prod(map(int, lengths)) if lengths else None
         members.append(Member(label, kind, count, _align(end, kind.alignment), len(lengths)))
         end = members[-1].offset + kind.nbytes * (count or 1)
@@ -261,7 +291,7 @@ def require_pixel(name: str, normalized: bool) -> None:
     kind = element_type(name, "float")
     if kind.width not in (1, 2, 4) or kind.dtype.itemsize > 4 or name.startswith("real"):
         raise UserError(f"a pixel has 1, 2 or 4 channels of at most 32 bits, unlike {name}")
-    if normalized and (kind.dtype.kind == "f" or kind.dtype.itemsize > 2):
+    if normalized and (is_float(kind.dtype) or kind.dtype.itemsize > 2):
         raise UserError("only 8- and 16-bit integers can be `normalized`")
 
 
@@ -272,13 +302,14 @@ def _builtin_name(name: str, structs: tuple[str, ...]) -> str:
     if not _NAME.fullmatch(canonical(name)):
         if name[-1:].isdecimal() and _NAME.fullmatch(name.rstrip("0123456789")):
             raise UserError(f"there is no {name}. A vector has 2, 3, 4, 8 or 16 components")
-        raise UserError(unknown("type", name, [*SCALARS, "real", "float4", *structs]))
+        raise UserError(unknown("type", name, [*SCALARS, BFLOAT16, "real", "float4", *structs]))
     return canonical(name)
 
 
 @functools.cache
-def _builtin(name: str, real: str) -> ElementType:
+def _builtin(name: str, real: str, packed: bool) -> ElementType:
     is_generic, name = name.startswith("real"), name.replace("real", real)
-    scalar = name.rstrip("0123456789")
+    scalar = BFLOAT16 if name.startswith(BFLOAT16) else name.rstrip("0123456789")
     width = int(name.removeprefix(scalar) or 1)
-    return ElementType(name, np.dtype(SCALARS[scalar]), width, is_generic=is_generic)
+    dtype = np.dtype(SCALARS.get(scalar) or _ml_dtypes().bfloat16)
+    return ElementType(name, dtype, width, is_generic=is_generic, is_packed=packed and width == 3)

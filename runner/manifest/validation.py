@@ -17,7 +17,7 @@ from runner.manifest import formula, type_patterns
 from runner.manifest.arguments import IMAGE, SAMPLER, value_formulas
 from runner.manifest.fields import BRACES, is_pattern
 from runner.manifest.schema import KernelSpec
-from runner.manifest.types import is_builtin, require_pixel
+from runner.manifest.types import is_element_type, require_pixel
 
 LOCAL_NAMES = ("local_x", "local_y", "local_z")
 DEVICE_NAMES = ("compute_units", "vector_bytes", "local_bytes", "compute_capability", "itemsize")
@@ -34,7 +34,7 @@ CALL_NAMES = ("queue", "stream", "program")
 
 def is_type_name(define: str) -> bool:
     """Return whether a define's value is a type name, such as `float4`, and not a formula."""
-    return define == "REAL" or is_builtin(define) or is_pattern(define)
+    return define == "REAL" or is_element_type(define) or is_pattern(define)
 
 
 def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:

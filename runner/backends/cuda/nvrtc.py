@@ -1,5 +1,6 @@
 """Compile CUDA C++ to a cubin with NVRTC. This needs no card, no driver and no toolkit."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -47,15 +48,17 @@ def compile_cubin(
 
     The result is machine code, because a driver refuses PTX from a compiler that is newer than it.
     """
-    words = ["--ptxas-options=-v", *(f"-I{path}" for path in (*include_dirs, *cuda_headers()))]
+    # NVRTC's own cache would load the driver. It would also skip ptxas, whose report is needed.
+    words = ["--no-cache", "--ptxas-options=-v"]
+    words += [f"-I{path}" for path in (*include_dirs, *cuda_headers())]
     if not any(map(_ARCHITECTURE_OPTION.match, options)):
         words.append(f"--gpu-architecture={architecture(compute_capability)}")
     encoded = [word.encode() for word in (*words, *options)]
     files = {name.encode(): body.encode() for name, body in (headers or {}).items()}
+    # NVRTC looks for a header beside the program first. That must not be the current folder.
+    path = os.fsencode(Path(*include_dirs[:1], "<source>"))
     program = _checked(
-        nvrtc.nvrtcCreateProgram(
-            text.encode(), b"<source>", len(files), list(files.values()), list(files)
-        )
+        nvrtc.nvrtcCreateProgram(text.encode(), path, len(files), list(files.values()), list(files))
     )
     try:
         for name in names:

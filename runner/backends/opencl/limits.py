@@ -7,12 +7,11 @@ import math
 import re
 
 from runner import units
+from runner.backends.device_limits import fitting_work_group, require_device_limits
 from runner.backends.opencl.program import Kernel
-from runner.backends.work_groups import fitting_work_group, require_work_group
 from runner.manifest.signature import Parameter
 from runner.results.device import Device
-from runner.workload.arguments import Array, ImageSampler
-from runner.workload.memory import device_bytes
+from runner.workload.arguments import Array
 from runner.workload.outcome import skip
 from runner.workload.workload import Launch, Workload
 
@@ -20,29 +19,13 @@ MAX_WORK_ITEMS = 2**63
 
 
 def require_device(workload: Workload, guard_overhead: int) -> None:
-    """Check the limits that need no build: types, work-groups, images and buffer sizes."""
-    device = workload.resolved.device
-    types = (a.type for a in workload.arguments if not isinstance(a, ImageSampler))
-    if not device.fp64 and any("f8" in kind.scalars for kind in types):
-        raise skip(f"{device.name} has no double precision (cl_khr_fp64). Try dtype=float.")
-    for local in {launch.local_size for launch in workload.launches if launch.local_size}:
-        require_work_group(local, device)
+    """Check the limits that need no build."""
     if any(launch.work_items >= MAX_WORK_ITEMS for launch in workload.launches):
         raise skip("global_size is over the limit of 2**63 work-items.")
     for array in workload.arrays:
         if array.image:
-            _require_image(array, device)
-        if array.nbytes + guard_overhead > device.max_buffer_bytes:
-            raise skip(
-                f"Buffer {array.name} needs {array.nbytes + guard_overhead:,} bytes with its "
-                f"guards; {device.name} allows {device.max_buffer_bytes:,} "
-                f"({units.memory(device.max_buffer_bytes)}, MAX_MEM_ALLOC_SIZE) in one buffer."
-            )
-    if device_bytes(workload) > device.global_bytes:
-        raise skip(
-            f"The buffers need {units.memory(device_bytes(workload))} of device memory; "
-            f"{device.name} has {units.memory(device.global_bytes)} (GLOBAL_MEM_SIZE)."
-        )
+            _require_image(array, workload.resolved.device)
+    require_device_limits(workload, guard_overhead)
 
 
 def extension_pragmas(workload: Workload) -> str:

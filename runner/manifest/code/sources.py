@@ -160,6 +160,7 @@ def gather(
     if inline:
         paths = {name: path for name, path in paths.items() if path not in own}
     all_text = [*texts.values(), *filter(None, defined_values), *map(str, spec.params.values())]
+    all_text += [stage.entry or "" for stage in spec.all_stages]  # Such as gemm<REAL>.
     return Sources(
         folder=folder,
         text="".join(_with_line_directive(path.name, own[path]) for path in code or own),
