@@ -46,7 +46,9 @@ def write_sweeps(root):
 def log_long_series(root, uri):
     """Log only the series run of a sweep of 700 sizes, whose points would take too long."""
     from runner.analysis.findings.diagnosis import diagnose
-    from runner.tracking import runs, store, summaries
+    from runner.tracking import store, summaries
+    from runner.tracking.runs.calls import SweepRuns
+    from runner.tracking.runs.summary_runs import SummaryRuns
 
     rates = {DIP: 10, PEAK: 5000}
     results = [gflops(size, rates.get(size, 1000 + size % 7)) for size in range(1, 701)]
@@ -54,7 +56,7 @@ def log_long_series(root, uri):
     client = store.open_store(uri)
     experiment = store.open_experiment(client, uri, "long").experiment_id
     diagnosed = diagnose((replace(each, finished_at=1.0) for each in results), sweep)
-    logged = runs.SummaryRuns(runs.SweepRuns(client, experiment, sweep.id, Watchdog()))
+    logged = SummaryRuns(SweepRuns(client, experiment, sweep.id, Watchdog()))
     logged.log_series(summaries.series_contents(diagnosed, sweep, "long"))
     return experiment
 
