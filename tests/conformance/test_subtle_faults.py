@@ -48,8 +48,8 @@ def test_a_check_verifies_only_the_outputs_it_takes_and_never_a_nan(lab):
 def test_a_kernel_that_remembers_its_result_in_scratch_is_implausible(any_lab):
     body = f"if (memo[i] == 0) {{ {HEAVY} memo[i] = 2 * v; }} y[i] = memo[i];"
     memo = {"type": "float", "shape": ["n"], "role": "scratch"}
-    fields = {"n": 8192}
-    if any_lab.session.device.kind == "gpu":
+    fields = {"n": any_lab.work_items(8192)}
+    if any_lab.kind == "gpu":
         body = body.replace("20000", "500000")
     result = any_lab.measure(body, args=ONE | {"memo": memo}, **fields)
     assert (result.status, "reset: true" in result.reason) == ("implausible", True)
@@ -60,7 +60,7 @@ def test_amortized_launches_that_skip_finished_work_are_implausible(lab):
     body = f"if (y[i] == 0) {{ {HEAVY} y[i] = 2 * v; }}"
     args = {"y": {"role": "inout", "init": "zeros"}} | ONE
     at = {"timing": Timing.AMORTIZED, "iterations": 32}
-    result = lab.measure(body, args=args, n=8192, at=at)
+    result = lab.measure(body, args=args, n=lab.work_items(8192), at=at)
     assert (result.status, "timing=system" in result.reason) == ("implausible", True)
 
 

@@ -1,6 +1,7 @@
 """The timing modes, their breakdown, the clock and the ceilings."""
 
 import os
+import re
 import statistics
 import time
 from dataclasses import replace
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from runner.measure import ceilings
 from runner.measure.buffers import PointBuffers
+from runner.measure.timing import event_clock
 from runner.measure.timing.baseline import Baseline
 from runner.measure.timing.event_clock import EventClock
 from runner.results.columns import BREAKDOWN
@@ -94,16 +96,17 @@ def test_a_kernel_sample_waits_in_the_queue_behind_a_spinning_kernel(lab, comman
     manifest = load_manifest(lab.write())
     point_runner = lab.point_runner(manifest)
     point_runner.measure(point(manifest, 8, cache="cold"), 0)
-    spins, queue = [], lab.session.queue
-    spy(monkeypatch, lab.session.instruments, "spin", lambda _: commands.append("S"))
-    spy(monkeypatch, lab.session.instruments, "spin", spins.append)
-    spy(monkeypatch, queue, "wait", lambda: commands.append("W"))
+    instruments, lengths = lab.session.instruments, []
+    hold = "close_gate" if lab.source.backend == "cuda" else "spin"  # A gate spins until it opens.
+    spy(monkeypatch, instruments, hold, lambda _: commands.append("S"))
+    spy(monkeypatch, instruments, hold, lengths.append)
+    spy(monkeypatch, lab.session.queue, "wait", lambda: commands.append("W"))
     commands.clear()
     point_runner.measure(point(manifest, 1000, iterations=3, cache="cold"), 0)
-    # The Spin comes after the Flush and just before the Launch, with no Wait between them.
-    assert "".join(commands).count("PRFSL") == 3
-    assert len(spins) == 3
-    assert min(spins) > 0
+    # The Spin comes after the Flush and just before the Launch, with no Wait between those two.
+    assert len(re.findall("PRFW?SL", "".join(commands))) == 3
+    assert len(lengths) == 3
+    assert min(lengths) > 0
 
 
 def blas_threads():
@@ -152,6 +155,7 @@ def test_a_faulty_event_clock_is_refused_and_wall_timing_still_works(
 ):
     lab = lab.reopened()
     true_s = lab.session.queue.elapsed_s
+    monkeypatch.setattr(event_clock, "LONGEST_S", 0.01)  # No length would make it agree.
     monkeypatch.setattr(lab.session.queue, "elapsed_s", lambda event: factor * true_s(event))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     result = lab.measure()
@@ -206,13 +210,14 @@ def test_a_verified_result_above_a_ceiling_has_it_probed_again(lab):
 
 
 def test_a_removed_loop_never_inflates_a_rate(any_lab):
-    fields = {"params": {"R": 1000}, "repeats": "R", "flops": "n * R", "n": 200_000}
+    n = any_lab.work_items(204_800)
+    fields = {"params": {"R": 1000}, "repeats": "R", "flops": "n * R", "n": n}
     removed = any_lab.measure("float v = x[i]; for (int r = 0; r < R; r++) y[i] = 2 * v;", **fields)
-    assert (removed.repeats_removed, removed.flops) == (True, 200_000)
+    assert (removed.repeats_removed, removed.flops) == (True, n)
     body = "float v = x[i]; for (int r = 0; r < R; r++) v = v * one + (one - 1); y[i] = 2 * v;"
     args = {"one": {"type": "float", "value": 1}}
     kept = any_lab.measure(body, args=args, **fields)
-    assert (kept.repeats_removed, kept.flops) == (False, 200_000_000)
+    assert (kept.repeats_removed, kept.flops) == (False, 1000 * n)
 
 
 def test_the_baseline_times_the_reference(lab):

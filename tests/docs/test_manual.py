@@ -36,6 +36,7 @@ NOT_RUN = {
     "python -m build": "test_packages.py runs it",
     "pip install .": INSTALLS,
     "pip install '.[cpu]'": INSTALLS,
+    "pip install '.[cuda]'": INSTALLS,
     "pip install '.[slurm]'": INSTALLS,
     "pip install 'dist/FILE[cpu]'": "`make test-packages` installs both files",
     "pip install 'opencl-runner[cpu] @ git+URL'": "`make test-packages` runs it",

@@ -37,4 +37,30 @@ class OpenCLSource:
         )
 
 
-SOURCES = [OpenCLSource()]
+class CudaSource:
+    """Turns the bodies of the conformance tests into CUDA C++."""
+
+    backend = "cuda"
+    suffix = ".cu"
+    body_line_pattern = r"twice\.cu:3:"
+
+    def kernel(self, body, args):
+        """Return a kernel named `twice` that takes the manifest's `args`."""
+        parameters = []
+        for name, argument in args.items():
+            kind = argument["type"].replace("real", "REAL").replace("uchar", "unsigned char")
+            parameters.append(f"{kind} *{name}" if "shape" in argument else f"{kind} {name}")
+        return (
+            f"__global__ void twice({', '.join(parameters)}) {{\n"
+            f"    const int i = blockIdx.x * blockDim.x + threadIdx.x;\n    {body}\n}}\n"
+        )
+
+    def atomic_increment(self, pointer):
+        return f"atomicAdd({pointer}, 1);"
+
+    def body_with_local_array(self, floats):
+        """Return a body that really uses an array of this many floats in shared memory."""
+        return f"__shared__ float big[{floats}]; big[i] = x[i]; __syncthreads(); y[i] = big[n - i];"
+
+
+SOURCES = [OpenCLSource(), CudaSource()]

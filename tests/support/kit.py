@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import simulated_cuda
 import yaml
 
 from runner.backends import load_backend
@@ -100,7 +101,13 @@ class Lab:
 
     @staticmethod
     def open(kind, platform="", backend="opencl"):
-        """Open a `DeviceSession` on a "cpu" or "gpu" whose platform's name contains `platform`."""
+        """Open a `DeviceSession` on a "cpu" or "gpu" whose platform's name contains `platform`.
+
+        CUDA has no CPU device. There, "cpu" means the simulated card, whose kernels run on the CPU.
+        """
+        if backend == "cuda" and kind == "cpu":
+            simulated_cuda.load()
+            kind = "gpu"
         loaded = load_backend(backend)
         devices = [d for d in loaded.devices() if d.kind == kind and platform in d.platform]
         if platform:
