@@ -20,6 +20,7 @@ SMALL = {
         ["size=96,256", "variant=copy,tiled,padded,diagonal"],
         "Does partition camping",
     ),
+    "opencl_vs_cuda": (["size=32"], "CUDA did not run, so there is no answer."),
     "peak_vs_achieved": (["size=48"], "mandelbrot's work depends on its data"),
 }
 
@@ -61,6 +62,25 @@ def test_timer_scopes_on_the_puzzles_own_figures():
     assert "which is 286 GFLOPS. Dividing by 2^30 in place of 10^9 would print 267" in text
     assert "it is 11.1 GFLOPS" in text
     assert "needs 225 iterations" in text
+
+
+@pytest.mark.parametrize(
+    ("opencl_s", "verdict"),
+    [(0.0101, "No. OpenCL takes 1.01×"), (0.012, "Yes. OpenCL takes 1.20×"), (0.008, "No, it is")],
+)
+def test_the_two_apis_are_compared_under_each_timer(opencl_s, verdict):
+    text = answer(
+        "opencl_vs_cuda",
+        result(2048, opencl_s, variant="opencl"),
+        result(2048, 0.01, variant="cuda"),
+        result(32, 20e-6, variant="opencl", timing=Timing.WALL, kernel_s=5e-6),
+        result(32, 10e-6, variant="cuda", timing=Timing.WALL, kernel_s=4e-6),
+        result(2048, 0.013, variant="opencl", timing=Timing.SYSTEM),
+        result(2048, 0.013, variant="cuda", timing=Timing.SYSTEM),
+    )
+    assert f"Is the code slower? {verdict}" in text
+    assert re.search(r"Is a launch slower\? Yes.* add 15.0 µs .* CUDA 6.00 µs", text)
+    assert "Is a round trip slower? No." in text
 
 
 def test_the_crossover_is_where_the_device_stays_ahead():
