@@ -24,3 +24,8 @@ variants:
       MAPS: [8, 4, 16] # output images, for each work-item
   direct:
     params: {ROWS: 1, MAPS: 1}
+  cudnn:
+    rival: true
+    backend: cuda
+    dtypes: [float, double, half]
+    call: ../../kernels/libraries/pytorch.py:conv2d

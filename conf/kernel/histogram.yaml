@@ -14,3 +14,7 @@ reference:
 variants:
   private_bins: {entry: private_bins, global_size: [8 * compute_units * local_x]}
   shared_bins: {entry: shared_bins, global_size: [n]}
+  cub:
+    rival: true
+    source: ../../kernels/libraries/cub.cu
+    call: ../../kernels/libraries/cub.py:histogram

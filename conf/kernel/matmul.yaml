@@ -180,3 +180,53 @@ variants:
           - entry: add_parts
             args: [m, n, c, partial, parts, helpers]
             global_size: [m * n * helpers, 1]
+
+  # The rivals run only when they are named, or with variant=all.
+  cuda:
+    rival: true
+    dtypes: [float, double]
+    source: ../../kernels/matmul/blocked.cu
+    params:
+      ROWS: [8, 4, 16] # of C, for each thread
+      COLUMNS: [8, 4, 16]
+      DEPTH: [8, 16] # of the slices of A and B in shared memory
+    let:
+      threads: local_x * local_y
+      tile_m: ROWS * local_y
+      tile_n: COLUMNS * local_x
+      registers: (ROWS * COLUMNS + 64) * itemsize // 4 # an estimate, for each thread
+    defines: {LX: local_x, LY: local_y, RESIDENT: "max(1, min(8, 65536 // (threads * registers)))"}
+    constraints:
+      - ROWS % 4 == COLUMNS % 4 == 0 and ROWS * COLUMNS * itemsize <= 512
+      - 2 * DEPTH * (tile_m + 4 + tile_n) * itemsize <= 48 * 1024 # CUDA's limit for static arrays
+      # A slice's copies must divide among the threads.
+      - threads % DEPTH == threads % tile_n == 0
+      - tile_m * DEPTH % threads == tile_n * DEPTH % threads == 0
+    global_size: ["cdiv(n, tile_n) * local_x", "cdiv(m, tile_m) * local_y"]
+    local_size: [16, 16]
+
+  triton:
+    rival: true
+    backend: cuda
+    dtypes: [float, half]
+    call: ../../kernels/matmul/blocked_triton.py:matmul
+    params:
+      TILE_M: [128, 32, 64, 256]
+      TILE_N: [128, 32, 64, 256]
+      DEPTH: [32, 16, 64]
+      WARPS: [8, 2, 4]
+      STAGES: [3, 2, 4] # slices whose loads are under way together
+    constraints:
+      - 8 <= TILE_M * TILE_N // (32 * WARPS) <= 128 # sums in each thread's registers
+      - STAGES * DEPTH * (TILE_M + TILE_N) * itemsize <= 96 * 1024 # in shared memory
+
+  cublas:
+    rival: true
+    backend: cuda
+    dtypes: [float, double, half]
+    call: ../../kernels/libraries/cublas.py:matmul
+
+  clblast:
+    rival: true
+    dtypes: [float, double]
+    call: ../../kernels/libraries/clblast.py:matmul

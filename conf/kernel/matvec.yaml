@@ -30,3 +30,15 @@ variants:
     source: ../../kernels/matvec/group_per_row.cl
     global_size: [m * local_x]
     local_size: [64]
+
+  cublas:
+    rival: true
+    backend: cuda
+    dtypes: [float, double]
+    call: ../../kernels/libraries/cublas.py:matvec
+
+  clblast:
+    rival: true
+    dtypes: [float, double]
+    call: ../../kernels/libraries/clblast.py:matvec
+    args: {y: {role: inout, init: zeros}} # It adds 0 × y, so y must not start as NaN

@@ -32,3 +32,20 @@ variants:
       - {entry: reduce, name: total, args: [groups, sums, total, partial], global_size: [local_x]}
     check: null
     reference: {total: x.sum(keepdims=True)}
+
+  cub: &library
+    rival: true
+    source: ../../kernels/libraries/cub.cu
+    call: ../../kernels/libraries/cub.py:reduce
+    params: {PER_UNIT: null}
+    args:
+      sums: null
+      total: {type: real, shape: [1], role: out}
+    check: null
+    reference: {total: x.sum(keepdims=True)}
+
+  clblast:
+    <<: *library
+    dtypes: [float, double]
+    source: null
+    call: ../../kernels/libraries/clblast.py:reduce

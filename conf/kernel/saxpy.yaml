@@ -10,3 +10,17 @@ global_size: [n]
 local_size: [256]
 flops: 2 * n
 reference: {y: a * x + y}
+
+variants:
+  default: {}
+
+  cublas:
+    rival: true
+    backend: cuda
+    dtypes: [float, double]
+    call: ../../kernels/libraries/cublas.py:saxpy
+
+  clblast:
+    rival: true
+    dtypes: [float, double]
+    call: ../../kernels/libraries/clblast.py:saxpy

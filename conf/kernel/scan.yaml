@@ -38,3 +38,9 @@ variants:
     stages:
       - {entry: clear_states, args: [blocks, states, started], global_size: ["2 * cdiv(n, EACH * local_x)"]}
       - {entry: scan_once, args: [n, x, y, states, started], global_size: ["cdiv(n, EACH)"]}
+
+  cub:
+    rival: true
+    source: ../../kernels/libraries/cub.cu
+    call: ../../kernels/libraries/cub.py:scan
+    params: {EACH: null}

@@ -21,3 +21,9 @@ reference: ../../kernels/spmv/matrix.py:product
 variants:
   vector: {devices: [gpu], params: {LANES: [8, 2, 4, 16, 32]}} # work-items for each row
   scalar: {params: {LANES: 1}}
+  cusparse:
+    rival: true
+    backend: cuda
+    dtypes: [float, double]
+    call: ../../kernels/libraries/pytorch.py:spmv
+    constraints: [ENTRIES <= n, n * ENTRIES < 2**31] # cuSPARSE takes at most n * n entries

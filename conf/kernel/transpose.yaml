@@ -76,3 +76,24 @@ variants:
       - (sector + TILE) * (TILE + 1) * itemsize <= local_bytes
     global_size: ["cdiv(rows + sector - 1, TILE) * local_x", "cdiv(columns, TILE) * local_y"]
     local_size: ["min(TILE, 32)", 8]
+
+  clblast: &library
+    rival: true
+    dtypes: [float, double]
+    source: null
+    call: ../../kernels/libraries/clblast.py:transpose
+    params: {TILE: null, REPEATS: null}
+    repeats: null
+    defines: null
+    items: rows * columns
+  cublas:
+    <<: *library
+    backend: cuda
+    call: ../../kernels/libraries/cublas.py:transpose
+  cuda_copy:
+    <<: *library
+    backend: cuda
+    dtypes: null
+    call: ../../kernels/libraries/memcpy.py:copy
+    args: {b: {shape: [rows, columns]}}
+    reference: {b: a.copy()}

@@ -214,5 +214,5 @@ def test_program_scope_variables_are_found(tmp_path, code, expected):
 )
 def test_no_built_in_kernel_is_taken_for_one_with_program_variables(path):
     """Such a kernel is built again for each launch on fresh data, which is slow."""
-    variants = load_manifest(path).variants.values()
+    variants = [one for one in load_manifest(path).variants.values() if not one.spec.call]
     assert [variant.name for variant in variants if has_program_variables(variant.sources)] == []
