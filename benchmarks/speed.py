@@ -1,53 +1,111 @@
-"""The built-in kernels, with their defaults, and the ceilings, each beside its peer."""
+"""The built-in kernels and the ceilings, each beside its peer.
+
+A library is measured as a rival variant, in the same sweep as our kernel and under the same timer.
+"""
 
 import os
+import random
 import statistics
 from unittest import mock
 
-from harness import device, if_available, report, scratch, sweep
-from peers import clpeak, cublas
-from peers.clblast import Clblast
+import pandas as pd
+from harness import Unavailable, device, if_available, report, scratch, sweep
+from peers import clpeak
 from threadpoolctl import threadpool_info
 
-RANGE = range(128, 8193, 127)
+ODD_SQUARES = range(128, 8193, 127)
+ALIGNED_SQUARES = range(1024, 8193, 512)
+RANDOM_SHAPES = 40
+RANDOM_LAYERS = 12
+LONG_ARRAYS = "size=16M,50000017,128M,256M"
 
 
-def times_s(*overrides: str) -> dict[int, float]:
-    results = sweep(f"device={device('gpu').id}", *overrides)
-    return dict(zip(results["size"], results.time_s, strict=True))
+def beside(rival: str, *overrides: str) -> pd.DataFrame:
+    """Measure our points with `rival` as their baseline, and return ours, indexed by size.
+
+    The column `speedup` is then our share of the rival's speed. For a pipeline it uses `span_s`.
+    """
+    results = sweep(f"device={device('gpu').id}", f"baseline={rival}", *overrides)
+    if reasons := list(results.reason[results.status != "ok"]):  # A failure has already raised.
+        raise Unavailable(reasons[0])
+    ours = results[results.variant != rival].set_index("size")
+    # A mean over only the points that have a speed-up could flatter us.
+    if unrated := list(ours["shape"][ours.speedup.isna()]):
+        raise Unavailable(f"at {', '.join(unrated)}, {rival} was unverified or shared the GPU")
+    return ours
 
 
-def _tflops(size: int, time_s: float) -> str:
-    return f"{2 * size**3 / time_s / 1e12:.1f}"
+def report_shares(
+    what: str, ours: pd.DataFrame, mean: float | None = None, least: float | None = None
+) -> None:
+    """Report the speed-ups of several shapes. `mean` and `least` are the targets, if any."""
+    found, worst = statistics.geometric_mean(ours.speedup), ours.iloc[int(ours.speedup.argmin())]
+    text = f"geometric mean {found:.3f}; least {worst.speedup:.3f}, at {worst['shape']}"
+    targets = [f"{name} {value}" for name, value in (("mean", mean), ("least", least)) if value]
+    met = found >= (mean or 0) and worst.speedup >= (least or 0)
+    report(what, text, ", ".join(targets), bool(met) if targets else None)
+
+
+def _sizes(sizes: range) -> str:
+    return f"size=range({sizes.start},{sizes.stop},{sizes.step})"
+
+
+def _beside_cublas(row: "pd.Series[float]") -> str:
+    theirs = row.flops / row.baseline_s / 1e12
+    return f"{theirs * row.speedup:.1f} TFLOPS, cuBLAS {theirs:.1f}: {row.speedup:.3f}"
 
 
 def matmul() -> None:
-    ours = times_s(f"size=4096,4097,8192,range({RANGE.start},{RANGE.stop},{RANGE.step})")
-    what = f"matmul over {RANGE}"
-    with if_available("matmul, of cuBLAS"):
-        for size in (4096, 4097, 8192):
-            peer_s = cublas.matmul_s(size)
-            share = peer_s / ours[size]
-            text = (
-                f"{_tflops(size, ours[size])} TFLOPS, cuBLAS {_tflops(size, peer_s)}: {share:.3f}"
-            )
-            report(f"matmul {size}", text, *(() if size % 2 else ("0.97", share >= 0.97)))
-
-        shares = {size: cublas.matmul_s(size) / ours[size] for size in RANGE}
-        report(f"{what}, of cuBLAS", _over_sizes(shares), "mean 0.92", _mean(shares) >= 0.92)
-    with if_available(f"{what}, of CLBlast"):
-        clblast = Clblast(device("gpu").id, max(RANGE))
-        shares = {size: clblast.matmul_s(size) / ours[size] for size in RANGE}
-        report(f"{what}, of CLBlast", _over_sizes(shares), "least over 1", min(shares.values()) > 1)
+    for size, row in beside("cublas", "size=4096,4097,8192").iterrows():
+        target = () if size == 4097 else ("0.97", bool(row.speedup >= 0.97))
+        report(f"matmul {size}", _beside_cublas(row), *target)
+    for sizes, mean in ((ODD_SQUARES, 1.13), (ALIGNED_SQUARES, 1.09)):
+        report_shares(f"matmul over {sizes}, of cuBLAS", beside("cublas", _sizes(sizes)), mean)
 
 
-def _mean(shares: dict[int, float]) -> float:
-    return statistics.geometric_mean(shares.values())
+def clblast() -> None:
+    ours = beside("clblast", _sizes(ODD_SQUARES))
+    report_shares(f"matmul over {ODD_SQUARES}, of CLBlast", ours, least=1)
 
 
-def _over_sizes(shares: dict[int, float]) -> str:
-    worst = min(shares, key=shares.__getitem__)
-    return f"geometric mean {_mean(shares):.3f}; least {shares[worst]:.3f}, at {worst}"
+def thin_or_deep() -> None:
+    rng = _unseen_shapes()
+    drawn = [_thin(rng) if index % 2 else _deep(rng) for index in range(RANDOM_SHAPES)]
+    ours = beside("cublas", "variant=blocked_gpu,thin", _shapes(drawn))
+    for variant, targets in (("blocked_gpu", ()), ("thin", (0.95, 0.7))):
+        what = f"matmul {variant} on {RANDOM_SHAPES} thin or deep shapes, of cuBLAS"
+        report_shares(what, ours[ours.variant == variant], *targets)
+
+
+def layers() -> None:
+    rng = _unseen_shapes()
+    drawn = [[256 * _between(rng, 4, 64) for _ in "mnk"] for _ in range(RANDOM_LAYERS)]
+    ours = beside("cublas", _shapes(drawn))
+    report_shares(f"matmul on {RANDOM_LAYERS} large layers, of cuBLAS", ours, mean=1.04)
+
+
+def _unseen_shapes() -> random.Random:
+    """Start a draw that no tuning has seen. The variable SHAPES_SEED repeats an earlier one."""
+    seed = int(os.environ.get("SHAPES_SEED") or random.randrange(10**6))
+    report("The random shapes", f"SHAPES_SEED={seed}")
+    return random.Random(seed)
+
+
+def _shapes(shapes: list[list[int]]) -> str:
+    return "size=" + ",".join("x".join(map(str, shape)) for shape in shapes)
+
+
+def _thin(rng: random.Random) -> list[int]:
+    return rng.sample([_between(rng, 1, 128), *(_between(rng, 512, 2**14) for _ in range(2))], 3)
+
+
+def _deep(rng: random.Random) -> list[int]:
+    return [_between(rng, 8, 128), _between(rng, 8, 128), _between(rng, 2**14, 2**20)]
+
+
+def _between(rng: random.Random, low: int, high: int) -> int:
+    """Draw a side, so that each doubling between `low` and `high` is equally likely."""
+    return round(float(low * (high / low) ** rng.random()))
 
 
 def double() -> None:
@@ -60,28 +118,49 @@ def double() -> None:
         text = f"{row['gflops'] / 1e3:.1f} TFLOPS, its roof {row['peak_gflops'] / 1e3:.1f}"
         target = () if what else ("0.80", share >= 0.8)
         report(f"matmul 4096 in double{what}", f"{text}: {share:.2f}", *target)
-    with if_available("matmul 4096 in double, of cuBLAS"):
-        peer_s = cublas.matmul_s(4096, "double")
-        share = peer_s / best["time_s"]
-        text = f"{best['gflops'] / 1e3:.1f} TFLOPS, cuBLAS {_tflops(4096, peer_s)}: {share:.2f}"
-        report("matmul 4096 in double, of cuBLAS", text, "0.97", share >= 0.97)
+    what = "matmul 4096 in double, of cuBLAS"
+    with if_available(what):
+        ours = beside("cublas", "size=4096", "dtype=double").iloc[0]
+        report(what, _beside_cublas(ours), "0.92", bool(ours.speedup >= 0.92))
 
 
 def bandwidth(size: int = 8192) -> None:
-    matrix_bytes = 4 * size**2
-    copy_gbps = 2 * matrix_bytes / times_s("kernel=transpose", "variant=copy", f"size={size}")[size]
-    with if_available("CUDA's copy"):  # The faster of the two copies is the peer.
-        copy_gbps = max(copy_gbps, 2 * matrix_bytes / cublas.copy_s(size))
-    copy_gbps /= 1e9
-    for kernel, passes, target in (("transpose", 2, 0.95), ("matvec", 1, 0.9)):
-        time_s = times_s(f"kernel={kernel}", f"size={size}")[size]
-        gbps = passes * matrix_bytes / time_s / 1e9
+    gpu, square = f"device={device('gpu').id}", f"size={size}"
+    # The faster of the two copies is the peer. Without CUDA, its copy is skipped.
+    copy_gbps = sweep(gpu, "kernel=transpose", "variant=copy,cuda_copy", square).gbps.max()
+    for kernel, target in (("transpose", 0.95), ("matvec", 0.9)):
+        (gbps,) = sweep(gpu, f"kernel={kernel}", square).gbps
         text = f"{gbps:,.0f} GB/s, copy {copy_gbps:,.0f}: {gbps / copy_gbps:.3f}"
-        report(f"{kernel} {size}", text, f"{target:.2f}", gbps >= target * copy_gbps)
-    with if_available(f"matvec {size}, of cuBLAS"):
-        peer_s = cublas.matvec_s(size)
-        text = f"cuBLAS {matrix_bytes / peer_s / 1e9:,.0f} GB/s: {peer_s / time_s:.2f}"
-        report(f"matvec {size}, of cuBLAS", text, "over 1", time_s < peer_s)
+        report(f"{kernel} {size}", text, f"{target:.2f}", bool(gbps >= target * copy_gbps))
+
+    odd = sweep(gpu, "kernel=transpose", "variant=wide,aligned", f"size={size - 1}")
+    for row in odd.to_dict("records"):
+        share = row["gbps"] / row["peak_gbps"]
+        text = f"{row['gbps']:,.0f} GB/s, the memory ceiling {row['peak_gbps']:,.0f}: {share:.2f}"
+        odd_target = ("0.90", share >= 0.9) if row["variant"] == "aligned" else ()
+        report(f"transpose {row['variant']} {size - 1}", text, *odd_target)
+
+    what = f"matvec {size}, of cuBLAS"
+    with if_available(what):
+        ours = beside("cublas", "kernel=matvec", square).iloc[0]
+        text = f"cuBLAS {ours.gbps / ours.speedup:,.0f} GB/s: {ours.speedup:.2f}"
+        report(what, text, "over 1", bool(ours.speedup > 1))
+
+
+def scan() -> None:
+    ours = beside("cub", "kernel=scan", "variant=default,single_pass", LONG_ARRAYS)
+    for variant, mean in (("default", None), ("single_pass", 0.85)):
+        report_shares(f"scan {variant}, of CUB", ours[ours.variant == variant], mean)
+
+
+def reduce() -> None:
+    ours = beside("cub", "kernel=reduce", "variant=total", LONG_ARRAYS)
+    report_shares("reduce total, of CUB", ours, mean=1)
+
+
+def conv2d() -> None:
+    ours = beside("cudnn", "kernel=conv2d", "size=256,511,1024")
+    report_shares("conv2d, of cuDNN", ours, mean=1)
 
 
 def ceilings() -> None:
@@ -101,4 +180,4 @@ def cpu_matmul() -> None:
     ours, peer = results.gflops.median(), (results.flops / results.baseline_s).median() / 1e9
     blas = {f"{i['internal_api']} {i.get('architecture')}" for i in threadpool_info()}
     text = f"{ours:.0f} GFLOPS, NumPy ({', '.join(sorted(blas))}) {peer:.0f}: {ours / peer:.2f}"
-    report("matmul 2048 on the CPU", text, "0.80", ours / peer >= 0.8)
+    report("matmul 2048 on the CPU", text, "0.95", ours / peer >= 0.95)

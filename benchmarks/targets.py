@@ -12,20 +12,31 @@ import headline
 import overhead
 import planted_faults
 import registers
+import replay
 import speed
 import telemetry
 from harness import ROWS, if_available
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "matmul": speed.matmul,
+    "clblast": speed.clblast,
+    "thin": speed.thin_or_deep,
+    "layers": speed.layers,
     "double": speed.double,
     "bandwidth": speed.bandwidth,
+    "scan": speed.scan,
+    "reduce": speed.reduce,
+    "conv2d": speed.conv2d,
     "ceilings": speed.ceilings,
     "cpu": speed.cpu_matmul,
     "timer": accuracy.timer,
+    "cuda-timer": accuracy.cuda_timer,
+    "call-timer": accuracy.call_timer,
+    "apis": accuracy.both_apis,
     "repeatability": accuracy.repeatability,
     "tuner": accuracy.tuner_repeatability,
     "headline": headline.main,
+    "replay": replay.main,
     "tiny": overhead.tiny_points,
     "mlflow": overhead.tracked_points,
     "start": overhead.start_up,

@@ -1,1 +1,1 @@
-"""Other libraries and tools, measured as the runner measures. Each is an optional install."""
+"""Other tools, and a timer by hand, which check the runner's figures. Each is optional."""

@@ -1,56 +1,58 @@
-"""cuBLAS, and CUDA's own copy, through PyTorch with TF32 off."""
+"""cuBLAS's matrix product, timed by hand with CUDA's events. This checks the runner's own timer.
 
+It shares only the call itself with the runner, and has its own stream, buffers and events.
+"""
+
+import runpy
 import statistics
 from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any
 
-from harness import Unavailable, require_module
+import numpy as np
+from cuda.bindings import driver
 
-SAMPLES = 7
-WARM_UP = 2
-HOLD_CYCLES = 400_000
+from runner import locations
+from runner.results.device import Device
 
-
-def matmul_s(size: int, dtype: str = "float") -> float:
-    a, b, c = (_random(size, size, dtype=dtype) for _ in range(3))
-    return _timed_s(lambda: _torch().matmul(a, b, out=c))
+SAMPLES = 20
+WARM_UP = 5
 
 
-def matvec_s(size: int) -> float:
-    a, x, y = _random(size, size), _random(size), _random(size)
-    return _timed_s(lambda: _torch().mv(a, x, out=y))
+def matmul_s(device: Device, size: int) -> float:
+    """Time calls that follow each other at once, so that the device never waits for the host."""
+    matmul = runpy.run_path(str(locations.BUNDLE / "kernels/libraries/cublas.py"))["matmul"]
+    _checked(driver.cuInit(0))
+    card = _checked(driver.cuDeviceGetByPCIBusId(device.hardware.removeprefix("pci ").encode()))
+    with ExitStack() as cleanup:
+        _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(card))))
+        cleanup.callback(driver.cuDevicePrimaryCtxRelease, card)  # This frees all of the below.
+        stream = _checked(driver.cuStreamCreate(0))
+        matrices = [_random_matrix(size, seed) for seed in range(3)]
+        return _median_s(lambda: matmul(stream, *matrices), stream)
 
 
-def copy_s(size: int) -> float:
-    a, b = _random(size, size), _random(size, size)
-    return _timed_s(lambda: b.copy_(a))
-
-
-def _torch() -> Any:
-    require_module("torch")
-    import torch
-
-    if not torch.cuda.is_available():
-        raise Unavailable("PyTorch sees no CUDA device")
-    torch.backends.cuda.matmul.allow_tf32 = False
-    return torch
-
-
-def _random(*shape: int, dtype: str = "float") -> Any:
-    return _torch().rand(*shape, device="cuda", dtype=getattr(_torch(), dtype)) * 2 - 1
-
-
-def _timed_s(call: Callable[[], object]) -> float:
-    """As `timing=kernel cache=cold`: by events, after reading 256 MiB, behind a running kernel."""
-    torch = _torch()
-    flush, times_ms = torch.ones(2**26, device="cuda"), []
-    for _ in range(WARM_UP + SAMPLES):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        flush.sum()
-        torch.cuda._sleep(HOLD_CYCLES)
-        start.record()
+def _median_s(call: Callable[[], None], stream: Any) -> float:
+    events = [_checked(driver.cuEventCreate(0)) for _ in range(WARM_UP + SAMPLES + 1)]
+    for event in events:
         call()
-        end.record()
-        end.synchronize()
-        times_ms.append(start.elapsed_time(end))
-    return float(statistics.median(times_ms[WARM_UP:]) / 1e3)
+        _checked(driver.cuEventRecord(event, stream))
+    _checked(driver.cuStreamSynchronize(stream))
+    times_ms = [_checked(driver.cuEventElapsedTime(*pair)) for pair in pairwise(events[WARM_UP:])]
+    return float(statistics.median(times_ms) / 1e3)
+
+
+def _random_matrix(size: int, seed: int) -> SimpleNamespace:
+    data = np.random.default_rng(seed).random((size, size), np.float32) * 2 - 1
+    address = int(_checked(driver.cuMemAlloc(data.nbytes)))
+    _checked(driver.cuMemcpyHtoD(address, data.ctypes.data, data.nbytes))
+    return SimpleNamespace(shape=data.shape, dtype=data.dtype, data_ptr=lambda: address)
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    """Return the value of a call to the driver, which comes after its status."""
+    if answer[0]:
+        raise RuntimeError(answer[0].name)
+    return answer[-1]
