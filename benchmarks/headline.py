@@ -7,6 +7,7 @@ A sweep that leaves points out, as under a budget, misses its targets.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,6 +18,21 @@ from harness import command, device, logged_points, report, scratch
 import runner
 
 POINTS = 8065
+ESTIMATE = re.compile(r"\[(\d+)/\d+, about ([\d,]+) (\w+) left\]")
+UNITS_S = {"s": 1, "minutes": 60, "hours": 3600, "days": 86400}
+
+
+def report_first_estimate(printed: str, finished: Sequence[float]) -> None:
+    """Compare the first time left in the progress lines with the time to the last result."""
+    what = "Its first estimate of the time left"
+    if not (found := ESTIMATE.search(printed)):
+        report(what, "none was printed")
+        return
+    done, number, unit = found.groups()
+    true_s = finished[-1] - finished[int(done) - 1]
+    ratio = int(number.replace(",", "")) * UNITS_S[unit] / true_s
+    text = f"{number} {unit} for {true_s:.0f} s, after {done} points"
+    report(what, text, "a factor of 2", 0.5 <= ratio <= 2)
 
 
 def main(overrides: Sequence[str] = ()) -> None:
@@ -27,7 +43,9 @@ def main(overrides: Sequence[str] = ()) -> None:
         # With no cached ceilings, as on first use.
         environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
         started = time.time()
-        subprocess.run(arguments, check=False, env=environment, stdout=subprocess.DEVNULL)
+        done = subprocess.run(
+            arguments, check=False, env=environment, stdout=subprocess.PIPE, text=True
+        )
         elapsed_s = time.time() - started
         results = runner.load(folder / "sweep")
         with (folder / "sweep" / "journal.jsonl").open() as journal:
@@ -36,8 +54,8 @@ def main(overrides: Sequence[str] = ()) -> None:
 
     good = int(((results.status == "ok") & results.verified).sum())
     text = f"{elapsed_s:.0f} s for {len(results)} points, {good} ok and verified, {runs} in MLflow"
-    met = elapsed_s <= 480 and good == runs == POINTS
-    report("Headline sweep", text, f"{POINTS} points in 480 s", met)
+    met = elapsed_s <= 410 and good == runs == POINTS
+    report("Headline sweep", text, f"{POINTS} points in 410 s", met)
     if not good:
         return
     first_s = finished[0] - started
@@ -49,9 +67,11 @@ def main(overrides: Sequence[str] = ()) -> None:
         f"{elapsed_s / busy_s:.2f}: {sampled_s:.0f} s of samples, {results.n_samples.mean():.1f} a "
         f"point; {results.kernel_s.sum():.0f} s of verified launches; {copies_s:.0f} s of copies"
     )
-    met = elapsed_s <= 1.25 * busy_s and good == POINTS
-    report("Its time over the device's busy time", text, "1.25", met)
-    report("After its last point", f"{started + elapsed_s - finished[-1]:.1f} s")
+    met = elapsed_s <= 1.2 * busy_s and good == POINTS
+    report("Its time over the device's busy time", text, "1.20", met)
+    after_s = started + elapsed_s - finished[-1]
+    report("After its last point", f"{after_s:.1f} s", "5 s", after_s <= 5)
+    report_first_estimate(done.stdout, finished)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 python benchmarks/tune_replay.py DIR [--earlier COMMIT]
 
 DIR is a clone of https://github.com/AutoTuningAssociation/benchmark_hub. No device is needed: each
-trial looks up a time that its authors measured. `--earlier` adds the TPE search of an earlier
-commit of this repository, which needs Optuna.
+trial looks up a time that its authors measured. `--earlier 22bb28f` adds the TPE search that
+`tune` had up to that commit. It needs `pip install optuna`.
 """
 
 import argparse
