@@ -37,8 +37,8 @@ KEYS = {
     "local_size": Key("the manifest's, 64, 16x16, driver", ("driver",)),
     "params.NAME": Key("the manifest's, any value, all", ("all",)),
     "dtype": Key(
-        "float, double, half, or an integer type such as int or uchar",
-        ("float", "double", "half", *_INTEGERS),
+        "float, double, half, bfloat16 on CUDA, or an integer type such as int or uchar",
+        ("float", "double", "half", "bfloat16", *_INTEGERS),
     ),
     "seed": Key("0, or another seed for the random inputs"),
     "timing": Key("kernel, wall, system, amortized"),

@@ -245,6 +245,20 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or is_bfloat16(dtype)
 
 
+def is_number(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a type of real numbers or of booleans."""
+    return dtype.kind in "biu" or is_float(dtype)
+
+
+def with_bfloat16_as_float(value: Any) -> Any:
+    """Convert an array of bfloat16 to float, which loses nothing. Return any other value as it is.
+
+    NumPy cannot save such an array, and adds it up in bfloat16, so a sum of ones stops at 256.
+    """
+    is_narrow = isinstance(value, np.ndarray) and is_bfloat16(value.dtype)
+    return value.astype(np.float32) if is_narrow else value
+
+
 def float_limits(dtype: np.dtype[Any]) -> "np.finfo[Any]":
     """Return `np.finfo(dtype)`, which older versions of NumPy refuse for bfloat16."""
     limits: np.finfo[Any] = (_ml_dtypes() if is_bfloat16(dtype) else np).finfo(dtype)

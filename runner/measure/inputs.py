@@ -17,6 +17,8 @@ from runner.manifest.types import (
     ElementType,
     as_pairs,
     element_type,
+    is_float,
+    is_number,
     split_fields,
     split_user_fields,
 )
@@ -162,10 +164,10 @@ def _store(array: Array, produced: Any, memory: Bytes) -> None:
         if values.shape != target.shape and not flat:
             problem = f"{what} has shape {values.shape}; this size needs {target.shape}."
             raise skip(problem) if is_data_file(array.init) else UserError(problem)
-        if values.dtype.kind not in "biuf":
+        if not is_number(values.dtype):
             raise UserError(f"{what} holds {values.dtype}, not numbers.")
         target[...] = values.reshape(target.shape)
-        if target.dtype.kind != "f" and not np.array_equal(target, values.reshape(target.shape)):
+        if not is_float(target.dtype) and not np.array_equal(target, values.reshape(target.shape)):
             problem = f"{what} holds values that do not fit {target.dtype}."
             raise skip(problem) if array.type.is_generic else UserError(problem)
         is_half = array.type.is_generic and target.dtype == "f2"

@@ -13,7 +13,7 @@ from runner.manifest.arguments import IMAGE, Argument, Distribution, FormulaDist
 from runner.manifest.fields import Role
 from runner.manifest.formula import Names
 from runner.manifest.spelling import Shape
-from runner.manifest.types import ElementType
+from runner.manifest.types import ElementType, is_float
 from runner.units import extent
 from runner.workload.distributions import at_point, require_fit
 from runner.workload.outcome import skip
@@ -170,10 +170,10 @@ def _init(
 def _number(name: str, kind: ElementType, text: str, names: Names) -> int | float:
     """Evaluate one number of a scalar argument, and skip the point if its type cannot hold it."""
     given = formula.number(text, names)
-    if kind.dtype.kind == "f":
+    if is_float(kind.dtype):
         if kind.is_generic and kind.dtype.itemsize == 2:
             with np.errstate(all="ignore"):
-                _require_kept(name, kind, given, float(np.float16(given)))
+                _require_kept(name, kind, given, float(kind.dtype.type(given)))
         return float(given)
     # A value such as 2.5 was written for the float types. An integer `real` truncates it, as in C.
     value = int(given) if kind.is_generic else formula.integer(text, names)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.manifest.arguments import Distribution
-from runner.manifest.types import split_fields
+from runner.manifest.types import is_float, split_fields
 from runner.results.point import Point
 from runner.workload.arguments import Array
 from runner.workload.distributions import DEVIATIONS, default_distribution
@@ -42,11 +42,11 @@ class Range:
 
     @property
     def is_open_float(self) -> bool:
-        return self.dtype.kind == "f" and not self.is_declared
+        return is_float(self.dtype) and not self.is_declared
 
     @property
     def is_open_integer(self) -> bool:
-        return self.dtype.kind != "f" and not self.is_declared
+        return not is_float(self.dtype) and not self.is_declared
 
     def nearest(self, value: float) -> float:
         return min(max(value, self.low), self.high)
@@ -54,7 +54,7 @@ class Range:
 
 def range_of(dtype: np.dtype[Any], init: Distribution | None) -> Range:
     distribution = init or default_distribution(dtype)
-    is_whole = dtype.kind != "f" or distribution.integers is not None
+    is_whole = not is_float(dtype) or distribution.integers is not None
     low: float
     high: float
     if distribution.integers:
@@ -70,7 +70,7 @@ def range_of(dtype: np.dtype[Any], init: Distribution | None) -> Range:
         low, high = mean - DEVIATIONS * deviation, mean + DEVIATIONS * deviation
         if is_whole:
             low, high = int(low), int(high)
-    if dtype.kind != "f":
+    if not is_float(dtype):
         limits = np.iinfo(dtype)
         low, high = (min(max(end, limits.min), limits.max) for end in (low, high))
     return Range(low, high, dtype, is_whole, is_declared=init is not None)
@@ -109,7 +109,7 @@ def _between(ends: Callable[[Range], tuple[float, float]]) -> Fill:
     def fill(values: NDArray[Any], within: Range, generator: np.random.Generator) -> None:
         low, high = ends(within)
         if within.is_whole:
-            whole: Any = np.int64 if within.dtype.kind == "f" else within.dtype
+            whole: Any = np.int64 if is_float(within.dtype) else within.dtype
             values[...] = generator.integers(int(low), int(high), values.shape, whole, True)
         else:
             values[...] = generator.uniform(low, high, values.shape)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from runner.manifest import formula
 from runner.manifest.arguments import Distribution, FormulaDistribution
 from runner.manifest.formula import Names
-from runner.manifest.types import ElementType
+from runner.manifest.types import ElementType, float_limits, is_float
 from runner.workload.outcome import skip
 
 DEVIATIONS = 4  # A normal distribution's range ends this many deviations from its mean.
@@ -62,8 +62,8 @@ def _misfit(distribution: Distribution, dtype: np.dtype[Any]) -> str | None:
         low, high = mean - DEVIATIONS * deviation, mean + DEVIATIONS * deviation
     else:
         low, high = distribution.uniform or distribution.integers or (0, 1)
-    if dtype.kind == "f":
-        limits = np.finfo(dtype)
+    if is_float(dtype):
+        limits = float_limits(dtype)
         # Beyond this limit, a whole number could be rounded up to the excluded end.
         if distribution.integers and max(-low, high - 1) > (exact := 2 ** (limits.nmant + 1)):
             return f"holds whole numbers exactly only up to {exact:,}"
@@ -79,23 +79,23 @@ def _misfit(distribution: Distribution, dtype: np.dtype[Any]) -> str | None:
 
 
 def default_distribution(dtype: np.dtype[Any]) -> Distribution:
-    return _FLOATS if dtype.kind == "f" else _INTEGERS
+    return _FLOATS if is_float(dtype) else _INTEGERS
 
 
 def draw(
     generator: np.random.Generator, distribution: Distribution, dtype: np.dtype[Any], count: int
 ) -> NDArray[Any]:
     if distribution.integers:
-        whole = np.dtype(np.int64) if dtype.kind == "f" else dtype
+        whole = np.dtype(np.int64) if is_float(dtype) else dtype
         return np.asarray(generator.integers(*distribution.integers, count, dtype=whole))
     if distribution.normal:
         values = generator.normal(*distribution.normal, count)
     else:
         low, high = distribution.uniform or (0, 1)
         values = generator.uniform(low, high, count)
-        if dtype.kind == "f":  # Rounding to the narrower type must not reach the excluded end.
+        if is_float(dtype):  # Rounding to the narrower type must not reach the excluded end.
             values = np.minimum(values, np.nextafter(dtype.type(high), dtype.type(low)))
-    if dtype.kind == "f":
+    if is_float(dtype):
         return values
     return np.asarray(np.clip(np.floor(values), np.iinfo(dtype).min, np.iinfo(dtype).max))
 

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from runner import units
 from runner.errors import UserError
@@ -17,7 +20,7 @@ from runner.manifest.formula import Names
 from runner.manifest.schema import Stage
 from runner.manifest.spelling import MAX_COUNT, Shape
 from runner.manifest.type_patterns import argument_type, fill
-from runner.manifest.types import ElementType, element_type, require_pixel
+from runner.manifest.types import ElementType, element_type, is_bfloat16, is_float, require_pixel
 from runner.manifest.validation import LOCAL_NAMES, is_type_name
 from runner.workload.arguments import Array, ImageSampler, ResolvedArgument, resolve, sides
 from runner.workload.outcome import skip
@@ -88,11 +91,17 @@ class Workload:
         return factor * (LANE_BYTES // min(LANE_BYTES, real, *sizes))
 
     @cached_property
-    def computes_in_half(self) -> bool:
-        """Whether `dtype` or a param has chosen half, so that the arithmetic may be in half too."""
+    def half_type(self) -> np.dtype[Any] | None:
+        """The 16-bit float that `dtype` or a param has chosen. The arithmetic may be in it too."""
         types = (one.type for one in self.arguments if not isinstance(one, ImageSampler))
-        chosen = any(kind.is_generic and kind.dtype == "f2" for kind in types)
-        return chosen or self.resolved.point.dtype == "half"
+        real = element_type("real", self.resolved.point.dtype)
+        chosen = [real.dtype, *(kind.dtype for kind in types if kind.is_generic)]
+        halves = [dtype for dtype in chosen if is_float(dtype) and dtype.itemsize == 2]
+        return max(halves, key=is_bfloat16, default=None)
+
+    @property
+    def computes_in_half(self) -> bool:
+        return self.half_type is not None
 
     @cached_property
     def precision(self) -> str:

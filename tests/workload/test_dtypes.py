@@ -45,13 +45,14 @@ def test_spellings(typed, name):
     assert parse_dtype(typed) == name
 
 
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [("bfloat16", "back end has no bfloat16"), ("hafl", "Did you mean 'half'")],
-)
-def test_other_dtypes_are_refused(typed, message):
-    with pytest.raises(UserError, match=message):
-        parse_dtype(typed)
+def test_another_dtype_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'half'"):
+        parse_dtype("hafl")
+
+
+def test_opencl_skips_bfloat16(lab):
+    args = {"x": {"type": "real"}, "y": {"type": "real"}}
+    skipped(lab.measure(args=args, at={"dtype": "bfloat16"}), "OpenCL has no bfloat16")
 
 
 def row_sums(lab, body, terms, dtype):

@@ -10,8 +10,9 @@ from runner import units
 from runner.backends.device_limits import fitting_work_group, require_device_limits
 from runner.backends.opencl.program import Kernel
 from runner.manifest.signature import Parameter
+from runner.manifest.types import BFLOAT16
 from runner.results.device import Device
-from runner.workload.arguments import Array
+from runner.workload.arguments import Array, ImageSampler
 from runner.workload.outcome import skip
 from runner.workload.workload import Launch, Workload
 
@@ -20,6 +21,9 @@ MAX_WORK_ITEMS = 2**63
 
 def require_device(workload: Workload, guard_overhead: int) -> None:
     """Check the limits that need no build."""
+    types = (one.type for one in workload.arguments if not isinstance(one, ImageSampler))
+    if workload.resolved.point.dtype == BFLOAT16 or any(BFLOAT16 in one.scalars for one in types):
+        raise skip("OpenCL has no bfloat16. Try half, or a CUDA variant.")
     if any(launch.work_items >= MAX_WORK_ITEMS for launch in workload.launches):
         raise skip("global_size is over the limit of 2**63 work-items.")
     for array in workload.arrays:

@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.manifest.types import float_limits, is_float
 from runner.measure.verify.poison import holds_poison
 from runner.measure.verify.tolerance import (
-    HALF_EPSILON,
-    HALF_RTOL,
     Strictness,
     Tolerance,
     resolve_tolerance,
@@ -98,8 +97,8 @@ class Comparison:
         self.tolerance = tolerance
         self._inputs = inputs
         self._poison = poison
-        self.is_float = actual.dtype.kind == "f"
-        self._storage_epsilon = float(np.finfo(actual.dtype).eps) if self.is_float else 0.0
+        self.is_float = is_float(actual.dtype)
+        self._storage_epsilon = float(float_limits(actual.dtype).eps) if self.is_float else 0.0
         self.epsilon = arithmetic_epsilon(actual.dtype) if self.is_float else 0.0
         # The rounding error of a serial sum grows as the square root of its number of terms. That
         # number is unknown, so it is estimated as the number of inputs for each output element.
@@ -232,17 +231,18 @@ class Comparison:
             most = self.tolerance.sensitivity_rtol * min(median, self._inputs.typical())
             self._widen(0.0, min(8 * np.quantile(np.abs(errors), 0.99), most))
 
-    def allow_sums_in_half(self, flops: float) -> None:
-        """Allow the rounding of a serial sum in half, which is 8,192 times that in float.
+    def allow_sums_in_half(self, half: np.dtype[Any], flops: float) -> None:
+        """Allow the rounding of a serial sum in `half`, which is float16 or bfloat16.
 
         So wide a bound could hide a small fault in every element. It is therefore given only if the
         error of the whole output is no larger than such rounding explains.
         """
-        if not (self.is_float and self.suspects.size and self.tolerance.rtol >= HALF_RTOL):
+        epsilon, least_rtol = float(float_limits(half).eps), resolve_tolerance(None, half).rtol
+        if not (self.is_float and self.suspects.size and self.tolerance.rtol >= least_rtol):
             return
         terms = max(self._inputs.largest_size, flops / 2) / self.actual.size
-        drift = HALF_EPSILON * math.sqrt(max(terms, 1)) / 2
-        is_rounding = self.error.rel_error <= max(drift / 2, 4 * HALF_EPSILON)
+        drift = epsilon * math.sqrt(max(terms, 1)) / 2
+        is_rounding = self.error.rel_error <= max(drift / 2, 4 * epsilon)
         if self.tolerance.atol is None and (is_rounding or self.actual.size < LEAST_PASSED):
             self.half_drift = drift
             self._accumulation += drift
@@ -368,9 +368,9 @@ class Comparison:
         """
         if self.tolerance.atol is not None or not self.is_float:
             return self.tolerance.atol or 0.0
-        limits = np.finfo(self.actual.dtype)
+        limits = float_limits(self.actual.dtype)
         # A device may flush denormal floats to zero. It must store denormal halves.
-        underflow = limits.smallest_subnormal if limits.bits == 16 else limits.tiny
+        underflow = limits.smallest_subnormal if self.actual.dtype == np.float16 else limits.tiny
         inputs, typical = self._inputs.magnitude(), self._typical
         if math.isfinite(inputs):  # Outputs that are smaller than the inputs may have cancelled.
             typical = np.clip(2 * inputs, typical, 8 * typical)

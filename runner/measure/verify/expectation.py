@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.manifest.types import split_fields
+from runner.manifest.types import float_limits, is_float, split_fields
 from runner.measure.verify.bound import SAMPLE, Comparison, InputFacts, Values, magnitude_at
 from runner.measure.verify.reference import Arrays, Reference
 from runner.measure.verify.tolerance import ON_TIMED_DATA, Strictness, Tolerance
@@ -50,13 +50,13 @@ class Expectation:
         outputs: Arrays,
         strictness: Strictness,
         in_double: bool,
-        half_flops: float | None = None,
+        half_sums: tuple[np.dtype[Any], float] | None = None,
     ) -> None:
         """With `in_double`, the reference gets its float inputs converted to double.
 
-        `half_flops` is given if the kernel may compute in half. It is the manifest's `flops`, or 0.
+        If the kernel may compute in a 16-bit type, `half_sums` has that type and the `flops`, or 0.
         """
-        self._half_flops = half_flops
+        self._half_sums = half_sums
         self._reference = reference
         self._inputs = inputs
         self._outputs = outputs
@@ -117,14 +117,14 @@ class Expectation:
         )
         for comparison in comparisons.values():
             comparison.assume_typical_sensitivity()
-            if self._half_flops is not None:
-                comparison.allow_sums_in_half(self._half_flops)
+            if self._half_sums:
+                comparison.allow_sums_in_half(*self._half_sums)
         return comparisons
 
     @cached_property
     def _in_double(self) -> Arrays | None:
         """The reference's values in double. None if it fails, or has no float input to widen."""
-        narrow = (leaf.dtype.kind == "f" and leaf.itemsize < 8 for leaf in self._leaves())
+        narrow = (is_float(leaf.dtype) and leaf.itemsize < 8 for leaf in self._leaves())
         return self._evaluate(lambda leaf: leaf) if any(narrow) else None
 
     def _holds_only_as_written(self, comparisons: dict[str, Comparison]) -> bool:
@@ -157,10 +157,10 @@ class Expectation:
 
     def _accept_wide_integers(self, comparisons: dict[str, Comparison]) -> None:
         """Pass the elements that match the reference evaluated on 64-bit integers."""
-        has_integers = any(values.dtype.kind != "f" for values in self._arrays)
+        has_integers = any(not is_float(values.dtype) for values in self._arrays)
         if has_integers and any(comparison.suspects.size for comparison in comparisons.values()):
             # NumPy wraps in the inputs' type, where a kernel may rightly compute in a wider one.
-            wide = self._evaluate(lambda v: v if v.dtype.kind == "f" else v.astype(np.int64))
+            wide = self._evaluate(lambda v: v if is_float(v.dtype) else v.astype(np.int64))
             for label in comparisons.keys() & (wide or {}).keys():
                 comparisons[label].accept_matches((wide or {})[label])
 
@@ -255,22 +255,22 @@ class Expectation:
 
     def _epsilon(self, comparison: Comparison) -> float:
         """The size of one rounding. For an integer output, it is that of the float inputs."""
-        floats = [values.dtype for values in self._arrays if values.dtype.kind == "f"]
+        floats = [values.dtype for values in self._arrays if is_float(values.dtype)]
         all_double = floats and all(dtype.itemsize == 8 for dtype in floats)
         return comparison.epsilon or float(np.finfo("f8" if all_double else "f4").eps)
 
     def _input_magnitude(self) -> float:
         """The lowest decile of the inputs' magnitudes. Integers count only without floats."""
-        arrays = [values for values in self._arrays if values.dtype.kind == "f"] or self._arrays
+        arrays = [values for values in self._arrays if is_float(values.dtype)] or self._arrays
         deciles = (magnitude_at(0.1, values, values.dtype) for values in arrays)
         return min(filter(None, deciles), default=math.inf)
 
 
 def fits(values: Values, dtype: np.dtype[Any]) -> Values:
     """Which of the reference's `values` the output's type can hold, rounding aside."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.asarray(np.isfinite(values.astype(dtype)) | ~np.isfinite(values))
-    if values.dtype.kind == "f":
+    if is_float(values.dtype):
         limits = np.iinfo(dtype)
         values = np.trunc(values.astype(np.float64))
         return np.asarray((values >= limits.min) & (values < float(limits.max + 1)))
@@ -279,11 +279,11 @@ def fits(values: Values, dtype: np.dtype[Any]) -> Values:
 
 def is_rounded(values: Values) -> bool:
     """Whether these are floats that use all their digits, unlike 3, 0.5 or any integer."""
-    if values.dtype.kind != "f":
+    if not is_float(values.dtype):
         return False
     sample = values.flat[:: values.size // SAMPLE | 1].astype(np.float64)
     sample = sample[np.isfinite(sample)]
-    digits = 16 if values.itemsize > 2 else 8
+    digits = min(16, float_limits(values.dtype).nmant - 2)
     return bool((np.ldexp(np.frexp(sample)[0], digits) % 1).any() and (sample % 1).any())
 
 
@@ -310,7 +310,7 @@ def _converted(value: Any, change: Callable[[Values], Values], in_double: bool) 
     values = np.asarray(value)
     if values.dtype.names is None:
         result = change(values)
-        if values.dtype.kind == "f":
+        if is_float(values.dtype):
             result = result.astype(np.float64 if in_double else values.dtype, copy=False)
         return result.item() if isinstance(value, float) else result
     fields = {name: _converted(values[name], change, in_double) for name in values.dtype.names}

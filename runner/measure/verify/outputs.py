@@ -14,7 +14,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from runner.manifest import arguments
-from runner.manifest.types import element_name, split_fields
+from runner.manifest.types import (
+    element_name,
+    is_float,
+    split_fields,
+)
 from runner.measure.buffers import PointBuffers
 from runner.measure.verify import poison, weakness
 from runner.measure.verify.bound import Comparison, ErrorFigures, Values, arithmetic_epsilon
@@ -155,7 +159,7 @@ class OutputChecker:
 
     def _check_drift(self, tolerance: Tolerance) -> float:
         """The extra relative tolerance that a check gets on data that the runner chose."""
-        floats = [values.dtype for values in self._values.values() if values.dtype.kind == "f"]
+        floats = [values.dtype for values in self._values.values() if is_float(values.dtype)]
         if not (floats and tolerance.rtol and self._inputs):
             return 0.0
         epsilon = max(map(arithmetic_epsilon, floats))
@@ -204,7 +208,7 @@ class OutputChecker:
     def _expectation(self) -> Expectation:
         scrutiny = self.scrutiny
         has_rounding = any(
-            values.dtype.kind == "f" and not self._tolerances[label].is_exact
+            is_float(values.dtype) and not self._tolerances[label].is_exact
             for label, values in self._values.items()
         )
         expectation = Expectation(
@@ -213,7 +217,7 @@ class OutputChecker:
             self._outputs,
             scrutiny.strictness,
             in_double=scrutiny.in_double and has_rounding,
-            half_flops=self._flops() if self._workload.computes_in_half else None,
+            half_sums=None if (half := self._workload.half_type) is None else (half, self._flops()),
         )
         if scrutiny.as_written_first:
             _ = expectation.as_written
@@ -304,7 +308,7 @@ class OutputChecker:
     def _unwritten(self, label: str, holds_nan: bool) -> str | None:
         """Look for poison in an output that no reference has judged."""
         values, array = self._values[label], self._arrays[label]
-        integer = values.dtype.kind != "f"
+        integer = not is_float(values.dtype)
         if array.role != "out" or not (integer or holds_nan):
             return None
         if integer and not self._later:
@@ -327,7 +331,7 @@ class OutputChecker:
     def _holds_nan(self, label: str, with_nans: set[str]) -> bool:
         values, array = self._values[label], self._arrays[label]
         searched = array.type.dtype in ("f4", "f8")  # The device looks at whole words.
-        if values.dtype.kind != "f" or (searched and array.name not in with_nans):
+        if not is_float(values.dtype) or (searched and array.name not in with_nans):
             return False
         return bool(np.isnan(values.max()))
 
@@ -346,10 +350,10 @@ class OutputChecker:
         sharing = self._values
         if self._own_tolerance(label) is not None:
             sharing = split_fields(label, self._outputs[self._arrays[label].name])
-        beside_floats = any(values.dtype.kind == "f" for values in sharing.values())
+        beside_floats = any(is_float(values.dtype) for values in sharing.values())
         declared, dtype = self._declared_tolerance(label), self._values[label].dtype
-        if dtype.kind == "f" and self._workload.computes_in_half:
-            return tolerance_in_half(declared)
+        if is_float(dtype) and (half := self._workload.half_type) is not None:
+            return tolerance_in_half(declared, half)
         # If the output can be a float at other points, the relative tolerance is meant for those.
         return resolve_tolerance(
             declared, dtype, beside_floats or label in self._reference.wrapping

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.manifest.types import is_float
 from runner.workload.arguments import Array
 
-# These are 16-bit patterns. Repeated, the first is a NaN as a half, a float and a double, and one
+# These are 16-bit patterns. Repeated, the first is a NaN in every floating-point type, and one
 # that no arithmetic makes. Integers have no such value, so they get one pattern before the verified
 # launch and another before the samples: an element that matches both times was never written.
 FLOAT_POISON = 0x7FFA
@@ -17,10 +18,9 @@ STRUCT_POISONS = (FLOAT_POISON, 0xFFF9)  # for both kinds of field: two NaNs wit
 
 def poison_of(array: Array, later: bool) -> int:
     """`later` is true for every launch after the verified one."""
-    kind = array.type.dtype.kind
-    if kind == "f":
+    if is_float(array.type.dtype):
         return FLOAT_POISON
-    return (STRUCT_POISONS if kind == "V" else INTEGER_POISONS)[later]
+    return (STRUCT_POISONS if array.type.members else INTEGER_POISONS)[later]
 
 
 def holds_poison(values: NDArray[Any], poison: int) -> NDArray[np.bool_]:

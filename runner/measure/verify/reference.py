@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 from runner.errors import UserError, unknown
 from runner.manifest.code import scripts
-from runner.manifest.types import as_pairs, split_user_fields
+from runner.manifest.types import (
+    as_pairs,
+    is_float,
+    is_number,
+    split_user_fields,
+    with_bfloat16_as_float,
+)
 from runner.measure.inputs import offered_names
 from runner.measure.verify.tolerance import Tolerance
 from runner.workload.outcome import Announce, PointAborted, unannounced, user_code
@@ -39,11 +45,11 @@ class Reference:
 
     def bound(self, inputs: Mapping[str, Any], may_overwrite: bool = False) -> Callable[[], Any]:
         """Bind the reference to its inputs. The call that is returned gives a dict of outputs."""
-        reference, offered = self._spec.reference or {}, {**self.names, **inputs}
+        reference, offered = self._spec.reference or {}, self._offered(inputs)
         if isinstance(reference, str):
             # Copies, since a function may well update its inputs in place.
             arrays = [] if may_overwrite else self.read_by_reference(inputs)
-            copies = {n: inputs[n].copy() for n in arrays if isinstance(inputs[n], np.ndarray)}
+            copies = {n: offered[n].copy() for n in arrays if isinstance(offered[n], np.ndarray)}
             return scripts.bind(reference, self._folder, offered | copies)
         calls = {name: scripts.bind_expression(text, offered) for name, text in reference.items()}
         return lambda: {name: call() for name, call in calls.items()}
@@ -73,11 +79,14 @@ class Reference:
         reference = self._spec.reference or {}
         if isinstance(reference, str):
             return self.bound(inputs)()
-        values = {}
+        values, offered = {}, self._offered(inputs)
         for name, text in reference.items():
             with user_code(f"The reference of {self._kernel}, `{name}: {text}`,"):
-                values[name] = scripts.bind_expression(text, {**self.names, **inputs})()
+                values[name] = scripts.bind_expression(text, offered)()
         return values
+
+    def _offered(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        return self.names | {name: with_bfloat16_as_float(one) for name, one in arrays.items()}
 
     def read_by_reference(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that the reference's expressions use, or that its function takes."""
@@ -109,7 +118,7 @@ class Reference:
             "rtol": tolerance.rtol,
             "atol": tolerance.atol or 0.0,
         }
-        offered = limits | self.names | before | inputs | outputs
+        offered = limits | self._offered(before | inputs | outputs)
         with self.running("check"):
             try:
                 verdict = scripts.call(check, self._folder, offered)
@@ -164,14 +173,14 @@ def _wrapped(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     NumPy widens some results, such as a sum, and `bincount` gives floats. A float is converted only
     if it is small enough to be exact.
     """
-    if values.dtype.kind == "f" and (np.abs(values) <= 2**53).all() and not (values % 1).any():
+    if is_float(values.dtype) and (np.abs(values) <= 2**53).all() and not (values % 1).any():
         values = values.astype(np.int64)
     return values.astype(dtype, copy=False) if values.dtype.kind in "iu" else values
 
 
 def _shaped_like(label: str, values: NDArray[Any], output: NDArray[Any]) -> NDArray[Any]:
     values = as_pairs(f"The reference for {label}", values, output)
-    if values.dtype.kind not in "biuf":
+    if not is_number(values.dtype):
         raise UserError(f"The reference for {label} gives {values.dtype}, not numbers.")
     squeezed = values.squeeze().shape, output.squeeze().shape
     if values.size == output.size and (squeezed[0] == squeezed[1] or 1 in map(len, squeezed)):

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from runner.manifest import arguments
+from runner.manifest.types import float_limits, is_float
 
-HALF_RTOL = 1e-2
-HALF_EPSILON = 2**-10
-_DEFAULT_RTOLS = {2: HALF_RTOL, 4: 1e-4, 8: 1e-10}  # The key is the size of the float in bytes.
+_DEFAULT_RTOLS = {"bfloat16": 4e-2, "float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ def resolve_tolerance(
     `beside_floats` says that the same declaration also covers a float output. Its relative part
     then applies to the floats only, so that it cannot let an integer index be off by one.
     """
-    default = _DEFAULT_RTOLS[dtype.itemsize] if dtype.kind == "f" else 0.0
-    takes_rtol = dtype.kind == "f" or not beside_floats
+    default = _DEFAULT_RTOLS[dtype.name] if is_float(dtype) else 0.0
+    takes_rtol = is_float(dtype) or not beside_floats
     if isinstance(declared, arguments.Tolerance):
         rtol = declared.rtol if declared.rtol is not None and takes_rtol else default
         atol = 0.0 if declared.atol is None and declared.rtol == 0 else declared.atol
@@ -73,12 +72,14 @@ def resolve_tolerance(
     return Tolerance(declared, None if declared else 0.0, declared)
 
 
-def tolerance_in_half(declared: float | arguments.Tolerance | None) -> Tolerance:
+def tolerance_in_half(
+    declared: float | arguments.Tolerance | None, half: np.dtype[Any]
+) -> Tolerance:
     """Return the tolerance for a float output of any width, of a kernel that computes in half.
 
-    A relative tolerance under half's own precision was written for the kernel's other types, so the
-    default for half replaces it. A tolerance of 0 still asks for an exact output.
+    `half` is float16 or bfloat16. A relative tolerance under its precision was written for the
+    kernel's other types, so the default replaces it. A tolerance of 0 still means exact.
     """
-    half = np.dtype(np.float16)
     tolerance = resolve_tolerance(declared, half)
-    return resolve_tolerance(None, half) if 0 < tolerance.rtol < HALF_EPSILON else tolerance
+    is_too_fine = 0 < tolerance.rtol < float(float_limits(half).eps)
+    return resolve_tolerance(None, half) if is_too_fine else tolerance

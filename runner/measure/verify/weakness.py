@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.manifest.types import element_name
+from runner.manifest.types import element_name, float_limits, is_float
 from runner.measure.verify.bound import ROUNDINGS, SAMPLE, Comparison, Values, differ
 from runner.measure.verify.expectation import Expectation, Output, fits
 from runner.measure.verify.tolerance import resolve_tolerance
@@ -67,7 +67,7 @@ def weak_reference(
     problem = (
         f"All zeros would pass for {label}, whose largest element is {comparison.largest:.3g}."
     )
-    if comparison.is_float and comparison.largest < np.finfo(output.values.dtype).tiny:
+    if comparison.is_float and comparison.largest < float_limits(output.values.dtype).tiny:
         return f"{problem} The answer underflows: give the inputs an `init` with another range."
     default = resolve_tolerance(None, output.values.dtype)
     if _is_only_rounding(label, output, comparison, expectation):
@@ -107,7 +107,7 @@ def _zeros_pass(
 ) -> bool:
     tolerance, largest = output.tolerance, comparison.largest
     relative = tolerance.rtol + tolerance.sensitivity_rtol + ROUNDINGS * comparison.epsilon
-    underflow = float(np.finfo(output.values.dtype).tiny) if comparison.is_float else 0.0
+    underflow = float(float_limits(output.values.dtype).tiny) if comparison.is_float else 0.0
     absolute = (tolerance.atol or underflow) + comparison.widest_allowance
     if largest > relative * largest + absolute:  # Zeros clearly fail, as they nearly always do.
         return False
@@ -235,10 +235,10 @@ def _plausible_values(actual: Values) -> list[float]:
 def _far_values(actual: Values) -> list[float]:
     """One value far above all of `actual`, and one far below, where the type has them."""
     low, high = actual.min().item(), actual.max().item()
-    if actual.dtype.kind == "f":
+    if is_float(actual.dtype):
         if not np.isfinite(high - low):
             high = low = np.abs(actual[np.isfinite(actual)]).max(initial=0).item()
-        far = min(4 * max(abs(low), abs(high)) + 1, float(np.finfo(actual.dtype).max))
+        far = min(4 * max(abs(low), abs(high)) + 1, float(float_limits(actual.dtype).max))
         return [far, -far]
     # An output of only 0s and 1s may be booleans. A check may rightly take 5 for true, so skip it.
     if low >= 0 and high == 1:
