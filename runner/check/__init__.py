@@ -1,1 +1,1 @@
-"""The `check` verb: look for races and bad accesses under the simulator Oclgrind."""
+"""The `check` verb: look for races and bad accesses with Oclgrind or compute-sanitizer."""

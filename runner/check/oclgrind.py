@@ -1,22 +1,21 @@
-"""Run a plan's points at small sizes in Oclgrind, a simulator that finds races and bad accesses."""
+"""Launch points in Oclgrind, a simulator that finds races and bad accesses."""
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.check.oclgrind_log import Hazard, Race, fatal_error, hazards, with_values_compared
-from runner.check.small_sizes import small_shapes
+from runner.check.hazard import CheckResult, Race
+from runner.check.oclgrind_log import fatal_error, hazards, with_values_compared
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
-from runner.plan.plan import Plan
 from runner.process.child import ChildFailed, ChildProcess, ProcessDied
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point
-from runner.results.result import Result, Status
+from runner.results.result import Status
 from runner.workload.resolved_point import resolve_point
 
 if TYPE_CHECKING:
@@ -44,17 +43,8 @@ def start_counting_simulator(log: Path) -> "ChildProcess[Simulator] | None":
     return ChildProcess(create_simulator, [program, "--inst-counts", *_DEVICE.split(), *reports])
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    """One point's result in Oclgrind, and the hazards that Oclgrind reported for it."""
-
-    result: Result
-    hazards: list[Hazard]
-    refused: bool  # The manifest does not match the kernel.
-
-
 class _Oclgrind:
-    """One Oclgrind process and its log, owned by a `Checker`. The process starts when needed."""
+    """One Oclgrind process and its log, owned by an `OclgrindTool`. It starts when needed."""
 
     def __init__(self, program: str, *options: str) -> None:
         self.log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 (until close)
@@ -80,8 +70,8 @@ class _Oclgrind:
         self.log.close()
 
 
-class Checker:
-    """Launches points under Oclgrind for the `check` verb, which closes it."""
+class OclgrindTool:
+    """Checks OpenCL points. It implements `checker.Tool`, and the `Checker` closes it."""
 
     def __init__(self) -> None:
         program = shutil.which("oclgrind")
@@ -96,53 +86,36 @@ class Checker:
         self._strict = _Oclgrind(program, "--uniform-writes")
         self._lenient = _Oclgrind(program)
 
+    @cached_property
     def device(self) -> Device:
         try:
             return self._strict.simulator().device()
         except ChildFailed as error:
             raise UserError(f"Oclgrind did not start: {error}") from None
 
-    def run(self, plan: Plan, choose_sizes: bool) -> Iterator[CheckResult]:
-        """Simulate each distinct point. With `choose_sizes`, small sizes replace the plan's."""
-        device, seen = self.device(), set()
-        for planned in (point for selector in plan.devices for point in plan.points(selector)):
-            build = planned.local_size, planned.params, planned.dtype
-            for manifest in _with_each_row(plan.manifests[planned.manifest_key], planned, device):
-                small = choose_sizes and small_shapes(planned, manifest, device)
-                for shape in small or [planned.shape]:
-                    point = Point(
-                        planned.kernel,
-                        planned.variant,
-                        shape,
-                        *build,
-                        seed=planned.seed,
-                        fields=planned.fields,
-                    )
-                    resolved = resolve_point(point, manifest, device)
-                    identity = (point, resolved.local_size, *resolved.params.items())
-                    if identity not in seen:
-                        seen.add(identity)
-                        yield self._launch(plan, manifest, point, device)
-
     def close(self) -> None:
         self._strict.close()
         self._lenient.close()
 
-    def _launch(self, plan: Plan, manifest: Manifest, point: Point, device: Device) -> CheckResult:
-        checked, _ = _simulate(self._strict, plan, manifest, point, device)
+    def launch(self, manifest: Manifest, point: Point, seed: int, timeout_s: float) -> CheckResult:
+        case = manifest, point, self.device, seed, timeout_s
+        checked, _ = _simulate(self._strict, *case)
         if any(hazard.race is Race.TWO_WRITES for hazard in checked.hazards):
-            again, log = _simulate(self._lenient, plan, manifest, point, device)
+            again, log = _simulate(self._lenient, *case)
             if again.result.status is Status.OK:
                 return replace(checked, hazards=with_values_compared(checked.hazards, log))
         return checked
 
 
 def _simulate(
-    oclgrind: _Oclgrind, plan: Plan, manifest: Manifest, point: Point, device: Device
+    oclgrind: _Oclgrind,
+    manifest: Manifest,
+    point: Point,
+    device: Device,
+    seed: int,
+    timeout_s: float,
 ) -> tuple[CheckResult, str]:
     """Launch the point once. Return what happened, and Oclgrind's log of that launch."""
-    seed = plan.settings.seed if point.seed is None else point.seed
-    timeout_s = plan.settings.timeout_s
     try:
         result, refused = oclgrind.simulator().launch(manifest, point, seed, timeout_s)
     except ChildFailed as error:
@@ -160,15 +133,3 @@ def _simulate(
         reason = f"Oclgrind cannot run this kernel: {cause}. It may still run on a real device."
         result = replace(result, status=Status.LAUNCH_FAILED, reason=reason)
     return CheckResult(result, list(hazards(log)), refused), log
-
-
-def _with_each_row(manifest: Manifest, point: Point, device: Device) -> Iterator[Manifest]:
-    """Yield the manifest without `tuned` rows, and then once with each row as the only one.
-
-    A row's conditions are removed, so that rows for other devices and sizes are checked too.
-    """
-    variant = manifest.variant(point.variant, device.kind)
-    rows = (row.model_copy(update={"devices": (), "when": None}) for row in variant.spec.tuned)
-    for tuned in ((), *((row,) for row in rows)):
-        changed = replace(variant, spec=variant.spec.model_copy(update={"tuned": tuned}))
-        yield replace(manifest, variants=manifest.variants | {variant.name: changed})

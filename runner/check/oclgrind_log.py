@@ -5,8 +5,9 @@ Oclgrind exits with status 0 whatever it finds, so the log is the only evidence 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
+
+from runner.check.hazard import Hazard, Place, Race
 
 # This maps a pattern in the first line of an Oclgrind report to the runner's wording.
 _KINDS = {
@@ -20,36 +21,6 @@ _ITEM = re.compile(r"Global\((\d+,\d+,\d+)\)")
 _FATAL = re.compile(r"^OCLGRIND FATAL ERROR.*\n\s*(\S.*)(?:\n[ \t].*)*", re.MULTILINE)
 # Oclgrind writes this when it reaches its limit of reports and omits the rest.
 _CUT_SHORT = "suppressing further errors"
-
-
-@dataclass(frozen=True, order=True)
-class Place:
-    """A line in one of the kernel's source files."""
-
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
-
-
-class Race(Enum):
-    """The kind of a data race, according to what its two memory accesses do."""
-
-    READ_AND_WRITE = auto()
-    TWO_WRITES = auto()  # Both accesses write, and it is not known whether the values are equal.
-    EQUAL_WRITES = auto()
-    UNEQUAL_WRITES = auto()
-
-
-@dataclass(frozen=True)
-class Hazard:
-    """One problem that Oclgrind reported, such as a data race or an out-of-bounds access."""
-
-    kind: str
-    places: tuple[Place, ...]  # A race between two source lines has both, sorted by file and line.
-    detail: str
-    race: Race | None = None
 
 
 def hazards(log: str) -> Iterator[Hazard]:

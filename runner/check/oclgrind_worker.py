@@ -2,29 +2,28 @@
 
 import os
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
+from runner.backends.opencl.backend import translate_errors
 from runner.backends.opencl.devices import discover
 from runner.backends.opencl.executable import Compiler, Executable
 from runner.backends.opencl.host_code import HostCode
 from runner.backends.opencl.program import kernel_from_binary
-from runner.backends.opencl.queue import DriverError, Memory, Queue
+from runner.backends.opencl.queue import DriverError, Queue
 from runner.check.oclgrind_counts import Count, read_counts, with_every_lane_counted
+from runner.check.single_launch import SingleLauncher, launch_once, with_pageable_memory
 from runner.errors import UserError
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
 from runner.manifest.validation import COUNT
-from runner.measure.buffer_cache import BufferCache
-from runner.measure.builds import Build, BuildCache
-from runner.measure.calls.executable import CallCompiler
-from runner.measure.inputs import make_inputs
+from runner.measure.builds import BuildCache
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point
-from runner.results.result import Result, Status
+from runner.results.result import Result
 from runner.workload.outcome import PointAborted
-from runner.workload.resolved_point import ResolvedPoint, resolve_point
+from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import Workload, declared_work
 
 _STDOUT = 1
@@ -58,13 +57,13 @@ class _Parts:
 class Simulator:
     """Launches points on Oclgrind's simulated device, in a child process.
 
-    Its buffers have no guard zones, so that Oclgrind sees every access outside a buffer. One
-    simulator serves either `launch` or `count`.
+    One simulator serves either `launch` or `count`.
     """
 
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
-        self._builds: BuildCache | None = None
+        self._launcher: SingleLauncher | None = None
+        self._builds: BuildCache | None = None  # These are the builds of `count`.
 
     @cached_property
     def _queue(self) -> Queue:
@@ -83,23 +82,10 @@ class Simulator:
 
         The result has a status and no times. Oclgrind writes what it finds to its own log.
         """
-        queue = self._queue
-        self._builds = self._builds or BuildCache(
-            CallCompiler(_Parts.of(queue)), self._watchdog, timeout_s, {}
+        self._launcher = self._launcher or SingleLauncher(
+            _Parts.of(self._queue), translate_errors, self._watchdog, timeout_s
         )
-        resolved = resolve_point(point, manifest, queue.device)
-        blank = resolved.blank_result(0, seed)
-        try:
-            self._run(*self._builds.prepare(_pageable(resolved), 0), seed, timeout_s)
-        except PointAborted as aborted:
-            return replace(
-                blank, status=aborted.status, reason=aborted.reason
-            ), aborted.manifest_at_fault
-        except Undefined as error:
-            return replace(blank, status=Status.SKIPPED, reason=str(error)), False
-        except DriverError as error:
-            return replace(blank, status=Status.LAUNCH_FAILED, reason=str(error)), False
-        return blank, False
+        return self._launcher.launch(manifest, point, seed)
 
     def count(
         self, manifest: Manifest, point: Point, device: Device, seed: int, timeout_s: float
@@ -110,7 +96,7 @@ class Simulator:
         """
         compiler = _CountingCompiler(self._queue)
         self._builds = self._builds or BuildCache(compiler, self._watchdog, timeout_s, {})
-        resolved = _pageable(resolve_point(point, manifest, device))
+        resolved = with_pageable_memory(resolve_point(point, manifest, device))
         terminal = os.dup(_STDOUT)
         # Oclgrind prints a histogram to the standard output after each launch.
         with tempfile.TemporaryFile("w+", errors="replace") as printed:
@@ -120,7 +106,7 @@ class Simulator:
                     workload, {COUNT: 0} if resolved.variant.spec.counting else {}
                 )
                 os.dup2(printed.fileno(), _STDOUT)
-                self._run(workload, build, seed, timeout_s)
+                launch_once(self._queue, workload, build, seed, self._watchdog, timeout_s)
             except (PointAborted, Undefined, DriverError) as error:
                 raise UserError(str(error)) from None
             finally:
@@ -129,24 +115,3 @@ class Simulator:
             printed.seek(0)
             moved = sum(one.nbytes * (one.is_input + one.is_output) for one in workload.arrays)
             return Count(read_counts(printed.read()), declared, moved)
-
-    def _run(self, workload: Workload, build: Build, seed: int, timeout_s: float) -> None:
-        queue = self._queue
-        inputs = make_inputs(workload, BufferCache(queue, seed), seed)
-        memory: dict[str, Memory] = {}
-        for array in workload.arrays:
-            name = array.name
-            if array.image:
-                memory[name] = queue.create_image(array)
-            else:
-                memory[name] = buffer = queue.allocate(array.nbytes)
-                queue.fill(buffer, 0, array.nbytes)
-            if name in inputs:
-                queue.upload(memory[name], inputs[name]).wait()
-        self._watchdog.expect("launch", timeout_s)
-        build.executable.bind(workload, memory).enqueue()
-        queue.wait()
-
-
-def _pageable(resolved: ResolvedPoint) -> ResolvedPoint:
-    return replace(resolved, point=replace(resolved.point, host_memory="pageable"))

@@ -218,10 +218,10 @@ VERBS = {
     ),
     "init": Verb(
         target="runner.cli.verbs.init:init",
-        arguments="FILE.cl...",
+        arguments="FILE...",
         summary="write a manifest for a kernel",
-        description="Build the source files, write a first manifest beside them, and launch each "
-        "kernel once to test its guesses.",
+        description="Build the source files (.cl or .cu), write a first manifest beside them, and "
+        "launch each kernel once to test its guesses.",
         examples=("smooth.cl", "smooth.cl params.TILE=16 kernel.options=-Iinclude"),
         statuses="0 written",
         page="tutorial.md",
@@ -245,12 +245,13 @@ VERBS = {
         arguments="KEY=VALUE...",
         summary="look for races and bad accesses",
         description="Run kernels in the simulator Oclgrind, which finds data races, accesses out "
-        "of bounds and divergent barriers. By default it checks every variant, at small sizes.",
+        "of bounds and divergent barriers. CUDA kernels run under compute-sanitizer. By default "
+        "it checks every variant, at small sizes.",
         examples=("kernel=transpose", "kernel=matmul variant=tiled size=24 params.TILE=8"),
         statuses="0 no problem was found; 1 one was, or a point could not be checked",
         page="tuning.md",
         keys=(*_POINT_KEYS, "timeout", _ENVIRONMENT),
-        ignores_because="check runs in a simulator, and times and saves nothing",
+        ignores_because="check times and saves nothing",
         composes=True,
     ),
     "audit": Verb(

@@ -176,6 +176,9 @@ class DeviceFinder:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._lister:
             self._lister.close()
         self._release_except({})
@@ -217,8 +220,7 @@ class DeviceFinder:
 
     def serve(self, plan: "Plan") -> None:
         """From now on, choose devices for the back ends that this plan's variants need."""
-        variants = (plan.manifests[g.manifest_key].variant(g.variant, "gpu") for g in plan.grids)
-        self._backends = {variant.spec.backend_name for variant in variants}
+        self._backends = plan.backends
         self._found = {
             selector: found
             for selector, found in self._found.items()
@@ -274,6 +276,14 @@ class DeviceFinder:
         names = (text for device in devices for text in (device.id, device.name))
         choices = dict.fromkeys(["auto", "gpu", "cpu", "all", *names])
         raise UserError(unknown("device", selector, choices))
+
+    def card(self, selector: str) -> Device:
+        """Return CUDA's entry for the card that the selector means, without opening it."""
+        named = {device.hardware for device in _select(selector, self.listed + self.cuda_listed)}
+        for card in self.cuda_listed:
+            if card.hardware in named:
+                return card
+        raise UserError(f"No CUDA device for device={selector}. {self.cuda_problem or ''}".strip())
 
     def _working(self, selector: str, candidates: list[Device]) -> list[Device]:
         """Return the first candidate that works. For `all`, return each, but a card only once."""

@@ -18,7 +18,7 @@ from runner.errors import UserError
 from runner.inspection import files, wrong_elements
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import Manifest
-from runner.manifest.types import split_fields
+from runner.manifest.types import split_fields, with_bfloat16_as_float
 from runner.measure.buffer_cache import BufferCache
 from runner.measure.buffers import PointBuffers
 from runner.measure.builds import Build, BuildCache
@@ -33,6 +33,7 @@ from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.poison import holds_poison, poison_of
 from runner.measure.verify.reference import Reference
 from runner.process.watchdog import Watchdog
+from runner.results.device import backend_of
 from runner.results.point import Point
 from runner.workload.arguments import Array, NullPointer, Scalar
 from runner.workload.outcome import PointAborted, announcer
@@ -57,11 +58,14 @@ class Capture:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._announce = announcer(watchdog)
-        self._backend = load_backend()
 
-    def open(self, device_id: str, folder: Path, seed: int, timeout_s: float) -> None:
+    def open(self, device_id: str, backend: str, folder: Path, seed: int, timeout_s: float) -> None:
+        """Open the device through the back end that the point needs."""
+        listing = load_backend(backend_of(device_id))
+        self._translate_errors = listing.translate_errors
         with self._as_user_error():
-            self._session = DeviceSession(self._backend, device_id, self._watchdog)
+            self._session = DeviceSession(listing, device_id, self._watchdog).through(backend)
+        self._translate_errors = self._session.translate_errors
         self._session.timeout_s = timeout_s
         self._cache = BufferCache(self._session.queue, seed)
         self._folder = folder
@@ -76,7 +80,8 @@ class Capture:
             workload = build_workload(resolved)
             macros = "".join(f"#define {name} {value}\n" for name, value in workload.defines)
             if text := resolved.variant.sources.text:  # A call may have no source.
-                self._write(files.SOURCE, f"{macros}{text}\n".encode())
+                name = files.SOURCES[resolved.variant.spec.backend_name]
+                self._write(name, f"{macros}{text}\n".encode())
             try:
                 executable = builds.get(workload).executable
             except BuildRefused as refused:
@@ -226,7 +231,8 @@ class Capture:
         with self._whole_file(name) as path, zipfile.ZipFile(path, "w") as archive:
             for label, values in arrays.items():
                 with archive.open(f"{label}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)
+                    array = with_bfloat16_as_float(np.asarray(values))
+                    np.lib.format.write_array(member, array, allow_pickle=False)
 
     def _write(self, name: str, content: bytes) -> None:
         with self._whole_file(name) as path:
@@ -246,7 +252,7 @@ class Capture:
     @contextmanager
     def _as_user_error(self) -> Iterator[None]:
         try:
-            with self._backend.translate_errors():
+            with self._translate_errors():
                 yield
         except (PointAborted, Undefined, DeviceError, MemoryError) as error:
             raise UserError(str(error)) from None

@@ -2,7 +2,7 @@
 
 FOLDER = "inspect"
 
-SOURCE = "source.cl"
+SOURCES = {"opencl": "source.cl", "cuda": "source.cu"}
 BUILD_LOG = "build.log"
 PTX = "kernel.ptx"
 ELF = "kernel.elf"
@@ -11,8 +11,9 @@ INPUTS = "inputs.npz"
 OUTPUTS = "outputs.npz"
 EXPECTED = "expected.npz"
 WRONG = "wrong.npz"
+PROFILE = "profile.ncu-rep"
 
-ALL = (SOURCE, BUILD_LOG, PTX, ELF, BINARY, INPUTS, OUTPUTS, EXPECTED, WRONG)
+ALL = (*SOURCES.values(), BUILD_LOG, PTX, ELF, BINARY, INPUTS, OUTPUTS, EXPECTED, WRONG, PROFILE)
 
 
 def code_name(code: bytes) -> str:

@@ -10,6 +10,7 @@ from runner.check.oclgrind_counts import Executed
 from runner.errors import UserError
 from runner.inspection import files
 from runner.inspection.main_loop import main_loop
+from runner.inspection.profiler import NotProfiled, Profile, profile
 from runner.inspection.work_check import NotCounted, WorkCheck, check_work
 from runner.manifest.manifest import Manifest
 from runner.plan.expand import FindDevices
@@ -78,6 +79,8 @@ class Inspector:
     loop: Executed | None = None  # This is the core of the main loop in the generated code.
     work: WorkCheck | None = None
     uncounted: str | None = None  # This says why `work` is None.
+    profile: Profile | None = None  # Only a CUDA point has one.
+    unprofiled: str | None = None  # This says why a CUDA point has no `profile`.
 
     def run(self, scheduler: Scheduler, folder: SweepFolder) -> None:
         scheduler.run_all_rounds()
@@ -89,13 +92,19 @@ class Inspector:
         self._capture(scheduler, manifest, point, device, result, directory)
         if result.status is not Status.OK:
             return
-        if (ptx := directory / files.PTX).exists():
+        if not result.is_call and (ptx := directory / files.PTX).exists():
             entry = _main_entry(manifest, result)
             self.loop = main_loop(ptx.read_text(encoding="utf-8", errors="replace"), entry)
         try:
             self.work = check_work(manifest, point, device, result)
         except NotCounted as reason:
             self.uncounted = str(reason)
+        if result.backend == "cuda":
+            timeout_s, report = plan.settings.timeout_s, directory / files.PROFILE
+            try:
+                self.profile = profile(manifest, point, device, result.seed or 0, timeout_s, report)
+            except NotProfiled as reason:
+                self.unprofiled = str(reason)
 
     def _capture(
         self,
@@ -116,7 +125,7 @@ class Inspector:
             if ended_the_worker:  # The user's Python may be what never ended.
                 child.soft_timeout = SoftTimeout(timeout_s, lambda _: None, kill_at=0.0)
             try:
-                child.remote.open(device.id, directory, result.seed or 0, timeout_s)
+                child.remote.open(device.id, result.backend, directory, result.seed or 0, timeout_s)
                 child.remote.save_build(manifest, point)
                 child.remote.save_inputs()
                 if ended_the_worker or result.status is Status.LAUNCH_FAILED:

@@ -24,7 +24,7 @@ def main_loop(ptx: str, entry: str | None) -> Executed | None:
 
     `entry` is None for the source's only kernel.
     """
-    body = next((found[0] for found in _ENTRY.finditer(ptx) if entry in (None, found[1])), "")
+    body = next((found[0] for found in _ENTRY.finditer(ptx) if _is_symbol_of(entry, found[1])), "")
     if re.search(r"\b(w|wg)?mma\.", body):  # Matrix units do arithmetic that is not counted here.
         return None
     labels = {label[1]: label.start() for label in _LABEL.finditer(body)}
@@ -39,6 +39,14 @@ def main_loop(ptx: str, entry: str | None) -> Executed | None:
     computing = [(executed.flops, depth, executed) for depth, executed in blocks if depth]
     flops, _, executed = max(computing, key=lambda block: block[:2], default=(0, 0, None))
     return executed if flops else None
+
+
+def _is_symbol_of(entry: str | None, symbol: str) -> bool:
+    """Whether `symbol` names this kernel. C++ mangles `blas::gemm<16>` to _ZN4blas4gemmILi16E..."""
+    if entry is None or entry == symbol:
+        return True
+    name = entry.partition("<")[0].rpartition(":")[2].strip()
+    return symbol.startswith("_Z") and f"{len(name)}{name}" in symbol
 
 
 def _count(code: str) -> Executed:

@@ -103,6 +103,8 @@ def check_work(manifest: Manifest, point: Point, device: Device, result: Result)
     """Judge the formulas of the point that gave `result` on `device`, or raise `NotCounted`."""
     if result.is_call:
         raise NotCounted("The work of a call is not counted, so check its formulas by hand.")
+    if result.backend == "cuda":
+        raise NotCounted("The work of a CUDA kernel is not counted, so check its formulas by hand.")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "oclgrind.log")
         if not (child := start_counting_simulator(log)):

@@ -139,7 +139,7 @@ class KernelSpec(Section):
     It takes what it needs by name: arguments, dims, params, `queue` or `stream`, and `program`.
     """
     backend: Literal["opencl", "cuda"] | None = None
-    """The API that runs this variant. The default is `cuda` for a `.cu` source, else `opencl`."""
+    """The API of this variant. The default is `cuda` for a `.cu` or `.cuh` source, or `opencl`."""
     rival: bool = False
     """If true, this variant is used only when it is named, or by `variant=all` in a sweep.
 
@@ -345,4 +345,5 @@ class KernelSpec(Section):
 
 def backend_of(declared: str | None, source: Iterable[object]) -> str:
     """Return the back end that the manifest's fields `backend` and `source` select."""
-    return declared or ("cuda" if any(str(name).endswith(".cu") for name in source) else "opencl")
+    is_cuda = any(str(name).endswith((".cu", ".cuh")) for name in source)
+    return declared or ("cuda" if is_cuda else "opencl")

@@ -104,14 +104,14 @@ class DeviceSession:
         return limit
 
     def _open_through(self, backend_name: str) -> "DeviceSession":
-        if backend_name == "cuda" and not self.device.compute_capability:
-            raise UserError("It needs an NVIDIA card, which device=gpu selects")
         self.watchdog.expect("start", INTERNAL_TIMEOUT_S)
         backend = load_backend(backend_name)
         with backend.translate_errors():
             for device in backend.devices():
                 if device.hardware == self.device.hardware:
                     return DeviceSession(backend, device.id, self.watchdog, first=self)
+        if backend_name == "cuda" and not self.device.compute_capability:
+            raise UserError("It needs an NVIDIA card, which device=gpu selects")
         if backend_name == "cuda":
             raise UserError("Its driver does not list this card. Check CUDA_VISIBLE_DEVICES")
         raise UserError("No driver lists this card. Install NVIDIA's driver for OpenCL")

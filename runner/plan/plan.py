@@ -42,6 +42,12 @@ class Plan:
         return tuple(dict.fromkeys(grid.device for grid in self.grids))
 
     @cached_property
+    def backends(self) -> set[str]:
+        """The names of the back ends that the plan's variants need on a GPU."""
+        variants = (self.manifests[g.manifest_key].variant(g.variant, "gpu") for g in self.grids)
+        return {variant.spec.backend_name for variant in variants}
+
+    @cached_property
     def n_points(self) -> int:
         """The number of distinct points in one round."""
         count = 0

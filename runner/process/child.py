@@ -164,6 +164,12 @@ class ChildProcess(Generic[Served]):
                 os.killpg(self._process.pid, 0)  # This raises once all of them have exited.
             os.killpg(self._process.pid, signal.SIGKILL)
 
+    def finish(self, within_s: float) -> None:
+        """Let the child exit by itself, so that its wrapper can write its results. Then `close`."""
+        with suppress(ConnectionError, subprocess.TimeoutExpired):
+            self._connection.send(None)
+            self._process.wait(within_s)
+
     def close(self) -> bytes:
         """Kill the child process, and return the first megabyte of what it printed."""
         self._kill()

@@ -37,8 +37,8 @@ def _kill_group_when_parent_dies(lifeline: int) -> None:
 def _serve(factory: str, connection: Connection, watchdog: Watchdog) -> None:
     with importing():
         served = pkgutil.resolve_name(factory)(watchdog)
-    while True:
-        method, args, keywords = connection.recv()
+    while call := connection.recv():  # `ChildProcess.finish` sends None.
+        method, args, keywords = call
         reply: tuple[Exception | None, object]
         try:
             reply = None, getattr(served, method)(*args, **keywords)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from runner import locations
 from runner.manifest.code.sources import without_comments
 from runner.manifest.signature import Interface, Parameter, Signature
-from runner.manifest.types import element_type
+from runner.manifest.types import element_type, is_float
 from runner.scaffold.struct_text import block_end
 
 SCHEMA = locations.CONF / "manifest.schema.json"
@@ -51,12 +51,17 @@ class Draft:
             yield "structs:"
             yield from (f"  {name}: {json.dumps(fields)}" for name, fields in structs.items())
         if len(self.interface.signatures) == 1:
-            yield from self._kernel(self.interface.signatures[0])
+            (signature,) = self.interface.signatures
+            if "<" in signature.entry:
+                yield _entry_line(signature)
+            yield from self._kernel(signature)
             return
         yield "variants: # one for each kernel. If they run one after another, make them `stages`"
-        for signature in self.interface.signatures:
-            yield f"  {signature.entry}:"
-            yield f"    entry: {signature.entry}"
+        names = [function_name(signature.entry) for signature in self.interface.signatures]
+        for name, signature in zip(names, self.interface.signatures, strict=True):
+            whole = "_".join(re.findall(r"\w+", signature.entry))
+            yield f"  {name if names.count(name) == 1 else whole}:"
+            yield f"    {_entry_line(signature)}"
             yield from (f"    {line}" for line in self._kernel(signature))
 
     def _build_fields(self) -> Iterator[str]:
@@ -70,7 +75,7 @@ class Draft:
 
     def _kernel(self, signature: Signature) -> Iterator[str]:
         """Yield the manifest's lines for one kernel function."""
-        text = kernel_body(self.code, signature.entry)
+        text = kernel_body(self.code, function_name(signature.entry))
         required = signature.required_local_size or (1,)
         rank = max(guess_rank(text), *(dim + 1 for dim, side in enumerate(required) if side > 1), 1)
         # A 1-D kernel that computes `row * n + column` reads a matrix.
@@ -90,7 +95,8 @@ class Draft:
         else:
             macros = self.interface.macros.items()
             tile = next((name for name, value in macros if isinstance(value, int)), None)
-            local = [tile] * rank if tile and rank < 3 and "local" in text else LOCAL_SIZES[rank]
+            has_tile = tile and rank < 3 and re.search("local|__shared__", text)
+            local = [tile] * rank if has_tile else LOCAL_SIZES[rank]
             yield f"local_size: [{', '.join(map(str, local))}] # GUESS"
         if has_bounds_test(text, signature):
             yield "round_up: true # GUESS: it seems to test its bounds, so every size can run"
@@ -122,9 +128,19 @@ class Draft:
             values = (f"{name}: {self._value(element)}" for name, element in types.items())
             return f"{{{', '.join(values)}}}"
         number = element_type(kind, "float").dtype
-        if number.kind == "f":
+        if is_float(number):
             return "1.5"
         return "n" if number.itemsize >= 4 else "1"  # A char or a short might not hold n.
+
+
+def function_name(entry: str) -> str:
+    """Return `gemm` for the entry `blas::gemm<float, 16>`."""
+    return entry.partition("<")[0].rpartition(":")[2]
+
+
+def _entry_line(signature: Signature) -> str:
+    is_instance = "<" in signature.entry
+    return f"entry: {signature.entry}{' # GUESS: the arguments' if is_instance else ''}"
 
 
 def kernel_body(source: str, entry: str) -> str:
@@ -141,8 +157,9 @@ def kernel_body(source: str, entry: str) -> str:
 
 
 def guess_rank(text: str) -> int:
-    """Guess a kernel's number of dimensions from calls such as `get_global_id(1)` in its text."""
+    """Guess a kernel's number of dimensions from `get_global_id(1)` or `blockIdx.y` in it."""
     used = re.findall(r"get_(?:global|local|group)_id\s*\(\s*([012])\s*\)", text)
+    used += [str("xyz".index(axis)) for axis in re.findall(r"(?:block|thread)Idx\.([xyz])", text)]
     return 1 + int(max(used, default=0))
 
 

@@ -97,9 +97,13 @@ class TypeIntrospector:
             return True
         return self.builtin_type(alias) == name
 
+    def field_type(self, alias: str, field: str, rank: int) -> str:
+        """Return C text for the type of a struct's field, after it is indexed `rank` times."""
+        return _field_type(alias, field, rank)
+
     def lengths(self, alias: str, field: str, rank: int) -> list[int]:
         """Return the lengths of a struct's array field, such as [2, 3] for `float m[2][3]`."""
-        rows = [f"sizeof({element_type_name(alias, field, depth)})" for depth in range(rank + 1)]
+        rows = [f"sizeof({_field_type(alias, field, depth)})" for depth in range(rank + 1)]
         return self._evaluate([f"{outer} / {inner}" for outer, inner in itertools.pairwise(rows)])
 
     def layout(self, alias: str, declared: ElementType) -> ElementType:
@@ -151,8 +155,7 @@ class TypeIntrospector:
         return list(map(int, answers))
 
 
-def element_type_name(alias: str, field: str, rank: int) -> str:
-    """Return C text for the type of a struct's field, after the field is indexed `rank` times."""
+def _field_type(alias: str, field: str, rank: int) -> str:
     return f"__typeof__((({alias} *)0)->{field}{'[0]' * rank})"
 
 
@@ -165,9 +168,9 @@ def _compatible(alias: str, name: str) -> str:
 def _layout_queries(alias: str, declared: ElementType) -> Iterator[str]:
     """Yield C expressions for each field's offset, length and type, and then the struct's size."""
     for member in declared.members:
-        element = element_type_name(alias, member.name, member.rank)
+        element = _field_type(alias, member.name, member.rank)
         yield f"__builtin_offsetof({alias}, {member.name})"
-        yield f"sizeof({element_type_name(alias, member.name, 0)}) / sizeof({element})"
+        yield f"sizeof({_field_type(alias, member.name, 0)}) / sizeof({element})"
         if member.type.members:
             yield from _layout_queries(element, member.type)
         else:
@@ -179,7 +182,7 @@ def _layout_from_answers(alias: str, declared: ElementType, answers: Iterator[in
     """Build a struct's layout from the values of the expressions of `_layout_queries`."""
     members = []
     for member in declared.members:
-        element = element_type_name(alias, member.name, member.rank)
+        element = _field_type(alias, member.name, member.rank)
         offset, count = next(answers), next(answers)
         kind = (
             _layout_from_answers(element, member.type, answers)

@@ -74,7 +74,7 @@ class _Command:
         if verb.paths is Paths.SWEEPS:
             yield from _sweep_folders(word)
         elif verb.paths is Paths.SOURCES:
-            yield from _paths(word, (".cl", ".clcpp", ".h"))
+            yield from _paths(word, (".cl", ".clcpp", ".cu", ".h"))
         if verb.arguments.startswith(("DIR", "FILE")) and len(self._words) == 1:
             return  # The path comes first.
         key = word.lstrip("+~")

@@ -1,12 +1,12 @@
-"""The `check` verb: run kernels in Oclgrind, and print the races and bad accesses it finds."""
+"""The `check` verb: run kernels under a tool, and print the races and bad accesses it finds."""
 
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from runner.check.oclgrind import Checker
-from runner.check.oclgrind_log import Hazard, Race
+from runner.check.checker import Checker
+from runner.check.hazard import Hazard, Race
 from runner.cli.display.terminal import Terminal
 from runner.cli.main import REFUSED
 from runner.config.overrides import parse_overrides
@@ -25,7 +25,7 @@ _RACES = {
     "on their order.",
     Race.EQUAL_WRITES: "The work-items write equal values, so with these inputs their order does "
     "not change the result. OpenCL still counts that as a race.",
-    Race.TWO_WRITES: "Both work-items write. Oclgrind could not say whether the values are equal.",
+    Race.TWO_WRITES: "Both work-items write. The tool could not say whether the values are equal.",
 }
 
 
@@ -40,8 +40,8 @@ def check(options: Namespace) -> int:
     statuses: Counter[Status] = Counter()
     shown: set[object] = set()
     problems, refused = 0, False
-    with closing(Checker()) as checker:
-        plan = request.plan(lambda _: [checker.device()])
+    with closing(Checker(terminal.notice)) as checker:
+        plan = request.plan(checker.find)
         for checked in checker.run(plan, choose_sizes=not (given.get("size") or has_dims)):
             result = checked.result
             name = title(result, dict.fromkeys([*plan.swept_params, *result.tuned]))

@@ -1,10 +1,12 @@
-"""The `init` verb: write a first manifest for OpenCL source files, and test its guesses."""
+"""The `init` verb: write a first manifest for OpenCL or CUDA source files, and test its guesses."""
 
+import importlib.util
 import os
 import re
 import shlex
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,13 +18,12 @@ from runner.devices.selection import DeviceFinder
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.invocation import command
-from runner.manifest.code.sources import Sources, read_with_headers, without_comments
+from runner.manifest.code.sources import read_with_headers, without_comments
 from runner.manifest.formula import Value
 from runner.manifest.manifest import parse_manifest
-from runner.manifest.signature import Interface
 from runner.manifest.yaml_file import parse_mapping
 from runner.plan.sizes import parse_sizes
-from runner.process.child import ChildFailed, ChildProcess
+from runner.process.child import ChildFailed, ChildProcess, Served
 from runner.process.watchdog import Watchdog
 from runner.results.device import Device
 from runner.results.point import Point, Sampling, Timing
@@ -31,7 +32,8 @@ from runner.scaffold.draft import Draft
 from runner.workload.outcome import WorkerOptions
 
 if TYPE_CHECKING:
-    from runner.scaffold.inspector import Inspector
+    from runner.scaffold.cuda_inspector import CudaInspector
+    from runner.scaffold.opencl_inspector import OpenCLInspector
 
 TRIAL_TIMEOUT_S = 20.0
 KEYS = ("device", "kernel.options", "kernel.include_dirs")  # `init` also takes params.NAME.
@@ -51,16 +53,21 @@ def init(options: Namespace) -> int:
     outline = {"dims": ["n"], "args": {}, "global_size": ["n"]}
     (variant,) = parse_manifest(build | outline, path).variants.values()
     with DeviceFinder(terminal.notice, "init") as finder:
-        # A guessed shape can be wrong, and an out-of-bounds write does less harm on a CPU.
-        has_cpu = any(device.kind == "cpu" and not finder.fault(device) for device in finder.listed)
-        device = finder.find(selector or ("cpu" if has_cpu else "auto"))[0]
-        finder.reserve([device], "init")
-        interface = _inspect(variant.sources, device, _macros(overrides), paths)
+        device: Device | None
+        if variant.spec.backend_name == "cuda":
+            device = _card(finder, selector, terminal)
+            capability = device.compute_capability if device else None
+            with _inspecting(create_cuda_inspector, paths) as cuda:
+                interface = cuda.interface(capability, variant.sources, _macros(overrides))
+        else:
+            device = _opencl_device(finder, selector)
+            with _inspecting(create_opencl_inspector, paths) as opencl:
+                interface = opencl.interface(device.id, variant.sources, _macros(overrides))
         files = [source.resolve() for source in paths]
         code = read_with_headers(files, list(variant.sources.include_dirs)).values()
         draft = Draft(build, "\n".join(code), interface)
-        failures = _launch_draft(draft, path, finder, device)
-        if any(result.status is Status.WRONG_OUTPUT for result in failures):
+        failures = _launch_draft(draft, path, finder, device) if device else []
+        if device and any(result.status is Status.WRONG_OUTPUT for result in failures):
             # The kernel may leave part of its output unwritten on purpose, such as a border.
             lenient = replace(draft, whole_outputs=False)
             if len(fewer := _launch_draft(lenient, path, finder, device)) < len(failures):
@@ -109,7 +116,9 @@ def _require_source(path: Path) -> None:
 def _manifest_path(paths: list[Path]) -> Path:
     """Return the new manifest's path. It is named after the first file that has a kernel."""
     for path in paths:
-        if re.search(r"\b(__)?kernel\b", without_comments(path.read_text(errors="replace"))):
+        if re.search(
+            r"\b((__)?kernel|__global__)\b", without_comments(path.read_text(errors="replace"))
+        ):
             return path.with_suffix(".yaml")
     return paths[0].with_suffix(".yaml")
 
@@ -152,21 +161,47 @@ def _macros(overrides: Overrides) -> dict[str, Value]:
     }
 
 
-def create_inspector(watchdog: Watchdog) -> "Inspector":
+def _opencl_device(finder: DeviceFinder, selector: str) -> Device:
+    # A guessed shape can be wrong, and an out-of-bounds write does less harm on a CPU.
+    has_cpu = any(device.kind == "cpu" and not finder.fault(device) for device in finder.listed)
+    device = finder.find(selector or ("cpu" if has_cpu else "auto"))[0]
+    finder.reserve([device], "init")
+    return device
+
+
+def _card(finder: DeviceFinder, selector: str, terminal: Terminal) -> Device | None:
+    """Lock a card to try the guesses on. NVRTC needs none, so only a named one must exist."""
+    try:
+        card = finder.card(selector or "auto")
+    except UserError as error:
+        if selector or not importlib.util.find_spec("cuda"):  # Without the extra, NVRTC is missing.
+            raise
+        terminal.notice(f"The guesses are not tried on a card. {finder.cuda_problem or error}")
+        return None
+    finder.reserve([card], "init")
+    return card
+
+
+def create_opencl_inspector(watchdog: Watchdog) -> "OpenCLInspector":
     """Runs in a child process. The import is local because the parent must load no driver."""
-    from runner.scaffold.inspector import Inspector
+    from runner.scaffold.opencl_inspector import OpenCLInspector
 
-    return Inspector(watchdog)
+    return OpenCLInspector(watchdog)
 
 
-def _inspect(
-    sources: Sources, device: Device, macros: dict[str, Value], paths: list[Path]
-) -> Interface:
-    """Build the sources in a child process, and return their kernels' signatures."""
+def create_cuda_inspector(watchdog: Watchdog) -> "CudaInspector":
+    from runner.scaffold.cuda_inspector import CudaInspector
+
+    return CudaInspector(watchdog)
+
+
+@contextmanager
+def _inspecting(create: Callable[[Watchdog], Served], paths: list[Path]) -> Iterator[Served]:
+    """Yield an inspector in a child process. Its errors get the names of the files."""
     names = ", ".join(map(str, paths))
-    with closing(ChildProcess(create_inspector)) as inspector:
+    with closing(ChildProcess(create)) as inspector:
         try:
-            return inspector.remote.interface(device.id, sources, macros)
+            yield inspector.remote
         except ChildFailed as error:
             raise UserError(f"Building {names} failed: {error}") from None
         except UserError as error:

@@ -94,6 +94,7 @@ def _screen(inspector: Inspector, result: Result, outcome: SweepOutcome) -> Iter
         yield "Waves", _waves(result, device)
     yield from _state(result)
     yield from _work(inspector)
+    yield from _counters(inspector)
     likeliest = causes.likeliest(result, device, findings, _mix(inspector))
     for label, cause in zip(("Cause", "Also"), likeliest, strict=False):
         yield label, f"{cause.code}: {cause.text}" if cause.code else cause.text
@@ -199,6 +200,19 @@ def _work(inspector: Inspector) -> Iterator[Line]:
         yield "Bytes", f"At size {size_text(work.bytes.shape)}{build} {_bytes(work.bytes)}"
         if Verdict.WRONG in (work.flops.verdict, work.bytes.verdict):
             yield "", "If a formula is wrong, do not trust the line `Roof` or the cause below."
+
+
+def _counters(inspector: Inspector) -> Iterator[Line]:
+    if inspector.unprofiled:
+        yield "ncu", inspector.unprofiled
+    if profile := inspector.profile:
+        which = f", the longest of {profile.launches} launches," if profile.launches > 1 else ""
+        parts = ", ".join(f"{part} {pct:.0f}%" for part, pct in profile.busy_pct.items())
+        text = f"{profile.kernel}{which} uses this much of each peak: {parts}."
+        if profile.occupancy_pct is not None:
+            text += f" Its measured occupancy is {profile.occupancy_pct:.0f}%."
+        yield "ncu", text
+        yield from (("", remark) for remark in profile.remarks)
 
 
 def _flops(judged: Judged) -> str:

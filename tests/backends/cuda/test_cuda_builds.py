@@ -367,6 +367,11 @@ def test_a_whole_program_builds_to_the_same_code_as_its_kernel_alone(build, tmp_
     assert (tmp_path / "lib/timer.h").read_text() == TIMER
 
 
+def test_a_host_header_still_gives_the_number_types_that_it_includes(build):
+    before = "#include <cublas_v2.h>\n#include <stdio.h>\ntypedef __nv_bfloat16 Stored;\n"
+    assert "bf16" in build(twice("y[i] = Stored(x[i]);", before=before)).ptx
+
+
 SPECIAL = """template <class T> struct Factor { static const int value = 1; };
 template <> struct Factor<float> { static const int value = 2; Unknown other; };
 """

@@ -25,8 +25,8 @@ static inline u64 bits_bf16(f32 x) {
     return x != x ? 0x7FFF : bits_f32(x) + 0x7FFF + (bits_f32(x) >> 16 & 1) >> 16;
 }
 
-// These are the results of running a thread. The last two are the driver's statuses.
-enum { DONE, AT_BARRIER, YIELDED, MISALIGNED_ADDRESS = 716, LAUNCH_FAILED = 719 };
+// These are the results of running a thread. The last three are the driver's statuses.
+enum { DONE, AT_BARRIER, YIELDED, MISALIGNED_ADDRESS = 716, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
 
 // A thread gives way at a barrier or a shuffle, and later continues at `resume`.
 typedef struct { void *resume; u32 state, x, y, z, index; u64 offered; } Thread;

@@ -162,6 +162,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice card) {
 
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, 0; }
 CUresult cuCtxResetPersistingL2Cache(void) { IN_CONTEXT; return persisting_resets++, 0; }
+CUresult cuProfilerStart(void) { IN_CONTEXT; return 0; }
+CUresult cuProfilerStop(void) { IN_CONTEXT; return 0; }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { IN_CONTEXT; return create_stream(stream, flags); }
 CUresult cuStreamSynchronize(CUstream s) { return await(named(s), named(s)->enqueued), fault; }
 

@@ -1,7 +1,7 @@
 """Translate the PTX of simple kernels to C, which `kernel.h` runs on the CPU.
 
 It knows the common scalar instructions, barriers, shuffles and atomics, but no calls of functions
-that were not inlined. Tensor-core instructions do nothing. Any other instruction raises an error.
+that were not inlined. Tensor-core instructions do nothing. Any other instruction fails the launch.
 """
 
 import re
@@ -41,6 +41,8 @@ _EXPRESSIONS = {
     "max": "{a} > {b} || {b} != {b} ? {a} : {b}",
     "sqrt": "__builtin_sqrt({a})",
     "rsqrt": "1 / __builtin_sqrt({a})",
+    "lg2": "__builtin_log2({a})",
+    "copysign": "__builtin_copysign({b}, {a})",
     "ex2": "__builtin_exp2({a})",
     "and": "{a} & {b}",
     "or": "{a} | {b}",
@@ -170,6 +172,8 @@ class _Kernel:
                 return f"goto {operands[0].lstrip('$')};"
             case "ret" | "exit":
                 return "return DONE;"
+            case "call" | "":  # The directives before a call have no name.
+                return "return NOT_SUPPORTED;"
             case "trap":
                 return "return LAUNCH_FAILED;"
             case "bar" | "barrier":
@@ -230,7 +234,7 @@ class _Kernel:
                 }} {self.pause("YIELDED")}"""
         operation = ".".join([name, *{"wide", "hi"}.intersection(words)])
         if operation not in _EXPRESSIONS or not kind:
-            raise NotImplementedError(f"The simulated driver lacks {'.'.join([name, *words])}.")
+            return "return NOT_SUPPORTED;"
         return f"{target} = {_apply(operation, kind, width, sources)};"
 
 

@@ -1,5 +1,7 @@
 """Start the CUDA driver, and turn the statuses that its functions return into exceptions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver
@@ -64,3 +66,13 @@ def is_context_broken() -> bool:
     Every later call in this process fails with that error, whichever library makes it.
     """
     return bool(driver.cuCtxSynchronize()[0] != _SUCCESS)
+
+
+@contextmanager
+def profiling() -> Iterator[None]:
+    """Mark the launches that a profiler should record. Without a profiler, this does nothing."""
+    checked(driver.cuProfilerStart())
+    try:
+        yield
+    finally:
+        driver.cuProfilerStop()  # After a failed launch, this only repeats that error.

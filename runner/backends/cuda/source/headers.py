@@ -20,6 +20,13 @@ _HOST_HEADER = re.compile(
     r"|cusolver\w*|cusparse\w*|nccl|nvml|nvToolsExt\w*|nvtx3/\w+)\.h"
     r"|thrust/(?!complex|functional|pair|tuple).*|(torch|ATen|c10|pybind11)/.*"
 )
+# These host headers include CUDA's 16-bit and complex types, on which a kernel may rely.
+_WITH_NUMBER_TYPES = re.compile(r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|torch/|ATen/|c10/).*")
+_NUMBER_TYPES = {
+    "cuda_fp16.h": re.compile(r"\b(__)?half2?\b"),
+    "cuda_bf16.h": re.compile(r"\b(__)?nv_bfloat162?\b"),
+    "cuComplex.h": re.compile(r"\bcu(Float|Double)?Complex\b"),
+}
 _WHOLE_CUB = "cub/cub.cuh"
 _BUILT_IN = re.compile(
     r"u?int(8|16|32|64|ptr)_t|size_t|ptrdiff_t|printf|memcpy|memset|l{0,2}abs|is(nan|inf|finite)"
@@ -56,7 +63,8 @@ def stand_ins(text: str, code: str, own_files: list[str]) -> dict[str, str]:
         if name == _WHOLE_CUB:
             headers[name] = _device_parts_of_cub(code)
         elif _HOST_HEADER.fullmatch(name):
-            headers[name] = ""
+            types = _NUMBER_TYPES.items() if _WITH_NUMBER_TYPES.fullmatch(name) else ()
+            headers[name] = "".join(f"#include <{one}>\n" for one, use in types if use.search(code))
     return headers
 
 

@@ -156,12 +156,9 @@ class Program:
 
         With `entry: gemm<TILE>`, a macro TILE would break the line `template <int TILE>`.
         """
-        wanted = set(self._template_arguments).intersection(name for name, _ in self._defines)
-        if not wanted:
-            return set()
         lists = template_parameter_lists(self._code)
         declared = {parameter_name(parameter) for each in lists for parameter in each}
-        return wanted & declared
+        return declared.intersection(name for name, _ in self._defines)
 
     @contextmanager
     def _include_dirs(self) -> Iterator[tuple[list[Path], str]]:

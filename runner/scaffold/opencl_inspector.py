@@ -1,23 +1,21 @@
-"""The worker of the verb `init`. It builds a source and reads its kernels' signatures."""
+"""The worker of the verb `init` for an OpenCL source. It builds it and reads its signatures."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from runner import locations
 from runner.backends.opencl.devices import discover
-from runner.backends.opencl.introspection import TypeIntrospector, element_type_name
+from runner.backends.opencl.introspection import TypeIntrospector
 from runner.backends.opencl.program import BuildError, Program, build_user
 from runner.backends.opencl.queue import DriverError, Queue
 from runner.errors import UserError
 from runner.manifest.code.sources import Sources, read_with_headers
 from runner.manifest.formula import Value
-from runner.manifest.signature import Interface, Parameter, Signature
-from runner.manifest.types import canonical, is_builtin, stored_as
+from runner.manifest.signature import Interface, Signature
 from runner.measure.session import INTERNAL_TIMEOUT_S
 from runner.process.watchdog import Watchdog
-from runner.scaffold import struct_text
+from runner.scaffold.type_namer import TypeNamer
 
 # These values of -cl-std are tried in order. Without the option, drivers compile OpenCL C 1.x.
 STANDARDS = (None, "CL2.0", "CL3.0", "CLC++", "CLC++2021")
@@ -41,7 +39,7 @@ class _Attempt:
     log: str = ""
 
 
-class Inspector:
+class OpenCLInspector:
     """Builds a source for `init`, in a child process, so that a compiler's crash is survived."""
 
     def __init__(self, watchdog: Watchdog) -> None:
@@ -70,7 +68,7 @@ class Inspector:
         if not (best and best.program):
             raise UserError(_failure(attempts, code, queue.device.label))
         compile_with = partial(build, best.standard, best.macros)
-        types = _TypeNamer(code, TypeIntrospector(queue, compile_with))
+        types = TypeNamer(code, TypeIntrospector(queue, compile_with), BuildError)
         signatures = []
         for kernel in map(best.program.kernel, best.program.kernel_names()):
             parameters = tuple(map(types.resolved, kernel.parameters()))
@@ -165,63 +163,3 @@ def _failure(attempts: list[_Attempt], code: str, device: str) -> str:
         f"the source does not build on {device}{under}{others}. Pass a macro as params.NAME=VALUE, "
         f"and build options as kernel.options=OPTIONS.\n{closest.log}"
     )
-
-
-class _TypeNamer:
-    """Gives the source's types the names that a manifest uses, and collects its structs."""
-
-    def __init__(self, code: str, introspector: TypeIntrospector) -> None:
-        self._code = code
-        self._introspector = introspector
-        # This maps the C text of a struct's type to the struct's name in the manifest.
-        self._names: dict[str, str] = {}
-        self.structs: dict[str, dict[str, str]] = {}
-
-    def resolved(self, parameter: Parameter) -> Parameter:
-        written = stored_as(parameter.type)
-        if is_builtin(written) or written == "void" or parameter.space in ("image", "sampler"):
-            return replace(parameter, type=written)
-        body = struct_text.find_body(self._code, written)
-        return replace(parameter, type=self._name(written, written, body, parameter.name))
-
-    def _name(self, c_text: str, written: str, body: str | None, owner: str) -> str:
-        """Return the manifest's name for a type, and add the type to `structs` if it is a struct.
-
-        `c_text` names the type to the compiler, and `written` is its name in the source. `body` is
-        the text between a struct's braces. `owner` is the parameter or field that has this type.
-        """
-        if c_text in self._names:
-            return self._names[c_text]
-        if body is None and (builtin := self._introspector.builtin_type(c_text)):
-            return builtin
-        try:
-            fields = {
-                field.name: self._field(c_text, field, f"{owner}.{field.name}")
-                for field in struct_text.fields(body or "") or ()
-            }
-        except BuildError:
-            fields = {}
-        if not fields:
-            raise UserError(
-                f"init cannot read the type {written} of {owner}. A struct may hold numbers, "
-                "vectors, arrays and other structs, but no pointer, union, bit field, base class "
-                f"or #if. Write this manifest yourself; {locations.DOCS}/manifest.md shows how."
-            )
-        words = [word for word in re.findall(r"\w+", written) if word not in ("struct", "class")]
-        name = "_".join(words) or owner.replace(".", "_")
-        # A different struct in another scope already has this name.
-        while self.structs.get(name, fields) != fields:
-            name += "_"
-        self.structs[name], self._names[c_text] = fields, name
-        return name
-
-    def _field(self, struct: str, field: struct_text.Field, owner: str) -> str:
-        """Return a field's type as a manifest writes it, such as `float[3]`."""
-        kind, rank = canonical(field.type), len(field.lengths)
-        if not is_builtin(kind):
-            body = field.body or struct_text.find_body(self._code, field.type)
-            kind = self._name(element_type_name(struct, field.name, rank), field.type, body, owner)
-        lengths: tuple[object, ...] = field.lengths
-        if not all(re.fullmatch(r"[1-9]\d*", length) for length in field.lengths):
-            lengths = tuple(self._introspector.lengths(struct, field.name, rank))
-        return kind + "".join(f"[{length}]" for length in lengths)
