@@ -10,6 +10,7 @@ typedef JOIN(REAL, WIDTH) vector;
 #define store JOIN(vstore, WIDTH)
 #define STRIP (2 * WIDTH)
 #define STRIPS (BLOCK_COLUMNS / STRIP)
+#define ROWS_AHEAD 8
 
 // Reads `count` values, or a whole vector if there are that many. The rest are zeros.
 vector load_some(global const REAL *from, int count) {
@@ -43,9 +44,14 @@ kernel void matmul(int m, int n, int k, global const REAL *a, global const REAL 
 
     for (long start = 0; start < k; start += DEPTH) {
         const int depth = min((long)DEPTH, k - start);
-        for (int i = id; i < depth; i += LX * LY)
-            for (int x = 0; x < strips * STRIP; x += WIDTH)
+        for (int i = id; i < depth; i += LX * LY) {
+            // Each row of the panel lies in another page, where the hardware does not prefetch.
+            global const REAL *ahead = b + min(start + i + ROWS_AHEAD, k - 1L) * n;
+            for (int x = 0; x < strips * STRIP; x += WIDTH) {
+                prefetch(ahead + min(x, columns - 1), 1);
                 panel[x / STRIP][i][x / WIDTH % 2] = load_some(b + (start + i) * n + x, columns - x);
+            }
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
 
         for (int y = id * ROWS; y < rows; y += LX * LY * ROWS) {

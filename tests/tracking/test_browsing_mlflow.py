@@ -56,7 +56,7 @@ def log_long_series(root, uri):
     client = store.open_store(uri)
     experiment = store.open_experiment(client, uri, "long").experiment_id
     diagnosed = diagnose((replace(each, finished_at=1.0) for each in results), sweep)
-    logged = SummaryRuns(SweepRuns(client, experiment, sweep.id, Watchdog()))
+    logged = SummaryRuns(SweepRuns(client, experiment, sweep.id, Watchdog(), writer=None))
     logged.log_series(summaries.series_contents(diagnosed, sweep, "long"))
     return experiment
 
