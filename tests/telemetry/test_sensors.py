@@ -203,9 +203,14 @@ SPIN = "import signal\nsignal.alarm(60)\nwhile True: pass"
 
 def test_a_sweep_beside_a_busy_process_says_so_and_caches_no_ceiling(cli, tmp_path):
     core = {min(os.sched_getaffinity(0))}
-    busy = subprocess.Popen([sys.executable, "-c", SPIN])
+    # Linux can divide a core between sessions. In the tests' own session, which has work on other
+    # cores too, a busy process would get too little of this one to count as load.
+    busy = [
+        subprocess.Popen([sys.executable, "-c", SPIN], start_new_session=True) for _ in range(2)
+    ]
     try:
-        os.sched_setaffinity(busy.pid, core)
+        for process in busy:
+            os.sched_setaffinity(process.pid, core)
         done = cli.sweep(
             "kernel=saxpy",
             "size=1k",
@@ -215,8 +220,9 @@ def test_a_sweep_beside_a_busy_process_says_so_and_caches_no_ceiling(cli, tmp_pa
             preexec_fn=lambda: os.sched_setaffinity(0, core),
         )
     finally:
-        busy.kill()
-        busy.wait()
+        for process in busy:
+            process.kill()
+            process.wait()
     assert done.status == 0
     assert all("shared_device" in findings for findings in done.results.findings)
     assert done.results.peak_gflops.nunique() == 1  # The second round did not probe again.
