@@ -37,6 +37,7 @@ _HYDRA_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueEr
 _COMPOSED_SECTIONS = (rb"(?m)^kernel:\s*\n +\S", rb"(?m)^timing:\s*\n( .*\n)*? +mode: ")
 # OmegaConf's reader, unlike PyYAML's, takes such text for a number or a boolean.
 _NEEDS_QUOTES = re.compile(r"[yYnN]|[-+.0-9][0-9._]*([eE][-+]?[0-9]+)?")
+_REGISTERED: dict[str, str] = {}  # This has the content of each manifest in Hydra's store, by name.
 
 
 class _Dumper(yaml.SafeDumper):
@@ -236,9 +237,9 @@ def _holds_config(folder: Path) -> bool:
 
 def _existing_file(group: str, value: str) -> Path:
     path = Path(value).expanduser()
-    if path.suffix == ".cl":
+    if language := {".cl": "OpenCL", ".cu": "CUDA", ".cuh": "CUDA"}.get(path.suffix):
         raise UserError(
-            f"{group}={value} is OpenCL source. Name the YAML manifest that declares it."
+            f"{group}={value} is {language} source. Name the YAML manifest that declares it."
         )
     if path.suffix == ".spv":
         raise UserError(
@@ -265,7 +266,10 @@ def _register_manifest(manifest: Path) -> str:
         if isinstance(section, dict) and isinstance(section.get("code"), str):
             section["code"] = as_literal(section["code"])  # A `${` in source code is only text.
     try:
-        ConfigStore.instance().store(group="kernel", name=name, node=data)
+        # Storing is slow, and a command asks several times. Text tells 1 from 1.0, unlike `==`.
+        if _REGISTERED.get(name) != repr(data):
+            ConfigStore.instance().store(group="kernel", name=name, node=data)
+            _REGISTERED[name] = repr(data)
     except OmegaConfBaseException as error:
         raise UserError(f"{manifest}: {_as_user_error(error)}") from None
     return name

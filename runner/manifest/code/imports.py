@@ -10,9 +10,12 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.machinery import all_suffixes
 from pathlib import Path
+from typing import TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
 
 _RUN_TIME_IMPORTERS = ("import_module", "__import__", "run_path", "spec_from_file_location")
 
@@ -40,7 +43,7 @@ def with_neighbours(files: list[Path]) -> list[Path]:
     """
     found = list(dict.fromkeys(files))
     for path in found:  # The loop also visits the files that it appends to `found`.
-        for node in ast.walk(_parsed(path)):
+        for node in _nodes(_parsed(path), ast.Import, ast.ImportFrom):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
             beside = (path.parent / f"{name.replace('.', '/')}.py" for name in names)
@@ -87,35 +90,47 @@ def taken_names(script: Path, function: str) -> set[str]:
         if isinstance(node, ast.FunctionDef) and node.name == function and not node.args.kwarg:
             return {argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)}
     trees = [_parsed(path) for path in with_neighbours([script])]
-    parameters = {node.arg for one in trees for node in ast.walk(one) if isinstance(node, ast.arg)}
+    parameters = {node.arg for one in trees for node in _nodes(one, ast.arg)}
     return parameters.union(*map(_strings, trees))
 
 
 def _parsed(path: Path) -> ast.Module:
+    return _parse(path.read_bytes() if path.suffix == ".py" else b"")
+
+
+@lru_cache(maxsize=64)  # The variants of a manifest share most of their scripts.
+def _parse(content: bytes) -> ast.Module:
     try:
-        return ast.parse(path.read_bytes() if path.suffix == ".py" else b"")
+        return ast.parse(content)
     # The error is reported later, with a better message, when the script is run.
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 
 
+@lru_cache(maxsize=512)
+def _nodes(tree: ast.AST, *kinds: type[Node]) -> list[Node]:
+    """Return the nodes of these kinds in `tree`. The caller must not change the list."""
+    return [node for node in ast.walk(tree) if isinstance(node, kinds)]
+
+
 def _strings(tree: ast.AST) -> list[str]:
     """Return the string constants in `tree` that could be a name or a path."""
-    values = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    values = (node.value for node in _nodes(tree, ast.Constant))
     texts = (value for value in values if isinstance(value, str))
     return [text for text in texts if text.isprintable() and 0 < len(text.encode()) < 200]
 
 
 def _run_time_imports(tree: ast.Module) -> Iterator[ast.Call]:
     """Yield the calls that import a module at run time, such as `importlib.import_module(...)`."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_RUN_TIME_IMPORTERS):
+    for node in _nodes(tree, ast.Call):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        if name.endswith(_RUN_TIME_IMPORTERS):
             yield node
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
     """Yield each dotted name that `tree` may import, with its number of leading dots."""
-    for node in ast.walk(tree):
+    for node in _nodes(tree, ast.Import, ast.ImportFrom):
         if isinstance(node, ast.Import):
             yield from ((alias.name, 0) for alias in node.names)
         # In `from a import b`, `b` may be a module, so `a.b` is yielded.
@@ -146,8 +161,8 @@ def _added_folders(tree: ast.Module, path: Path, started_in: Path) -> list[Path]
     The guesses join the script's parent folders with its string constants. That finds the folder in
     `sys.path.insert(0, str(Path(__file__).parents[1] / "lib"))`.
     """
-    attributes = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-    if not any(text in ("sys.path", "site.addsitedir") for text in attributes):
+    attributes = {(getattr(one.value, "id", ""), one.attr) for one in _nodes(tree, ast.Attribute)}
+    if attributes.isdisjoint([("sys", "path"), ("site", "addsitedir")]):
         return []
     bases, texts = [*path.parents[:4], started_in], _strings(tree)
     folders = [*bases, *(base / text for base in bases for text in texts)]
