@@ -1,4 +1,4 @@
-"""Declarative, verified benchmarks of OpenCL kernels.
+"""Declarative, verified benchmarks of OpenCL and CUDA kernels and their rivals.
 
     results = runner.run(kernel="saxpy", size=[1024, "1M"])  # a pandas DataFrame
     leaders = runner.tune(kernel="matmul", size=512, trials=20)
