@@ -57,7 +57,11 @@ Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=_Plain)]
 Formula = Annotated[Text, AfterValidator(_well_formed)]
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 # This is a kernel's name. In CUDA it can have namespaces and template arguments.
-Entry = Annotated[str, StringConstraints(pattern=r"^(::)?[A-Za-z_][A-Za-z0-9_:]*( *<.*>)?$")]
+Entry = Annotated[
+    str,
+    StringConstraints(pattern=r"^(::)?[A-Za-z_][A-Za-z0-9_:]*( *<.*>)?$"),
+    AfterValidator(lambda entry: " ".join(entry.split())),  # A pasted one can have no-break spaces.
+]
 # This is a list for which a single value can be written without brackets.
 Several = Annotated[
     tuple[T, ...], BeforeValidator(_as_list, json_schema_input_type=list[_Plain] | _Plain)

@@ -345,5 +345,5 @@ class KernelSpec(Section):
 
 def backend_of(declared: str | None, source: Iterable[object]) -> str:
     """Return the back end that the manifest's fields `backend` and `source` select."""
-    is_cuda = any(str(name).endswith((".cu", ".cuh")) for name in source)
+    is_cuda = any(str(name).lower().endswith((".cu", ".cuh")) for name in source)
     return declared or ("cuda" if is_cuda else "opencl")

@@ -131,7 +131,7 @@ REALS = {"x": {"type": "real"}, "y": {"type": "real"}}
 )
 def test_a_template_takes_real_and_a_param_of_its_parameters_name(build, dtype, mangled):
     at = {"dtype": dtype, "params": {"FACTOR": 3}}
-    entry = "blas::scale<REAL, FACTOR>"
+    entry = "blas::scale<REAL,\N{NO-BREAK SPACE}FACTOR>"
     built = build(TEMPLATE, at=at, entry=entry, params={"FACTOR": [2]}, args=REALS)
     assert f"5scaleI{mangled}Li3E" in built.launches[0].symbol
 

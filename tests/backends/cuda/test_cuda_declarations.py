@@ -5,29 +5,10 @@ from hypothesis import strategies as st
 
 from runner.backends.cuda.source.declarations import blanked, find_declarations, only_code
 
-FRAGMENTS = st.sampled_from(
-    [
-        *"(){}<>[];,=\"'\\\n#*/ ",
-        "//",
-        "/*",
-        "*/",
-        "#if A\n",
-        "#else\n",
-        "#endif\n",
-        "#define B ",
-        "1'0",
-        "struct S",
-        "namespace n",
-        "template",
-        "operator",
-        "void f",
-        "MACRO",
-        'R"x(',
-        ')x"',
-        "é",
-    ]
-)
-ANY_TEXT = st.lists(FRAGMENTS, max_size=30).map("".join)
+SIGNS = [*"(){}<>[];,=\"'\\\n#*/ é", "//", "/*", "*/", 'R"x(', ')x"', "1'0"]
+DIRECTIVES = ["#if A\n", "#else\n", "#endif\n", "#define B "]
+WORDS = ["struct S", "namespace n", "template", "operator", "void f", "MACRO"]
+ANY_TEXT = st.lists(st.sampled_from(SIGNS + DIRECTIVES + WORDS), max_size=30).map("".join)
 DECLARATIONS = {
     "scale": 'template <int N> __global__ void scale(float *x) { printf("}"); }',
     "main": "int main() { if (a < b) { f<<<1, 2>>>('{'); } }",
