@@ -196,7 +196,7 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     if sizes.runner_up is None and is_only_range:
         curve = f"{winner} {fixed_dims(peak.first)}".rstrip()
         subject = f"{curve} peaks{at_peak}" if at_peak else names.point(peak)
-        return f"{subject}: {_figures(peak)}"
+        return f"{subject}: {_figures(peak, is_one_of_many=bool(at_peak))}"
     subject = "It"
     if sizes.runner_up is None or sizes.margin is None:
         claim = f"At {sizes.sizes}, only {winner} has figures."
@@ -208,7 +208,8 @@ def _claim(sizes: SizeRange, names: _Names, is_only_range: bool) -> str:
     else:  # The faster series runs at only a few sizes, such as the multiples of its tile.
         lead = _lead(sizes, sizes.margin, names.series(sizes.runner_up))
         claim = f"At {sizes.sizes}, {winner} is ahead or alone at most sizes, but has {lead}."
-    claim += f" {subject} {f'peaks{at_peak} with' if at_peak else 'reaches'} {_figures(peak)}"
+    claim += f" {subject} {f'peaks{at_peak} with' if at_peak else 'reaches'} "
+    claim += _figures(peak, is_one_of_many=bool(at_peak))
     claim += _baseline_doubt(sizes, peak)
     if sizes.beaten_at:
         claim += (
@@ -274,7 +275,7 @@ def _doubt(sizes: SizeRange, margin: float) -> str:
     return f"noise could cause that.{advice}"
 
 
-def _figures(point: PointRounds) -> str:
+def _figures(point: PointRounds, is_one_of_many: bool) -> str:
     """Describe a point's speed, as the end of a sentence and perhaps one more sentence."""
     unit = unit_for([point])
     rate = unit.of(point)
@@ -287,7 +288,8 @@ def _figures(point: PointRounds) -> str:
         claim += ", bound by its launch"
     elif percent:
         claim += f", with the kernel at {percent:.0f}% of the {bound} ceiling"
-    return f"{claim}.{speedup_sentence('It', point)}"
+    subject = "At that size it" if is_one_of_many and point.measured[0].speedup else "It"
+    return f"{claim}.{speedup_sentence(subject, point)}"
 
 
 def speedup_sentence(subject: str, point: PointRounds) -> str:

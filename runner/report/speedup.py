@@ -37,7 +37,13 @@ def _against_size(kernels: str, baseline: str, lines: list[Line]) -> Chart:
     traces.append(level | {"name": plain(f"{baseline} (baseline)"), "line": chart.CEILING})
     axis = lines[0].curve.axis
     ratios = [ratio for trace in traces for ratio in trace["y"] if ratio]
-    layout = {"xaxis": chart.size_axis(axis, sizes), "yaxis": _ratio_axis(ratios)}
+    tops = [
+        (ratio or 0) + (bar or 0)
+        for trace in traces
+        if "error_y" in trace
+        for ratio, bar in zip(trace["y"], trace["error_y"]["array"], strict=True)
+    ]
+    layout = {"xaxis": chart.size_axis(axis, sizes), "yaxis": _ratio_axis(ratios, tops)}
     caption = (
         f"A point above 1 is faster than {baseline}. Error bars run from the least to the greatest "
         f"ratio that the intervals of the two times allow.{span_note(kept)}"
@@ -47,11 +53,15 @@ def _against_size(kernels: str, baseline: str, lines: list[Line]) -> Chart:
     return Chart("speedup", f"{kernels}: speed-up over {baseline}", caption, traces, layout, 380)
 
 
-def _ratio_axis(ratios: list[float]) -> Json:
-    """Return a logarithmic axis for ratios that are far apart, and else a linear one from 0."""
+def _ratio_axis(ratios: list[float], tops: list[float]) -> Json:
+    """Return a logarithmic axis for ratios that are far apart, and else a linear one from 0.
+
+    It makes room for the `tops` of the error bars, unless that would flatten the curves.
+    """
+    top = min(max(*ratios, *tops), 2 * max(ratios))
     if max(ratios) > LINEAR_UP_TO * min(ratios):
-        return chart.log_axis("speed-up", ratios) | {"ticksuffix": "×"}
-    return chart.axis("speed-up", range=[0, 1.15 * max(ratios)], ticksuffix="×")
+        return chart.log_axis("speed-up", [*ratios, top])
+    return chart.axis("speed-up", range=[0, 1.1 * top], ticksuffix="×")
 
 
 def _curve(line: Line, points: list[PointRounds]) -> Json:

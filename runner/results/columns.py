@@ -87,6 +87,7 @@ def as_row(result: Result, findings: Iterable[str] = ()) -> dict[str, Any]:
     computed: dict[str, Any] = {
         "size": result.shape[0],
         "shape": units.extent(result.shape),
+        "local_size": None if result.is_call else result.local_size,
         "timing": result.timing.value,
         "status": result.status.value,
         "findings": list(findings),

@@ -95,13 +95,13 @@ def run_content(
     # Where every dim equals `size`, their params would say nothing and slow the logging by 3%.
     is_cube = len(set(result.shape)) == 1 and not result.along
     further = result.fields if is_cube else columns.dims_and_fields(result)
+    present = (name for name in (*params, *further) if row[name] is not None)
     return RunContent(
         key=result.key,
         name=name,
         status=run_status(result.status),
         time_ms=round(result.finished_at * 1000),
-        params={name: str(row[name])[:MAX_TAG] for name in (*params, *further)}
-        | further_params(result, sweep),
+        params={name: str(row[name])[:MAX_TAG] for name in present} | further_params(result, sweep),
         metrics=[(name, float(row[name]), 0) for name in numbers if row[name] is not None],
         tags={name: value for name, value in tags.items() if value},
     )

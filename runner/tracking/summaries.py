@@ -220,7 +220,8 @@ def _series_content(
 def _series_params(curve: Curve, sweep: SweepInfo) -> dict[str, str]:
     first, row = curve.first, columns.as_row(curve.first)
     names = ("kernel", "variant", "local_size", *(f"params.{name}" for name in first.params))
-    params = {name: str(row[name]) for name in (*names, *columns.SETTING) if name != "round"}
+    present = (name for name in (*names, *columns.SETTING) if row[name] is not None)
+    params = {name: str(row[name]) for name in present if name != "round"}
     for axis, text in (dict.fromkeys(tuned_axes(first), TUNED) | first.follows).items():
         is_built_in = axis in params and not axis.startswith("params.")
         params[axis if is_built_in else f"params.{axis.removeprefix('params.')}"] = text

@@ -119,9 +119,12 @@ class Queue:
         elif region := _region(source):
             whole, offset = within_parent(target)
             _copy(self.commands, whole, source, offset=offset, **region)
+        elif not isinstance(target, cl.Buffer):  # A call returned this part of a buffer.
+            whole, offset = within_parent(target)
+            _copy(self.commands, whole, source, byte_count=nbytes, dst_offset=offset)
         elif isinstance(source, cl.Buffer):
             _copy(self.commands, target, source, byte_count=nbytes)
-        else:  # A call returned this part of a buffer.
+        else:
             whole, offset = within_parent(source)
             _copy(self.commands, target, whole, byte_count=nbytes, src_offset=offset)
 

@@ -130,4 +130,6 @@ def _show_leaders(terminal: Terminal, tuned: TunedProblem) -> None:
         cells += [figure(rate) if rate else "" for rate in (leader.gflops, leader.gbps)]
         return [*cells, f"{leader.pct_roofline or 0:.0f}%"]
 
-    terminal.table(header, map(row, tuned.leaders), left=header[:1])
+    columns = zip(header, *map(row, tuned.leaders), strict=True)
+    names, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
+    terminal.table(list(names), rows, left=header[:1])

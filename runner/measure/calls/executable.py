@@ -30,6 +30,9 @@ from runner.workload.workload import Launch, Workload
 HOLD_FACTOR = 3
 HOLD_MARGIN_S = 300e-6
 LONGEST_HOLD_S = 0.05
+# A call without input data could do its work during the hold, and no sealed launch would show it.
+# So such a call gets no hold that is longer than this.
+LONGEST_UNSEALED_HOLD_S = 1e-3
 
 
 class CallSession(Protocol):
@@ -142,6 +145,7 @@ class BoundCall:
         self._memory = memory or {}
         self._arrays = {array.name: array for array in workload.arrays} if workload else {}
         self._outputs = {name: one for name, one in self._arrays.items() if one.is_output}
+        self._can_be_sealed = any(a.is_input and a.init != "zeros" for a in self._arrays.values())
         self._needs_s = 0.0  # This is how long the function took when nothing held it up.
         self._next_hold: _Hold | None = None
         # These describe the last launch. The times are by the host's clock.
@@ -156,12 +160,15 @@ class BoundCall:
     def hold_queue(self, spin: Callable[[float], Event], extra_s: float = 0.0) -> None:
         """Keep the device busy for longer than the function needs to enqueue its work.
 
-        The hold ends by itself, so a function that synchronises only waits for it.
+        The hold ends by itself, so a function that synchronises only waits for it. `extra_s` is
+        for the launches that check a call, whose times are not reported.
         """
         queue = self._session.queue
         queue.wait()
         held_at = perf_counter()
         hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)
+        if hold_s > LONGEST_UNSEALED_HOLD_S and not (self._can_be_sealed or extra_s):
+            return
         hold = spin(hold_s + extra_s)
         queue.submit()
         self._next_hold = _Hold(hold, held_at)
@@ -170,7 +177,7 @@ class BoundCall:
         """Call the function between two marks, and then copy what it returned into the outputs."""
         host_code = self._session.host_code
         self._hold, self._next_hold = self._next_hold, None
-        with _errors_of(self._workload), host_code.lending():
+        with _errors_of(self._workload, is_launch=True), host_code.lending():
             self.start_mark = host_code.mark()
             self._began_at = perf_counter()
             # The result is read before the end mark. So whatever a lazy object computes when it is
@@ -184,6 +191,14 @@ class BoundCall:
         for name, array in self.returned.items():
             self._session.queue.copy(self._memory[name], array.memory, self._outputs[name].nbytes)
         return [host_code.between(self.start_mark, self.end_mark)]
+
+    def spoil_returned(self) -> None:
+        """Overwrite the arrays that the last launch returned, so that they cannot be used again.
+
+        Call this when the outputs hold their poison, which is what those arrays get.
+        """
+        for name, array in self.returned.items():
+            self._session.queue.copy(array.memory, self._memory[name], self._outputs[name].nbytes)
 
     def host_s(self, span_s: float) -> float:
         span_began_at = self._began_at
@@ -219,8 +234,7 @@ class BoundCall:
         """
         overlaps, output = self._session.host_code.overlaps, self._outputs[name]
         if problem := _mismatch(returned, output):
-            reason = f"{self._target} returns {name} {problem}."
-            raise PointAborted(Status.SCRIPT_FAILED, reason, manifest_at_fault=True)
+            raise PointAborted(Status.SCRIPT_FAILED, f"{self._target} returns {name} {problem}.")
         if not returned.is_contiguous:
             raise PointAborted(
                 Status.WRONG_OUTPUT,
@@ -259,17 +273,25 @@ def _mismatch(returned: Returned, output: Array) -> str | None:
 
 
 @contextmanager
-def _errors_of(workload: Workload | None) -> Iterator[None]:
-    """Turn an error of the function into `script_failed`. A rival's missing library is a skip."""
+def _errors_of(workload: Workload | None, is_launch: bool = False) -> Iterator[None]:
+    """Turn an error of the function into `script_failed`. A rival's missing library is a skip.
+
+    An error during a launch is the point's failure, as a kernel's is, and not a mistake in the
+    manifest. For example, a library may refuse only some of the params that `tune` tries.
+    """
     variant = workload.resolved.variant if workload else None
-    with user_code(f"The call {variant.spec.call}" if variant else "The empty call"):
-        try:
-            yield
-        except (ImportError, UserError) as error:
-            cause = error if isinstance(error, ImportError) else error.__cause__
-            if variant and variant.spec.rival and isinstance(cause, ImportError):
-                raise skip(f"Variant {variant.name} {_missing(cause)}") from None
-            raise
+    try:
+        with user_code(f"The call {variant.spec.call}" if variant else "The empty call"):
+            try:
+                yield
+            except (ImportError, UserError) as error:
+                cause = error if isinstance(error, ImportError) else error.__cause__
+                if variant and variant.spec.rival and isinstance(cause, ImportError):
+                    raise skip(f"Variant {variant.name} {_missing(cause)}") from None
+                raise
+    except PointAborted as aborted:
+        aborted.manifest_at_fault &= not is_launch
+        raise
 
 
 def _missing(error: ImportError) -> str:

@@ -147,7 +147,8 @@ class SealedLaunches:
         noise_s = self._noise_s
         when = (
             "The samples were right, but not a launch whose inputs arrived as its span began, and "
-            "whose outputs were taken as it ended. "
+            "whose outputs were taken as it ended. The call works outside its span, or keeps an "
+            "earlier result. "
         )
         sealed_s, open_s, limit_s = [], [], typical_s
         for _ in range(TRIES):
@@ -203,6 +204,7 @@ class SealedLaunches:
         session.expect_launch()
         buffers.poison()
         buffers.restore()
+        call.spoil_returned()
         buffers.hide_inputs()
         if is_sealed:
             call.hold_queue(session.clock.hold_for, EXTRA_HOLD_S)

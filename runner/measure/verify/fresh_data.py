@@ -168,15 +168,15 @@ class FreshData:
         data = InputSet(inputs, seed)
         if any(differ(inputs[name], old) for name, old in buffers.timed_inputs.items()):
             return data
-        return self.scaled(workload, data) or replace(data, is_altered=True)
+        return self.scaled(workload.arrays, data) or replace(data, is_altered=True)
 
-    def scaled(self, workload: Workload, data: InputSet) -> InputSet | None:
-        """Scale the floats that came from files and functions, in place.
+    def scaled(self, arrays: Iterable[Array], data: InputSet) -> InputSet | None:
+        """Scale those floats of `arrays` that came from files and functions, in place.
 
         Arrays of round numbers are left alone, because they may be counts or indices. Return None
         if there is nothing to scale.
         """
-        arrays = (one for one in workload.arrays if one.is_input and isinstance(one.init, str))
+        arrays = filter(_is_given, arrays)
         fields = (
             split_fields(one.name, one.view(data.inputs[one.name])).values() for one in arrays
         )
@@ -220,6 +220,9 @@ class FreshLaunch:
         """
         try:
             fresh_s, doubt = self._judge_on_fresh_data()
+            if self._buffers.workload.is_call:
+                self._require_next_launch_to_follow_data()
+                self._require_given_inputs_to_be_read()
             if self._is_slower(fresh_s, typical_s):
                 self._require_time_to_follow_data()
             doubt = doubt or self._doubt_about_long_sums()
@@ -270,17 +273,59 @@ class FreshLaunch:
         # The output did not change with the seed. It may be a constant that suits everything an
         # `init` function returns, so scaled inputs are tried too.
         may_be_constant = launch.is_stale and not data.is_altered
-        if may_be_constant and (scaled := source.scaled(buffers.workload, data)):
+        if may_be_constant and (scaled := source.scaled(buffers.workload.arrays, data)):
             self._launch_and_judge(scaled).require_right()
         return fresh_s, None
 
-    def _launch_and_judge(self, data: InputSet) -> FreshVerdict:
+    def _require_next_launch_to_follow_data(self) -> None:
+        """Refuse a call that renews its kept result now and then, and happened to on fresh data.
+
+        Such a call cannot follow a change of the data in two launches in a row.
+        """
+        buffers, seed = self._buffers, self._source.timed_seed
+        outputs = tuple(array for array in buffers.workload.arrays if array.is_output)
+        before = buffers.inspect(outputs)
+        self._launch_on(buffers.timed_inputs)
+        after = buffers.inspect(outputs)
+        if not any(
+            before[name].checksum == found.checksum != self._accepted[name].checksum
+            for name, found in after.items()
+        ):
+            return
+        reference = Reference(buffers.workload, seed, announcer(self._session.watchdog))
+        scrutiny = Scrutiny(in_double=self._in_double, as_written_first=True)
+        when = (
+            "A launch on fresh data was right, but the next one kept that result for other data. "
+            "Make each launch do all of its work. "
+        )
+        verifier = Verifier(buffers)
+        checker = OutputChecker(buffers, reference, scrutiny)
+        verifier.judge(checker, verifier.require_bounds(when), when)
+
+    def _require_given_inputs_to_be_read(self) -> None:
+        """Refuse a call that keeps what it derived from one input, such as packed weights.
+
+        Fresh data may leave an input from a file or a function as it was, while the others change
+        the output. So each of these inputs is scaled once, alone.
+        """
+        timed, arrays = self._buffers.timed_inputs, self._buffers.workload.arrays
+        for array in filter(_is_given, arrays):
+            inputs = timed | {array.name: timed[array.name].copy()}
+            data = self._source.scaled([array], InputSet(inputs, self._source.timed_seed))
+            try:
+                if data:
+                    self._launch_and_judge(data, f"another {array.name}").require_right()
+            except PointAborted as aborted:
+                if aborted.status is not Status.SCRIPT_FAILED:  # Scaling may have broken a rule.
+                    raise
+
+    def _launch_and_judge(self, data: InputSet, what: str = "fresh data") -> FreshVerdict:
         buffers = self._buffers
         buffers.use_inputs(data.inputs)
         verifier = Verifier(buffers)
         verifier.note_inputs()
         time_s = self._launch_s()
-        when = "The samples were right, but not a launch on fresh data. "
+        when = f"The samples were right, but not a launch on {what}. "
         found = verifier.require_bounds(when)
         outputs = [array.name for array in buffers.workload.arrays if array.is_output]
         stale = [n for n in outputs if found[n].checksum == self._accepted[n].checksum]
@@ -404,6 +449,11 @@ class FreshLaunch:
     def _is_slower(self, time_s: float, other_s: float, factor: float = SLOWER) -> bool:
         noise_s = min(self._noise_s, STATEFUL_NOISE_S) if self._is_stateful else self._noise_s
         return time_s > factor * other_s + noise_s
+
+
+def _is_given(array: Array) -> bool:
+    """Whether this is an input from a file or a function, which the runner does not draw."""
+    return array.is_input and isinstance(array.init, str) and array.init != "zeros"
 
 
 def _sample_s(sampler: Sampler) -> float:

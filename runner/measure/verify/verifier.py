@@ -12,6 +12,10 @@ CALL_RULE = (
     "A call must enqueue all its work on the queue or stream that it is given, before it returns. "
     "Work on another one must wait for that queue, which must then wait for the work."
 )
+CALL_OUTPUT_RULE = (
+    "A call must write into its outputs, or return them as arrays on the device. `y = ...` only "
+    "rebinds the name, and a returned NumPy array, tuple, function or coroutine is ignored."
+)
 
 
 class Verifier:
@@ -90,6 +94,8 @@ class Verifier:
         if when and kept:
             fault += f" If {' or '.join(kept)} must start afresh, give it `reset: true`."
         may_be_unwritten = any(a.is_output and a.name in with_nans for a in self._workload.arrays)
+        if self._workload.is_call and may_be_unwritten and not when:
+            fault += f" {CALL_OUTPUT_RULE}"
         if self._workload.is_call and (may_be_unwritten or (when and self.accepted)):
             fault += f" {CALL_RULE}"
         aborted = PointAborted(Status.WRONG_OUTPUT, when + fault)

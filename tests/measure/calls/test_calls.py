@@ -2,6 +2,7 @@
 
 import textwrap
 
+import numpy as np
 import pytest
 import yaml
 from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused, require, skipped
@@ -36,6 +37,7 @@ def copy(program, queue, x, y):
     return program.copy(queue, (x.size,), None, x.data, y.data)
 """
 HONEST = "twice(program, queue, n, x, y)"
+ZEROS = DOUBLING["args"] | {"x": DOUBLING["args"]["x"] | {"init": "zeros"}}
 LONG = 8192  # At this size, the kernel takes milliseconds on a CPU.
 
 
@@ -196,13 +198,54 @@ def test_a_kept_result_is_found_where_the_inputs_cannot_vary(lab, keeps):
         if "z" not in kept or not {keeps}:
             kept["z"] = cla.empty_like(x)
             twice(program, queue, n, x, kept["z"])
-        return kept["z"]"""
-    args = DOUBLING["args"] | {"x": DOUBLING["args"]["x"] | {"init": "zeros"}}
-    result = measure(lab, body, n=4 * LONG, args=args, at={"iterations": 9 if keeps else 2})
+        copy(program, queue, kept["z"], y)"""
+    result = measure(lab, body, n=4 * LONG, args=ZEROS, at={"iterations": 9 if keeps else 2})
     if keeps:
         refused(result, "implausible", "the first one after the call's file is loaded")
     else:
         accepted(result)
+
+
+def test_a_returned_array_cannot_be_returned_again(each_lab):
+    body = """
+        if "z" not in kept:
+            kept["z"] = cla.to_device(queue, np.zeros(n + 3, "f4"))[3:]
+        return kept["z"]"""
+    refused(measure(each_lab, body, args=ZEROS), "wrong_output", "keeps an earlier result")
+
+
+def test_a_call_without_input_data_cannot_work_during_the_hold(lab):
+    result = measure(lab, f"time.sleep(0.005); {HONEST}", args=ZEROS)
+    accepted(result)
+    assert result.time_s >= 0.004
+
+
+def test_a_result_that_is_renewed_only_now_and_then_is_refused(lab):
+    # This call happens to renew its result on the fresh data, and then skips one launch.
+    body = """
+        data = x.get()
+        is_fresh = not np.array_equal(data, kept.setdefault("timed", data))
+        if not kept.pop("skip", False):
+            kept["answer"], kept["skip"] = 2 * data, is_fresh
+        y.set(kept["answer"])"""
+    refused(measure(lab, body), "wrong_output", "the next one kept that result")
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_call_must_read_an_input_from_a_file_beside_a_random_one(lab, keeps):
+    np.save(lab.folder / "w.npy", np.random.default_rng(0).random(1000, np.float32))
+    args = DOUBLING["args"] | {"w": DOUBLING["args"]["x"] | {"init": "w.npy"}}
+    body = f"y.set(x.get() * (kept.setdefault('w', w.get()) if {keeps} else w.get()))"
+    result = measure(lab, body, takes="x, w, y", args=args, reference={"y": "x * w"})
+    if keeps:
+        refused(result, "wrong_output", "not a launch on another w")
+    else:
+        accepted(result)
+
+
+def test_an_error_in_a_launch_is_no_mistake_in_the_manifest(lab):
+    assert not outcome(lab, "1 / 0").manifest_at_fault
+    assert outcome(lab, "pass", call="host.py:missing").manifest_at_fault
 
 
 def test_a_lazy_result_is_computed_inside_the_span(lab):
@@ -231,6 +274,7 @@ def test_a_lazy_result_is_computed_inside_the_span(lab):
         ("1 / 0", "script_failed", r"host.py:run raised ZeroDivisionError \(host.py, line \d+"),
         ("import no_such_library", "script_failed", "ModuleNotFoundError"),
         ("pass", "wrong_output", "never written.*A call must enqueue all its work"),
+        ("return 2 * x.get()", "wrong_output", "a returned NumPy array.* is ignored"),
         (f"{HONEST}; copy(program, queue, y, x)", "wrong_output", "changed its input x"),
         ("program.copy(queue, (1001,), None, x.data, y.data)", "wrong_output", "past the end of y"),
     ],
@@ -361,3 +405,4 @@ def test_a_python_function_can_be_the_call(tmp_path):
     quick = {"device": "cpu", "tracking": "none", "iterations": 2, "cache": "warm"}
     table = runner.run(kernel=kernel | {"call": double}, out=tmp_path / "sweep", **quick)
     assert (table.status.tolist(), table.verified.tolist()) == (["ok"], [True])
+    assert table.local_size.isna().all()
