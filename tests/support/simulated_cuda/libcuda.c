@@ -10,6 +10,7 @@
 #include <string.h>
 #include <time.h>
 
+#define VERSION 13000  // Newer bindings must not need a function that this driver lacks.
 #define TOTAL_BYTES (256u << 20)
 #define SHARED_BYTES (48 << 10)
 #define OPT_IN_SHARED_BYTES (96 << 10)
@@ -114,7 +115,7 @@ static int is_allocated(CUdeviceptr address, size_t size) {
     return 0;
 }
 
-CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+CUresult cuDriverGetVersion(int *version) { return *version = VERSION, 0; }
 
 CUresult cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -294,7 +295,7 @@ CUresult cuGetProcAddress(const char *name, void **found, int version, cuuint64_
     static void *self;
     self = self ?: dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     snprintf(renamed, sizeof renamed, "%s_v2", name);
-    *found = dlsym(self, name) ?: dlsym(self, renamed);
+    *found = version > VERSION ? NULL : dlsym(self, name) ?: dlsym(self, renamed);
     if (status) *status = *found ? 0 : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return 0;
 }
