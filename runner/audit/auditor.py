@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.devices.selection import DeviceFinder
@@ -115,11 +116,12 @@ class Auditor:
 
     def _try_on_cpu(self, point: AuditPoint, device: Device) -> Audited | None:
         """Run the point on a CPU, where a bad index is harmless. Returns None if it passes."""
-        try:
-            cpu = self._finder.find("cpu")[0]
-        except UserError:
+        cpu, problem = None, "CUDA cannot run on one"
+        if not self._is_cuda(point, device):
             problem = "no CPU device works here"
-        else:
+            with suppress(UserError):
+                cpu = self._finder.find("cpu")[0]
+        if cpu:
             usual = self._launch(replace(point, input=USUAL), cpu).result
             if usual.status is Status.OK:
                 result = self._launch(point, cpu).result
@@ -161,8 +163,14 @@ class Auditor:
             found += itertools.islice(allowed, 1)
         return found
 
+    def _is_cuda(self, point: Point, device: Device) -> bool:
+        variant = self._plan.manifests[point.manifest_key].variant(point.variant, device.kind)
+        return variant.spec.backend_name == "cuda"
+
     def _workload_of(self, point: Point, device: Device) -> Workload | None:
         """The point's workload, or None if the manifest's constraints exclude the point."""
+        if self._is_cuda(point, device):
+            device = self._finder.through_cuda(device)
         try:
             return build_workload(
                 resolve_point(point, self._plan.manifests[point.manifest_key], device)

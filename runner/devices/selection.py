@@ -285,6 +285,15 @@ class DeviceFinder:
                 return card
         raise UserError(f"No CUDA device for device={selector}. {self.cuda_problem or ''}".strip())
 
+    def through_cuda(self, device: Device) -> Device:
+        """Return the device with the limits that a CUDA variant has on it.
+
+        For example, NVIDIA's OpenCL offers 48 KiB of an H100's 227 KiB of shared memory.
+        """
+        cards = self.cuda_listed if device.compute_capability else []
+        card = next((one for one in cards if one.hardware == device.hardware), None)
+        return device.with_limits_of(card) if card else device
+
     def _working(self, selector: str, candidates: list[Device]) -> list[Device]:
         """Return the first candidate that works. For `all`, return each, but a card only once."""
         found: list[Device] = []

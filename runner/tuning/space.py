@@ -5,7 +5,7 @@ problem compete with each other.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -151,9 +151,19 @@ class _Draft:
         return [*named, *(f"{key}={value}" for key, value in shared)]
 
 
-def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) -> list[SearchSpace]:
-    """Return the search space of each problem, one device after another."""
-    drafts = [d for name in plan.devices for d in _drafts(plan, name, devices[name], problems)]
+def search_spaces(
+    plan: Plan,
+    devices: dict[str, Device],
+    problems: Problems,
+    through_cuda: Callable[[Device], Device],
+) -> list[SearchSpace]:
+    """Return the search space of each problem, one device after another.
+
+    `through_cuda` gives a device the limits that a CUDA variant has on it.
+    """
+    drafts = []
+    for name in plan.devices:
+        drafts += _drafts(plan, name, devices[name], problems, through_cuda)
     uses = Counter(_name(draft.default) for draft in drafts)
     spaces = []
     for draft in drafts:
@@ -167,7 +177,13 @@ def search_spaces(plan: Plan, devices: dict[str, Device], problems: Problems) ->
     return spaces
 
 
-def _drafts(plan: Plan, selector: str, device: Device, problems: Problems) -> list[_Draft]:
+def _drafts(
+    plan: Plan,
+    selector: str,
+    listed: Device,
+    problems: Problems,
+    through_cuda: Callable[[Device], Device],
+) -> list[_Draft]:
     """Sort one device's points by their problem.
 
     Variants, and values of a swept `kernel.FIELD`, compete if their default points solve the same
@@ -178,6 +194,8 @@ def _drafts(plan: Plan, selector: str, device: Device, problems: Problems) -> li
     searched: dict[tuple[str, str], tuple[list[str], bool]] = {}
     for point in plan.points(selector):
         manifest = plan.manifests[point.manifest_key]
+        backend = manifest.variant(point.variant, listed.kind).spec.backend_name
+        device = through_cuda(listed) if backend == "cuda" else listed
         resolved = resolve_point(point, manifest, device)
         variant, spec = resolved.variant, resolved.variant.spec
         if (key := (point.manifest_key, variant.name)) not in searched:

@@ -75,7 +75,9 @@ class Tuner:
         """Search each unfinished problem in turn. The budget is split equally between them."""
         self._scheduler, self._done = scheduler, 0
         problems = Problems(folder.describe(), folder)
-        self.spaces = search_spaces(scheduler.plan, scheduler.devices, problems)
+        self.spaces = search_spaces(
+            scheduler.plan, scheduler.devices, problems, scheduler.finder.through_cuda
+        )
         results = list(folder.reader())
         record = self._save_record(folder, results)
         self._objective = record.objective

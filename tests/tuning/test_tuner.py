@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from kit import GPU, write_kernel
@@ -29,6 +30,7 @@ class ScriptedScheduler:
         self.pending = PendingPoints(plan, results)
         self.plan, self.devices, self.listener = plan, {"auto": GPU}, NoticeCollector()
         self.started, self.deadline = time.monotonic(), math.inf
+        self.finder = SimpleNamespace(through_cuda=lambda card: replace(card, local_bytes=2**17))
         self.measured = []
         self._journal, self._stop_after, self._changes = journal, stop_after, changes
 
@@ -97,6 +99,12 @@ def test_an_interrupted_search_tries_the_same_points_as_one_that_is_not(tmp_path
     tried = [[result.params["K"] for result in one.folder.reader()] for one in (whole, parts)]
     assert tried[0] == tried[1]
     assert whole.answers[0].winner.overrides == "params.K=7 local_size=32"
+
+
+@pytest.mark.parametrize(("suffix", "most"), [(".cl", 3), (".cu", 8)])
+def test_a_cuda_variant_is_searched_up_to_cudas_limit_for_shared_memory(tmp_path, suffix, most):
+    search = Search(tmp_path, suffix=suffix, constraints=["K * 16 * 1024 <= local_bytes"])
+    assert max(result.params["K"] for result in search.run().measured) == most
 
 
 @pytest.mark.parametrize("stop_after", [5, 20])
