@@ -46,6 +46,13 @@ def build_failure(whole_log: str, workload: Workload) -> BuildRefused:
             f"The kernel needs more local memory than the {device.local_bytes:,} bytes that "
             f"{device.name} allows. Try a smaller tile or work-group.\n{log}"
         )
+        if workload.resolved.variant.spec.backend_name == "cuda":
+            reason = (
+                "The kernel needs too much local memory, in its `__shared__` arrays. On most cards "
+                "they may have 48 KiB, and only an `extern __shared__` array, with `role: local`, "
+                f"can use all of the {device.local_bytes:,} bytes that {device.name} has. Try a "
+                f"smaller tile.\n{log}"
+            )
         return BuildRefused(Status.SKIPPED, reason, whole_log)
     formulas = workload.resolved.variant.spec.defines
     for name, value in workload.defines:

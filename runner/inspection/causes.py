@@ -173,11 +173,14 @@ def _from_mix(result: Result, device: Device, mix: Mix) -> Iterator[Cause]:
         )
     if executed.special:
         total = executed.flops + executed.special
+        faster = "the native_ functions or -cl-fast-relaxed-math"
+        if result.backend == "cuda":
+            faster = "intrinsics such as __expf, or the option --use_fast_math"
         yield Cause(
             arithmetic * (executed.flops + SPECIAL_FLOPS * executed.special) / total,
             f"Divisions and functions such as sqrt and exp are {executed.special / total:.0%} of "
             "its arithmetic, and the roof is for multiply-adds, which are many times faster. If "
-            "their accuracy is enough, try the native_ functions or -cl-fast-relaxed-math.",
+            f"their accuracy is enough, try {faster}.",
         )
     if executed.atomics and 64 * executed.atomics >= executed.global_bytes:
         yield Cause(

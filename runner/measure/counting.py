@@ -83,6 +83,8 @@ def count_work(
         if (copies := _count_in_copies(session, builds, build, buffers, slots.size)) is not None:
             slots = _unwrapped(slots, copies)
         elif samples[0].time_s * session.device.compute_units * MAX_STEPS_PER_UNIT_S >= WRAP:
+            if workload.resolved.variant.spec.backend_name == "cuda":
+                raise _may_have_wrapped("on CUDA that cannot be checked", "unsigned long long")
             raise _may_have_wrapped(
                 "it cannot be checked, because the kernel's definition is not written out in "
                 "`source`, or another kernel calls it"
@@ -102,10 +104,10 @@ def _unwrapped(slots: NDArray[np.uint32], copies: NDArray[np.uint32]) -> NDArray
     return totals
 
 
-def _may_have_wrapped(evidence: str) -> PointAborted:
+def _may_have_wrapped(evidence: str, wide_type: str = "ulong") -> PointAborted:
     return skip(
         f"The uint counter may have wrapped at {WRAP:,}: {evidence}. "
-        "Count in ulong, in the kernel and as `counting.type`."
+        f"Count in {wide_type} in the kernel, and set `counting.type` to ulong."
     )
 
 

@@ -83,7 +83,7 @@ class ResolvedPoint:
             source_hash=self.variant.sources.digest,
             tuned=self.tuned,
             seed=seed if point.seed is None else point.seed,
-            options=options_text(self.variant.spec.options, os.environ.get(OPTIONS_VARIABLE, "")),
+            options=options_text(self.variant.spec.options, self._forced_options()),
             unused_param=self._unused_param(),
             dims=self.variant.spec.dims,
             seed_is_swept=point.seed is not None,
@@ -103,6 +103,11 @@ class ResolvedPoint:
             if follows.keys() & map(param_axis, read):
                 follows["local_size"] = "×".join(sides)
         return follows
+
+    def _forced_options(self) -> str:
+        """Return the options that pyopencl adds to each build. NVRTC does not get them."""
+        is_opencl = self.variant.spec.backend_name == "opencl"
+        return os.environ.get(OPTIONS_VARIABLE, "") if is_opencl else ""
 
     def _unused_param(self) -> str | None:
         spec, sources = self.variant.spec, self.variant.sources

@@ -9,7 +9,7 @@ from runner.backends.cuda import nvrtc
 from runner.backends.cuda.calls.host_code import HostCode
 from runner.backends.cuda.compiler import Compiler
 from runner.backends.cuda.devices import discover
-from runner.backends.cuda.driver.api import is_context_broken
+from runner.backends.cuda.driver.api import is_context_broken, make_current
 from runner.backends.cuda.driver.module import Loader
 from runner.backends.cuda.driver.queue import Queue
 from runner.backends.cuda.instruments import Instruments
@@ -48,7 +48,9 @@ def translate_errors() -> Iterator[None]:
     """Notice a sticky error that a call's library has met. `CudaError` is a `DeviceError` already.
 
     Such an error arrives as the function's own exception, and would fail every later point too.
+    The enclosed code starts in our context, whatever has run since the last point.
     """
+    make_current()
     try:
         yield
     except PointAborted as aborted:

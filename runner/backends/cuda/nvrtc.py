@@ -17,6 +17,7 @@ from runner.errors import UserError
 # For these cards, the target `sm_NNa` adds instructions that only that card has, such as wgmma.
 _FIRST_WITH_OWN_INSTRUCTIONS = 90
 _ARCHITECTURE_OPTION = re.compile(r"-arch\b|--gpu-architecture\b")
+_CHOSEN_TARGET = re.compile(r"(?:-arch|--gpu-architecture)[= ]((sm|compute|lto)_(\d+)(a?)f?)\b")
 
 
 class BuildError(Exception):
@@ -93,6 +94,19 @@ def architecture(compute_capability: int) -> str:
     return f"sm_{compute_capability}{suffix}"
 
 
+def unloadable_target(options: Sequence[str], compute_capability: int) -> str | None:
+    """Return the target that these options choose, if such a card cannot load what it gives.
+
+    A cubin runs on later cards of the same major version. One for `sm_NNa` runs only on that card.
+    The other kinds of target give no cubin.
+    """
+    for target, kind, number, is_exact in _CHOSEN_TARGET.findall(" ".join(options)):
+        oldest = compute_capability if is_exact else compute_capability // 10 * 10
+        if kind != "sm" or not oldest <= int(number) <= compute_capability:
+            return str(target)
+    return None
+
+
 @cache
 def cuda_headers() -> tuple[Path, ...]:
     """Return the folders of cuda_fp16.h, mma.h, libcu++ and CUB. NVRTC does not look for them."""
@@ -123,4 +137,5 @@ def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
 
 
 def _text(output: bytes) -> str:
-    return output.rstrip(b"\0").decode(errors="replace").strip()
+    """Besides the last one, a log has a zero byte before each error of ptxas."""
+    return output.replace(b"\0", b"").decode(errors="replace").strip()

@@ -153,7 +153,8 @@ def _resources(result: Result) -> str:
     for nbytes, what in (
         (used.spill_bytes, "spills"),
         (used.private_bytes, "private memory"),
-        (used.local_bytes, "local memory"),
+        # In CUDA, "local memory" means what OpenCL calls private memory.
+        (used.local_bytes, "shared memory" if result.backend == "cuda" else "local memory"),
     ):
         if nbytes is not None:
             parts.append(f"{memory(nbytes)} of {what}" if nbytes else f"no {what}")

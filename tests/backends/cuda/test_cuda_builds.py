@@ -249,7 +249,7 @@ TOO_MUCH = twice("__shared__ float s[99999]; s[i] = x[i]; y[i] = s[n];")
         (twice(), {"local_size": [2048]}, "allows 1024. Try 1024"),
         (twice(), {"local_size": [512], "max_threads": 256}, "allows this kernel 256.*Try 256"),
         (twice(), TALL, "70,000 blocks in y; CUDA allows 65,535"),
-        (TOO_MUCH, {}, "needs more local memory"),
+        (TOO_MUCH, {}, r"48 KiB.*role: local.*tile\.\nptxas error"),
     ],
 )
 def test_what_a_card_cannot_do_is_skipped(refusal, code, fields, pattern):
@@ -424,3 +424,14 @@ def test_a_call_launches_the_sources_kernels_with_checked_arguments(workload_of,
             program.twice(*arguments)
     with pytest.raises(UserError, match="Did you mean 'twice'"):
         program.twise(1, 1)
+
+
+@pytest.mark.parametrize(
+    "option", ["-arch=sm_80", "--gpu-architecture=sm_100a", "-arch=compute_90"]
+)
+def test_a_target_that_the_card_cannot_load_is_skipped(refusal, option):
+    refusal("skipped", "compute capability is 9.0. Leave that", twice(), options=[option])
+
+
+def test_a_target_of_the_same_card_is_built(build):
+    assert re.search(r"\.target sm_90\b", build(twice(), options=["-arch=sm_90"]).ptx)

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 import simulated_cuda
 import yaml
-from kit import DOUBLING, Lab, accepted, load_manifest, need, point, refused
+from kit import DOUBLING, Lab, accepted, load_manifest, need, point, refused, skipped
 
 from runner.results.point import Timing
 
@@ -25,7 +25,7 @@ import threading, time
 from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import driver as cu
-from runner.backends.cuda.driver.api import checked
+from runner.backends.cuda.driver.api import checked, make_current
 kept = {}
 def side_stream():
     if "stream" not in kept:
@@ -103,7 +103,7 @@ CHEATS = {
     "a thread": """
         def later():
             time.sleep(0.002)
-            x._queue.make_current()
+            make_current()
             twice(program, x, y)
         kept["calls"] = kept.get("calls", 0) + 1
         later() if kept["calls"] <= 2 else threading.Thread(target=later).start()""",
@@ -126,6 +126,29 @@ def test_a_cheating_call_gets_its_true_time_or_no_figure(card, body, tmp_path):
     else:
         assert found.result.status in ("wrong_output", "implausible"), found.result.reason
         assert (found.result.time_s, found.tainted) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "base", "is_tainted", "reason"),
+    [
+        ("triton.runtime.errors", "OutOfResources", "Exception", False, "does not fit the card"),
+        ("torch", "OutOfMemoryError", "RuntimeError", True, "device is out of memory"),
+        ("cupy.cuda.memory", "OutOfMemoryError", "MemoryError", True, "device is out of memory"),
+    ],
+)
+def test_a_library_that_meets_a_limit_of_the_card_skips_the_point(
+    simulated, module, name, base, is_tainted, reason
+):
+    body = f"raise type({name!r}, ({base},), dict(__module__={module!r}))('too large')"
+    found = outcome(simulated, body, takes="x")
+    skipped(found.result, f"{reason}: too large")
+    assert (found.tainted, found.manifest_at_fault) == (is_tainted, False)
+
+
+@pytest.mark.parametrize("kind", ["numpy.int32", "int32"], ids=["Triton 3.6", "Triton 3.9"])
+def test_tritons_refusal_of_a_numpy_scalar_is_explained(simulated, kind):
+    body = f"raise TypeError('failed to specialize argument of type: {kind}')"
+    refused(outcome(simulated, body, takes="x").result, "script_failed", r"NumPy int32.*\.item")
 
 
 def test_a_strided_view_is_no_result(card):

@@ -1,12 +1,16 @@
 """Measure points that use what only CUDA has. `tests/conformance/` has the rest."""
 
+import ctypes
 from pathlib import Path
 
 import pytest
+import simulated_cuda
+from cuda.bindings import driver
 from kit import accepted, refused
 
-from runner.backends.cuda import nvrtc
+from runner.backends.cuda import backend, nvrtc
 from runner.backends.cuda.probes import tensor_instruction
+from runner.errors import UserError
 from runner.results.device import MATRIX_SCALARS
 from runner.results.rates import rates
 
@@ -78,6 +82,30 @@ def test_a_pipeline_has_a_time_for_each_stage(card):
     accepted(result)
     assert list(result.stages_s) == ["twice", "negate"]
     assert result.span_s == pytest.approx(result.kernel_s, rel=0.05)
+
+
+def test_a_point_runs_although_other_code_has_changed_the_current_context(card):
+    driver.cuCtxSetCurrent(0)
+    accepted(measure(card, "y[i] = 2 * x[i];"))
+
+
+def test_a_card_that_allows_only_one_context_says_how_to_reach_it(simulated):
+    is_taken = ctypes.c_int.in_dll(simulated_cuda.load(), "is_taken")
+    is_taken.value = 1
+    try:
+        with pytest.raises(UserError, match=r"only one context.*use device=cuda:0"):
+            backend.open_device("cuda:0")
+    finally:
+        is_taken.value = 0
+
+
+def test_a_kernel_counts_its_work_in_64_bits(card):
+    extra = "\n#ifdef COUNT\n, unsigned long long *count\n#endif\n"
+    body = "y[i] = 2 * x[i];\n#ifdef COUNT\nif (i == 0) *count += 1ull << 33;\n#endif\n"
+    counting = {"define": "COUNT", "type": "ulong"}
+    result = measure(card, body, extra=extra, counting=counting, items="count")
+    accepted(result)
+    assert result.items == 2**33
 
 
 def test_a_kernel_on_the_tensor_cores_is_held_to_their_ceiling(card):

@@ -50,6 +50,50 @@ def test_a_sweep_goes_on_after_a_sticky_error(on_card, tmp_path):
     assert results.registers[1] > 0
 
 
+BOTH_APIS = """
+dims: [n]
+size: 1k
+args:
+  x: {type: float, shape: [n], role: in}
+  y: {type: float, shape: [n], role: out}
+reference: {y: 2 * x}
+global_size: [n]
+local_size: [32]
+variants:
+  opencl:
+    code: |
+      kernel void k(global float *x, global float *y) {
+          y[get_global_id(0)] = 2 * x[get_global_id(0)];
+      }
+  cuda:
+    backend: cuda
+    code: &code |
+      __global__ void k(float *x, float *y) {
+          const int i = blockIdx.x * 32 + threadIdx.x;
+          y[i] = 2 * x[i];
+      }
+    params: {KIB: [64]}
+    constraints: [KIB * 1024 <= local_bytes]
+    args: {tile: {type: uchar, shape: [KIB * 1024], role: local}}
+  call: {backend: cuda, code: *code, call: "host.py:run"}
+"""
+
+
+def test_one_card_is_reached_through_both_apis(cli, tmp_path):
+    """OpenCL offers 48 KiB of the card's shared memory, and CUDA 96 KiB."""
+    (tmp_path / "both.yaml").write_text(BOTH_APIS)
+    (tmp_path / "host.py").write_text("def run(program, x, y): program.k(x.size // 32, 32, x, y)")
+    variables = simulated_cuda.environment(with_opencl=True) | {"PYOPENCL_BUILD_OPTIONS": "-w"}
+    points = "kernel=both.yaml", "variant=opencl,cuda", "baseline=call"
+    swept = cli(*points, "out=sweep", *QUICK, env=variables)
+    results = swept.results.set_index("variant").loc[["opencl", "cuda", "call"]]
+    assert (swept.status, results.verified.all()) == (0, True), swept.text
+    assert results.backend.tolist() == ["opencl", "cuda", "cuda"]
+    assert results.device_id.tolist() == ["0:0"] * 3
+    assert results.options.tolist()[:2] == ["-w", ""]
+    assert (results.speedup[:2] > 0).all()
+
+
 def test_without_a_card_one_line_says_what_is_missing(cli):
     swept = cli("kernel=scale.yaml", "out=sweep", *QUICK, env={"CUDA_VISIBLE_DEVICES": ""})
     assert swept.status != 0

@@ -34,10 +34,15 @@ def _skip_beside_real_driver():
         pytest.skip("This machine has NVIDIA's driver. Run the tests that are marked gpu.")
 
 
-def environment():
-    """Return the variables with which a new process finds the stand-in."""
+def environment(with_opencl=False):
+    """Return the variables with which a new process finds the stand-in.
+
+    `with_opencl` makes OpenCL list the card too, as NVIDIA's driver does. Its kernels use the CPU.
+    """
     _skip_beside_real_driver()
     folders = {"LD_LIBRARY_PATH": _library().parent, "PYTHONPATH": HERE.parent}
+    if with_opencl:
+        folders["PYTHONPATH"] = f"{HERE.parent}{os.pathsep}{HERE / 'twin'}"
     return {
         name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
         for name, folder in folders.items()

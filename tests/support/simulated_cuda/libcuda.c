@@ -20,6 +20,7 @@
 
 void *(*open_module)(const void *image);  // Python sets this.
 int persisting_resets;                    // The tests read this.
+int is_taken;                             // A test sets this: another context has the card to itself.
 
 // A translated module exports one of these for each kernel: see kernel.h.
 struct CUfunc_st { int (*run)(char **, unsigned *); int shared, dynamic_shared, count, sizes[]; };
@@ -143,6 +144,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice card)
     HAS(MAX_BLOCK_DIM_Z, 64) HAS(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, OPT_IN_SHARED_BYTES)
     HAS(TOTAL_CONSTANT_MEMORY, 1 << 16) HAS(L2_CACHE_SIZE, 1 << 16) HAS(INTEGRATED, 0)
     HAS(MAX_PERSISTING_L2_CACHE_SIZE, 1 << 15) HAS(CLOCK_RATE, 1000000)
+    HAS(COMPUTE_MODE, is_taken ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT)
     return CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -157,6 +159,7 @@ static CUresult create_stream(CUstream *stream, unsigned flags) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice card) {
     CUstream legacy;
+    REQUIRE(!is_taken, DEVICE_UNAVAILABLE);
     *context = (CUcontext)&lock;
     return stream_count ? 0 : create_stream(&legacy, 0);
 }

@@ -9,8 +9,9 @@ import numpy as np
 from runner.backends.base import CallProgram, Returned
 from runner.backends.cuda.calls import dlpack
 from runner.backends.cuda.calls.device_array import DeviceArray
-from runner.backends.cuda.calls.libraries import CurrentStream, Stream
+from runner.backends.cuda.calls.libraries import CurrentStream, Stream, explain
 from runner.backends.cuda.compiler import Compiler
+from runner.backends.cuda.driver.api import make_current
 from runner.backends.cuda.driver.queue import Event, Memory, Queue
 from runner.backends.cuda.instruments import Instruments
 from runner.workload.arguments import Array, ResolvedArgument
@@ -45,8 +46,12 @@ class HostCode:
         self._current_stream.set()
         try:
             yield
+        except Exception as error:
+            if explained := explain(error):
+                raise explained from None
+            raise
         finally:
-            self._queue.make_current()
+            make_current()
 
     def as_returned(self, value: Any) -> Returned | None:
         """Read an array through DLPack, which has bfloat16, or else `__cuda_array_interface__`."""

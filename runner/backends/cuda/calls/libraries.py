@@ -1,14 +1,24 @@
-"""Steer PyTorch and CuPy, if a call has imported them. Triton follows PyTorch's current stream.
+"""Steer PyTorch and CuPy, if a call has imported them, and explain their errors and Triton's.
 
-Neither is a dependency, and neither is imported here. A function that imports one only when it runs
-uses the legacy default stream for that one launch, which keeps its order with ours.
+None is a dependency, and none is imported here. Triton follows PyTorch's current stream. A function
+that imports one only when it runs uses the legacy default stream for that one launch, which keeps
+its order with ours.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+
+from runner.errors import UserError
+from runner.results.result import Status
+from runner.workload.outcome import PointAborted, skip
+
+_NUMPY_SCALAR_REFUSED = re.compile(
+    r"failed to specialize argument of type: (?:\w+\.)?((?:u?int|b?float)\d+)$"
+)
 
 
 class Stream(int):
@@ -63,3 +73,22 @@ def free_cached_memory() -> None:
             torch.cuda.empty_cache()
         if cupy := sys.modules.get("cupy"):
             cupy.get_default_memory_pool().free_all_blocks()
+
+
+def explain(error: Exception) -> Exception | None:
+    """Return the exception to raise in place of a library's error, or None if it needs no other.
+
+    A call that exceeds a limit of the card is skipped, as a kernel is.
+    """
+    library, name = type(error).__module__.partition(".")[0], type(error).__name__
+    if (library, name) == ("triton", "OutOfResources"):
+        return skip(f"The Triton kernel does not fit the card: {error}")
+    if library in _SETTERS and name == "OutOfMemoryError":
+        # Only a new worker is sure to give back all that the library and the function keep.
+        return PointAborted(Status.SKIPPED, f"The device is out of memory: {error}", tainted=True)
+    if isinstance(error, TypeError) and (found := _NUMPY_SCALAR_REFUSED.search(str(error))):
+        return UserError(
+            f"Triton does not take a NumPy {found[1]}, and the manifest's scalar arguments are "
+            "NumPy scalars. Pass each as a Python number, as in n.item()."
+        )
+    return None

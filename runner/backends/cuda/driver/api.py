@@ -60,6 +60,35 @@ def attribute(card: Any, name: str) -> int:
     return int(checked(driver.cuDeviceGetAttribute(key, card)))
 
 
+# The primary context of the card that this process has opened. A worker opens only one card.
+_context: Any = None
+
+
+def open_context(card: Any) -> None:
+    """Retain the card's primary context for the life of the process, and make it current."""
+    global _context
+    try:
+        _context = checked(driver.cuDevicePrimaryCtxRetain(card))
+    except CudaError as error:
+        exclusive = driver.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+        if attribute(card, "COMPUTE_MODE") != exclusive:
+            raise
+        raise UserError(
+            f"The card's compute mode allows only one context, and CUDA got none: {error}. OpenCL "
+            f"has a context of its own, so use device=cuda:{int(card)} with only CUDA variants."
+        ) from None
+    make_current()
+
+
+def make_current() -> None:
+    """Make the open card's context the current one of this thread, if a card is open.
+
+    Other code in the process can change that: a manifest's Python, a library or another driver.
+    """
+    if _context is not None:
+        checked(driver.cuCtxSetCurrent(_context))
+
+
 def is_context_broken() -> bool:
     """Whether the current context has a sticky error, such as an illegal address.
 

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,13 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from runner.backends.base import Bytes
-from runner.backends.cuda.driver.api import CudaError, attribute, checked
+from runner.backends.cuda.driver.api import (
+    CudaError,
+    attribute,
+    checked,
+    make_current,
+    open_context,
+)
 from runner.results.device import Device
 from runner.workload.arguments import Array
 from runner.workload.outcome import skip
@@ -76,8 +83,7 @@ class Queue:
     def __init__(self, device: Device, card: Any) -> None:
         self.device = device
         self.ordinal = int(card)
-        self._context = checked(driver.cuDevicePrimaryCtxRetain(card))
-        self.make_current()
+        open_context(card)
         # This kind of stream keeps its order with the legacy default stream. So a library that
         # ignores our stream, and uses the default one, still works between our marks.
         self.stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_DEFAULT))
@@ -88,10 +94,6 @@ class Queue:
         self.gate_address = int(checked(driver.cuMemHostGetDevicePointer(flag, 0)))
         self._opened = ctypes.c_uint64.from_address(int(flag))
         self._opened.value = self._ticket = 0
-
-    def make_current(self) -> None:
-        """Make the card's context the current one of this thread. A call may have changed that."""
-        checked(driver.cuCtxSetCurrent(self._context))
 
     def allocate(self, nbytes: int) -> Memory:
         pointer = checked(driver.cuMemAlloc(max(nbytes, 1)))
@@ -184,7 +186,7 @@ class Queue:
 
     def wait_for_all_streams(self) -> None:
         self.submit()
-        self.make_current()
+        make_current()
         checked(driver.cuCtxSynchronize())
 
     def elapsed_s(self, event: Event) -> float:
@@ -225,7 +227,8 @@ class Queue:
         Statuses are ignored. If a launch has failed, the next checked call reports that.
         """
         self.submit()
-        driver.cuCtxSetCurrent(self._context)  # The garbage collector can run in any thread.
+        with suppress(CudaError):
+            make_current()  # The garbage collector can run in any thread.
         driver.cuStreamSynchronize(self.stream)
         free(handle)
 

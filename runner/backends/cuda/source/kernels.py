@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.backends import remarks, signature
-from runner.backends.cuda.nvrtc import BuildError, Cubin
+from runner.backends.cuda.nvrtc import BuildError, Cubin, unloadable_target
 from runner.backends.cuda.source.introspection import (
     TypeIntrospector,
     demangle,
@@ -119,6 +119,13 @@ class CallSource:
 
 def _compile(program: Program, workload: Workload, entries: Sequence[str]) -> tuple[Cubin, float]:
     """Compile the source with these entries, and return the cubin with the time that this took."""
+    options, device = workload.resolved.variant.sources.options, workload.resolved.device
+    if target := unloadable_target(options, device.compute_capability):
+        raise skip(
+            f"The `options` build for {target}, which {device.name} cannot run: its compute "
+            f"capability is {device.compute_capability / 10}. Leave that option out, and the "
+            "runner builds for the card."
+        )
     started = time.perf_counter()
     try:
         cubin = program.compile([*entries, *map(signature_question, entries)])
