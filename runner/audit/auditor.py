@@ -116,9 +116,9 @@ class Auditor:
 
     def _try_on_cpu(self, point: AuditPoint, device: Device) -> Audited | None:
         """Run the point on a CPU, where a bad index is harmless. Returns None if it passes."""
-        cpu, problem = None, "CUDA cannot run on one"
+        cpu, problem = None, "CUDA cannot run on one."
         if not self._is_cuda(point, device):
-            problem = "no CPU device works here"
+            problem = "no CPU device works here."
             with suppress(UserError):
                 cpu = self._finder.find("cpu")[0]
         if cpu:

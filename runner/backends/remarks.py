@@ -58,6 +58,8 @@ def build_failure(whole_log: str, workload: Workload) -> BuildRefused:
     for name, value in workload.defines:
         if value.endswith(".0") and "/" in (formulas.get(name) or ""):
             log += f"\n{name} is {value}. For an integer, divide with // in the manifest."
+    if workload.resolved.variant.spec.backend_name != "cuda" and "'__global__'" in log:
+        log += "\nThis looks like CUDA, and was built as OpenCL. Add `backend: cuda`."
     return BuildRefused(Status.BUILD_FAILED, f"The build failed:\n{log}", whole_log)
 
 

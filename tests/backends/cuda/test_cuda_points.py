@@ -128,3 +128,7 @@ def test_every_probe_of_the_tensor_cores_builds(capability):
         cubin = nvrtc.compile_cubin(text, capability, instruction.options())
         assert cubin.ptx.count(f".{instruction.types} ") == instruction.steps
         assert "0 bytes spill stores" in cubin.log
+
+
+def test_cuda_code_that_is_built_as_opencl_says_which_field_is_missing(lab):
+    refused(lab.measure(code="__global__ void twice() {}"), "build_failed", "Add `backend: cuda`")
