@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from runner.analysis.compare.statistics import unloaded
 from runner.analysis.findings.diagnosis import Diagnosed
+from runner.analysis.intervals import MIN_SAMPLES
 from runner.analysis.problems import Problems
 from runner.analysis.search_record import is_search
 from runner.analysis.series import PointRounds, group_by
@@ -112,6 +113,11 @@ class Baselines:
                 where = _where([result for result, _ in group])
                 lines.append(f"No speed-up for {where}: the baseline, {self._name}, {cause}.")
         rated = [(result, like) for result, like in others if like and not like.objection]
+        if few := [r for r, like in rated if not (r.time_ci_low_s and like.point.interval_s())]:
+            lines.append(
+                f"The speed-up of {_where(few)} has no interval, because that needs {MIN_SAMPLES} "
+                "samples of each time. Raise `iterations`."
+            )
         if loaded := [result for result, like in rated if like.is_loaded]:
             lines.append(
                 f"The speed-up of {_where(loaded)} may be too high: other programs used the device "

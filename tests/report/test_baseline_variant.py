@@ -168,6 +168,28 @@ def test_every_view_of_a_pipeline_beside_a_call_agrees(sweep, capsys, monkeypatc
     assert "NumPy" not in page.partition("<script>")[0]
 
 
+def test_a_speedup_names_its_size_and_its_error_bar_fits_the_chart(sweep):
+    results = [naive(4), naive(8, 128), timed("tiled", 2), timed("tiled", 2, 128)]
+    page = write_report([sweep(results)]).read_text()
+    assert "At that size it runs at 4.00× (3.27 to 4.89) the speed of the baseline" in page
+    figures = json.loads(re.search(r'id="figures">(.*?)</script>', page)[1])
+    assert figures[1]["layout"]["yaxis"]["range"][1] > 4.89
+
+
+def test_a_speedup_without_an_interval_says_why(sweep):
+    rows, (note,) = read(sweep([naive(4), timed("tiled", 2, time_ci_low_s=None)]))
+    assert rows[1]["speedup"] == 2
+    assert "has no interval, because that needs 6 samples" in note
+
+
+@pytest.mark.parametrize("repeats", [1, 16])
+def test_a_library_competes_with_a_kernel_that_makes_one_pass(sweep, repeats):
+    ours = timed("tiled", 2, kernel="transpose", params={"TILE": 32, "REPEATS": repeats})
+    theirs = timed("clblast", 1, kernel="transpose", params={}, is_call=True)
+    problems = Table(sweep([ours, theirs], ["transpose"], "clblast")).problems
+    assert (problems.of(ours) == problems.of(theirs)) == (repeats == 1)
+
+
 def test_variants_that_are_skipped_for_one_reason_share_a_line():
     reason = "There is no CUDA driver."
     skips = [unmeasured(Status.SKIPPED, reason, n, variant=v) for v in "abc" for n in (8, 16)]

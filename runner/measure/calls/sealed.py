@@ -6,6 +6,7 @@ outputs are copied away just after it. If that copy is right, the work was done 
 """
 
 import statistics
+import time
 from functools import partial
 
 from runner import units
@@ -28,6 +29,11 @@ from runner.workload.workload import Workload
 
 # Other programs can slow any one launch, so a call is refused only after this many slow ones.
 TRIES = 12
+# On a busy CPU, the hold and the flush use up a time slice, so every such launch is interrupted.
+# There a call also gets this many brief launches, with a short hold, no flush and a pause before.
+BRIEF_TRIES = 48
+BRIEF_HOLD_S = 200e-6
+PAUSE_S = 0.003
 RELOADS = 5
 # Putting the inputs in place may leave the caches colder than in the samples. That can excuse a
 # slowdown of up to this factor.
@@ -64,8 +70,12 @@ class CallBuffers(PointBuffers):
         self._input_arrays = [array for array in workload.arrays if array.is_input]
         self._output_arrays = [array for array in workload.arrays if array.is_output]
         # These are measured now, because later the device may be busy with the call's stray work.
-        trials = zip(*(self._time_the_copies() for _ in range(COPY_TRIALS)), strict=True)
-        self.quiet_before_s, self.quiet_after_s = map(statistics.median, trials)
+        # The key says whether the flush is among the commands.
+        self.quiet_s: dict[bool, tuple[float, float]] = {}
+        for flush in {False, workload.is_cold}:
+            trials = [self._time_the_copies(flush) for _ in range(COPY_TRIALS)]
+            before_s, after_s = map(statistics.median, zip(*trials, strict=True))
+            self.quiet_s[flush] = before_s, after_s
         self._is_sealed = False
 
     def hide_inputs(self) -> None:
@@ -74,8 +84,8 @@ class CallBuffers(PointBuffers):
             self._queue.copy(self._spare[array.name].data, self.memory[array.name], array.nbytes)
             self._fill(array, 0)
 
-    def show_inputs(self) -> Event:
-        """Put the inputs back, poison the outputs and flush. Return a mark before all of that.
+    def show_inputs(self, flush: bool) -> Event:
+        """Put the inputs back, poison the outputs and perhaps flush. Return a mark before all that.
 
         Nothing here waits for the device.
         """
@@ -83,7 +93,7 @@ class CallBuffers(PointBuffers):
         for array in self._input_arrays:
             self._queue.copy(self.memory[array.name], self._spare[array.name].data, array.nbytes)
         self.poison_outputs()
-        if self.workload.is_cold:
+        if flush:
             self._instruments.flush()
         return mark
 
@@ -112,11 +122,11 @@ class CallBuffers(PointBuffers):
             found[name] = Inspection(copy.checksum, copy.may_hold_nan, found[name].damaged_at)
         return found
 
-    def _time_the_copies(self) -> tuple[float, float]:
+    def _time_the_copies(self, flush: bool) -> tuple[float, float]:
         """Return how long the commands before and after a sealed span take, with no call."""
         host_code = self._session.host_code
         self._queue.wait()
-        first = self.show_inputs()
+        first = self.show_inputs(flush)
         last = host_code.mark()
         after_s = self.keep_outputs(last)
         return self._queue.elapsed_s(host_code.between(first, last)), after_s
@@ -159,6 +169,12 @@ class SealedLaunches:
             open_s.append(self._launch(is_sealed=False)[0])
             most_s = COLDER_CACHES * (typical_s + noise_s)
             limit_s = min(max(typical_s, statistics.median(open_s)), most_s)
+        for _ in range(BRIEF_TRIES if self._session.device.kind == "cpu" else 0):
+            time.sleep(PAUSE_S)
+            sealed_s.append(sum(self._launch(is_sealed=True, is_brief=True)))
+            verifier.require_later(checker, when)
+            if sealed_s[-1] <= SLOWER * limit_s + noise_s:
+                return
         raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The call's span is {units.seconds(typical_s)}, but it needs at least "
@@ -195,7 +211,7 @@ class SealedLaunches:
             "earlier launches saves work. Make each launch do all of its work.",
         )
 
-    def _launch(self, is_sealed: bool) -> tuple[float, float]:
+    def _launch(self, is_sealed: bool, is_brief: bool = False) -> tuple[float, float]:
         """Return the span of one launch, and the unexplained time before and after it.
 
         A launch that is not sealed has the same copies, but its inputs are there during the hold.
@@ -206,9 +222,10 @@ class SealedLaunches:
         buffers.restore()
         call.spoil_returned()
         buffers.hide_inputs()
+        flush = buffers.workload.is_cold and not is_brief
         if is_sealed:
-            call.hold_queue(session.clock.hold_for, EXTRA_HOLD_S)
-        shown = buffers.show_inputs()
+            call.hold_queue(session.clock.hold_for, BRIEF_HOLD_S if is_brief else EXTRA_HOLD_S)
+        shown = buffers.show_inputs(flush)
         if not is_sealed:
             call.hold_queue(session.clock.hold_for, EXTRA_HOLD_S)
         (span,) = call.enqueue()
@@ -216,8 +233,9 @@ class SealedLaunches:
         span.wait()
         before_s = session.queue.elapsed_s(session.host_code.between(shown, call.start_mark))
         copies_after = 2 if call.returned else 1
-        outside_s = _excess_s(before_s, buffers.quiet_before_s)
-        outside_s += _excess_s(after_s, copies_after * buffers.quiet_after_s)
+        quiet_before_s, quiet_after_s = buffers.quiet_s[flush]
+        outside_s = _excess_s(before_s, quiet_before_s)
+        outside_s += _excess_s(after_s, copies_after * quiet_after_s)
         return session.queue.elapsed_s(span), outside_s
 
 

@@ -9,6 +9,7 @@ from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused
 
 import runner
 from runner.errors import UserError
+from runner.measure.calls.sealed import SealedLaunches
 from runner.results.point import Timing
 
 # The loop makes the kernel slow enough that its time stands out from an empty call's.
@@ -246,6 +247,17 @@ def test_a_call_must_read_an_input_from_a_file_beside_a_random_one(lab, keeps):
 def test_an_error_in_a_launch_is_no_mistake_in_the_manifest(lab):
     assert not outcome(lab, "1 / 0").manifest_at_fault
     assert outcome(lab, "pass", call="host.py:missing").manifest_at_fault
+
+
+def test_an_honest_call_passes_though_every_long_sealed_launch_is_interrupted(lab, monkeypatch):
+    launch = SealedLaunches._launch
+
+    def interrupted(self, is_sealed, is_brief=False):
+        span_s, outside_s = launch(self, is_sealed, is_brief)
+        return span_s, outside_s + (0 if is_brief else 1)
+
+    monkeypatch.setattr(SealedLaunches, "_launch", interrupted)
+    accepted(measure(lab, HONEST))
 
 
 def test_a_lazy_result_is_computed_inside_the_span(lab):
