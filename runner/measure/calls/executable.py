@@ -1,5 +1,6 @@
 """Run a manifest's `call` between two marks on the queue, so that it is timed like a kernel."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
@@ -291,7 +292,17 @@ def _errors_of(workload: Workload | None, is_launch: bool = False) -> Iterator[N
                 raise
     except PointAborted as aborted:
         aborted.manifest_at_fault &= not is_launch
+        if variant and aborted.status is Status.SCRIPT_FAILED and not variant.spec.backend:
+            aborted.reason += _cuda_hint(variant.spec.backend_name)
         raise
+
+
+def _cuda_hint(backend: str) -> str:
+    """A library for CUDA fails on OpenCL's arrays with a message that does not name the cause."""
+    loaded = [name for name in ("triton", "cupy", "torch") if name in sys.modules]
+    if backend == "cuda" or not loaded:
+        return ""
+    return f"\nThis call got OpenCL's arrays. If it uses {loaded[0]}, give it `backend: cuda`."
 
 
 def _missing(error: ImportError) -> str:

@@ -1,5 +1,6 @@
 """A manifest's `call` on OpenCL: what it gets, how it is timed, and how it cannot cheat."""
 
+import sys
 import textwrap
 
 import numpy as np
@@ -293,6 +294,12 @@ def test_a_lazy_result_is_computed_inside_the_span(lab):
 )
 def test_a_faulty_call_gets_a_reason(lab, body, status, reason):
     refused(measure(lab, body), status, reason)
+
+
+def test_a_cuda_library_on_opencl_is_told_to_name_its_back_end(lab, monkeypatch):
+    assert "backend" not in measure(lab, "x.data_ptr()").reason
+    monkeypatch.setitem(sys.modules, "triton", object())
+    refused(measure(lab, "x.data_ptr()"), "script_failed", "uses triton, give it `backend: cuda`")
 
 
 def test_a_call_cannot_take_the_seed(lab):
