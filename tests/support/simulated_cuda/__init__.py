@@ -91,6 +91,10 @@ def attach():
     """Begin to keep the PTX of each cubin. The stand-in calls this from cuInit."""
     from cuda.bindings import nvrtc
 
+    from runner.measure.verify.fresh_data import NOISE_S
+
+    # This card's commands run on the CPU, so their times scatter like a CPU device's.
+    NOISE_S["gpu"] = NOISE_S["cpu"]
     get_cubin = nvrtc.nvrtcGetCUBIN
 
     def get_cubin_with_index(program, image):
