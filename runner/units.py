@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_LONG_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
+
 
 def figure(value: float) -> str:
     """Format a number with three significant digits, as in 1.23, or in full from 100: 12,345.
@@ -22,10 +24,18 @@ def seconds(value_s: float) -> str:
 
 def duration(value_s: float) -> str:
     """Format an estimated waiting time roughly, as in `45 s` or `3 hours`."""
-    for unit, scale in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+    for unit, scale in _LONG_UNITS:
         if value_s >= 2 * scale:
             return f"{value_s / scale:,.0f} {unit}"
     return f"{value_s:.0f} s"
+
+
+def exact_duration(value_s: float) -> str:
+    """Format a time that the user gave without rounding it, as in `150 s` or `3 hours`."""
+    for unit, scale in _LONG_UNITS:
+        if value_s >= 2 * scale and value_s % scale == 0:
+            return f"{value_s / scale:,.0f} {unit}"
+    return f"{value_s:g} s"
 
 
 def memory(nbytes: float) -> str:

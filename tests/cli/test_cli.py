@@ -81,8 +81,9 @@ def test_a_manifest_that_does_not_match_its_kernel_is_a_refusal(cli, tmp_path):
 
 
 def test_a_budget_stops_a_long_sweep_and_keeps_its_results(cli):
-    done = cli.sweep("size=range(128,8193)", "budget=4s")
+    done = cli.sweep("size=range(128,8193)", "budget=4.5s")
     assert done.status == 0, done.text
+    assert ", budget 4.5 s" in done.text
     assert done.results["size"][0] == 128
     assert (done.results.status == "ok").all()
     assert "The budget is spent" in done.text

@@ -68,7 +68,7 @@ class ProgressDisplay(ProgressListener):
             parts.append(f"{units.counted(done, 'result')} so far")
         elif done:
             parts.append(f"{done} already measured")
-        parts += [f"budget {units.duration(self._budget_s)}"] if self._budget_s else []
+        parts += [f"budget {units.exact_duration(self._budget_s)}"] if self._budget_s else []
         self._terminal.say(", ".join(parts), "bold", "Sweep   ")
         if self._terminal.interactive:
             self._bar.start()
