@@ -31,7 +31,7 @@ from runner.workload.workload import Workload
 TRIES = 12
 # On a busy CPU, the hold and the flush use up a time slice, so every such launch is interrupted.
 # There a call also gets this many brief launches, with a short hold, no flush and a pause before.
-BRIEF_TRIES = 48
+BRIEF_TRIES = {"cpu": 48}
 BRIEF_HOLD_S = 200e-6
 PAUSE_S = 0.003
 RELOADS = 5
@@ -169,7 +169,7 @@ class SealedLaunches:
             open_s.append(self._launch(is_sealed=False)[0])
             most_s = COLDER_CACHES * (typical_s + noise_s)
             limit_s = min(max(typical_s, statistics.median(open_s)), most_s)
-        for _ in range(BRIEF_TRIES if self._session.device.kind == "cpu" else 0):
+        for _ in range(BRIEF_TRIES.get(self._session.device.kind, 0)):
             time.sleep(PAUSE_S)
             sealed_s.append(sum(self._launch(is_sealed=True, is_brief=True)))
             verifier.require_later(checker, when)

@@ -91,10 +91,13 @@ def attach():
     """Begin to keep the PTX of each cubin. The stand-in calls this from cuInit."""
     from cuda.bindings import nvrtc
 
+    from runner.measure.calls.sealed import BRIEF_TRIES
     from runner.measure.verify.fresh_data import NOISE_S
 
     # This card's commands run on the CPU, so their times scatter like a CPU device's.
-    NOISE_S["gpu"] = NOISE_S["cpu"]
+    for by_kind in (NOISE_S, BRIEF_TRIES):
+        by_kind["gpu"] = by_kind["cpu"]
+
     get_cubin = nvrtc.nvrtcGetCUBIN
 
     def get_cubin_with_index(program, image):
