@@ -88,8 +88,8 @@ def _typed_like(model: Value, number: int) -> Value:
 def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
     """Whether the kernel's time ignores its count of repeats. None means there is no evidence.
 
-    A busy machine can only add time. So the loop is called removed only if the fastest times of
-    several attempts still say so.
+    A busy machine can only add time, which can make a loop look removed or kept. So each attempt
+    judges by the fastest times so far, and no single attempt decides.
     """
     fastest_s: dict[int, float] = {}
 
@@ -98,10 +98,12 @@ def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
             fastest_s[count] = min(time_s, fastest_s.get(count, time_s))
         return fastest_s.get(count)
 
+    verdicts = []
     for _ in range(ATTEMPTS):
-        if not (removed := _judge(repeats, fastest_with)):
-            return removed
-    return True
+        verdicts.append(_judge(repeats, fastest_with))
+        if verdicts == [False, False]:  # This is the usual case, and its launches are the longest.
+            break
+    return verdicts[-1]
 
 
 def _judge(repeats: int, time_with: Timer) -> bool | None:

@@ -213,11 +213,11 @@ def test_a_removed_loop_never_inflates_a_rate(any_lab):
     n = any_lab.work_items(204_800)
     fields = {"params": {"R": 1000}, "repeats": "R", "flops": "n * R", "n": n}
     removed = any_lab.measure("float v = x[i]; for (int r = 0; r < R; r++) y[i] = 2 * v;", **fields)
-    assert (removed.repeats_removed, removed.flops) == (True, n)
+    assert (removed.repeats_removed, removed.flops) == (True, n), removed.reason
     body = "float v = x[i]; for (int r = 0; r < R; r++) v = v * one + (one - 1); y[i] = 2 * v;"
     args = {"one": {"type": "float", "value": 1}}
     kept = any_lab.measure(body, args=args, **fields)
-    assert (kept.repeats_removed, kept.flops) == (False, 1000 * n)
+    assert (kept.repeats_removed, kept.flops) == (False, 1000 * n), kept.reason
 
 
 def test_the_baseline_times_the_reference(lab):

@@ -185,6 +185,12 @@ def test_a_brief_slowdown_does_not_make_a_loop_look_removed():
     assert loop_was_removed(2, lambda count: count * next(slowdowns)) is False
 
 
+@pytest.mark.parametrize("disturbed", range(5))
+def test_one_slow_reading_does_not_make_a_removed_loop_look_kept(disturbed):
+    readings = itertools.count()
+    assert loop_was_removed(1000, lambda count: 5 if next(readings) == disturbed else 1) is True
+
+
 @pytest.mark.parametrize(
     ("value", "literal"), [(6, "48"), ("6u", "48u"), ("0xF", "120"), ("6.0f", "48.0f")]
 )
