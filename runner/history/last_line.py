@@ -8,7 +8,7 @@ from runner.analysis.compare.verdicts import ADVISED_ROUNDS, Row, judge
 from runner.analysis.series import group_by, group_rounds
 from runner.errors import UserError
 from runner.history.catalog import LATEST, Notify, SavedSweep
-from runner.history.causes import causes
+from runner.history.causes import SOURCE_UNCHANGED, causes
 from runner.history.previous import find_previous
 from runner.invocation import command
 from runner.results.folder import SweepFolder
@@ -16,6 +16,9 @@ from runner.results.result import Result
 from runner.units import counted, figure
 
 _BUSY_GPU = "Other programs used the GPU, so measure again when it is free."
+_MACHINE_MAY_VARY = (
+    f"The machine's own speed may have changed, which rounds={ADVISED_ROUNDS} helps to show."
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ def last_line(folder: SweepFolder, results: Sequence[Result], notify: Notify) ->
     outcome = ", ".join(_clause(by_verdict[verdict], len(rows)) for verdict in verdicts)
     if Verdict.FASTER in by_verdict and Verdict.SLOWER in by_verdict:
         outcome = f"mixed, {outcome}"
-    advice = _advice(rows, previous.sweep.folder)
+    advice = list(_advice(rows, previous.sweep.folder))
+    changed = [*by_verdict.get(Verdict.FASTER, ()), *by_verdict.get(Verdict.SLOWER, ())]
+    if differences == SOURCE_UNCHANGED and not advice and any(row.rounds == 1 for row in changed):
+        advice.append(_MACHINE_MAY_VARY)
     return LastLine(" ".join([f"{name}: {outcome}; {differences}.", *advice]), verdicts[0])
 
 

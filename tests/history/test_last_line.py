@@ -59,7 +59,8 @@ def scaled(factor, size=4096, **changes):
         (
             rounds([1.0]),
             rounds([0.5], verified=False),
-            "faster (0.500× the time, unverified); source unchanged.",
+            "faster (0.500× the time, unverified); source unchanged. The machine's own speed may "
+            "have changed, which rounds=5 helps to show.",
         ),
         (
             scaled(1, 8) + scaled(1, 16) + scaled(1, 32),
