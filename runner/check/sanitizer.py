@@ -18,8 +18,13 @@ from runner.workload.resolved_point import resolve_point
 
 # Each of the sanitizer's tools needs a process of its own. Only memcheck stops a bad access, so the
 # others run after it has found none. With padding, a stray index cannot land in the next buffer.
+# Errors of API calls are not reported, because libraries make calls that fail on purpose.
 _TOOLS = {
-    "memcheck": ("--padding", "4096", "--destroy-on-device-error", "kernel"),
+    "memcheck": (
+        *("--padding", "4096"),
+        *("--destroy-on-device-error", "kernel"),
+        *("--report-api-errors", "no"),
+    ),
     "racecheck": (),
     "synccheck": (),
 }
@@ -72,8 +77,6 @@ class SanitizerTool:
             path = Path(folder, "sanitizer.log")
             options = ["--tool", tool, *_TOOLS[tool], "--show-backtrace", "device"]
             wrapper = [self._program, *options, "--log-file", str(path)]
-            if tool == "memcheck":  # Libraries make calls that fail on purpose.
-                wrapper += ["--report-api-errors", "no"]
             try:
                 with start_under(wrapper, self.device, timeout_s, _VARIABLES) as launcher:
                     result, refused = launcher.launch(manifest, point, seed)

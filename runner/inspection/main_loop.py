@@ -9,6 +9,7 @@ import re
 from collections import Counter
 
 from runner.check.oclgrind_counts import Executed
+from runner.manifest.signature import function_name
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(.*?^\}", re.DOTALL | re.MULTILINE)
 _LABEL = re.compile(r"^([\w$]+):", re.MULTILINE)
@@ -45,7 +46,7 @@ def _is_symbol_of(entry: str | None, symbol: str) -> bool:
     """Whether `symbol` names this kernel. C++ mangles `blas::gemm<16>` to _ZN4blas4gemmILi16E..."""
     if entry is None or entry == symbol:
         return True
-    name = entry.partition("<")[0].rpartition(":")[2].strip()
+    name = function_name(entry)
     return symbol.startswith("_Z") and f"{len(name)}{name}" in symbol
 
 

@@ -26,6 +26,7 @@ from runner.manifest.fields import (
     Text,
     TypeName,
 )
+from runner.manifest.signature import function_name
 from runner.manifest.types import parse_dtype
 
 Choices = Annotated[Several[int | float | str], Field(min_length=1)]
@@ -88,7 +89,7 @@ class Stage(Section):
     @property
     def label(self) -> str:
         """The stage's name in results. A CUDA entry loses its namespace and template arguments."""
-        return self.name or (self.entry or "").partition("<")[0].rpartition(":")[2].strip()
+        return self.name or function_name(self.entry or "")
 
     def walk(self) -> Iterator["Stage"]:
         """Yield this stage and every stage that is nested in it."""

@@ -1,5 +1,6 @@
 """A source's kernels and their signatures, as the driver reports them."""
 
+import re
 from dataclasses import dataclass
 
 from runner.manifest.formula import Value
@@ -36,3 +37,13 @@ class Interface:
     macros: dict[str, Value]
     # The source needs this value of -cl-std. It is None if the default or the user's options work.
     standard: str | None
+
+
+def function_name(entry: str) -> str:
+    """Return a kernel's name alone, such as `gemm` for the entry `blas::gemm<float, 16>`."""
+    return entry.partition("<")[0].rpartition(":")[2].strip()
+
+
+def template_words(entry: str) -> list[str]:
+    """Return the words in an entry's template arguments: REAL and TILE for `gemm<REAL, TILE>`."""
+    return re.findall(r"\w+", entry.partition("<")[2])

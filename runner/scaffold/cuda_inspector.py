@@ -15,7 +15,7 @@ from runner.backends.cuda.source.ptx import Ptx
 from runner.errors import UserError
 from runner.manifest.code.sources import Sources
 from runner.manifest.formula import Value
-from runner.manifest.signature import Interface, Parameter, Signature
+from runner.manifest.signature import Interface, Parameter, Signature, template_words
 from runner.measure.session import INTERNAL_TIMEOUT_S
 from runner.process.watchdog import Watchdog
 from runner.scaffold.type_namer import TypeNamer
@@ -87,7 +87,7 @@ def _program(
 ) -> Program:
     real = {"REAL": "float"} if sources.takes_real else {}
     defines = [(n, str(value)) for n, value in {**real, **dict(sources.macros), **macros}.items()]
-    words = re.findall(r"\w+", " ".join(one.partition("<")[2] for one in instances.values()))
+    words = [word for entry in instances.values() for word in template_words(entry)]
     return Program(sources, defines, capability, words)
 
 

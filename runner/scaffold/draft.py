@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from runner import locations
 from runner.manifest.code.sources import without_comments
-from runner.manifest.signature import Interface, Parameter, Signature
+from runner.manifest.signature import Interface, Parameter, Signature, function_name
 from runner.manifest.types import element_type, is_float
 from runner.scaffold.struct_text import block_end
 
@@ -131,11 +131,6 @@ class Draft:
         if is_float(number):
             return "1.5"
         return "n" if number.itemsize >= 4 else "1"  # A char or a short might not hold n.
-
-
-def function_name(entry: str) -> str:
-    """Return `gemm` for the entry `blas::gemm<float, 16>`."""
-    return entry.partition("<")[0].rpartition(":")[2]
 
 
 def _entry_line(signature: Signature) -> str:

@@ -10,6 +10,7 @@ from runner.manifest.code.preprocessor import MacroUses
 from runner.manifest.code.sources import Sources
 from runner.manifest.formula import Names, Value
 from runner.manifest.schema import KernelSpec
+from runner.manifest.signature import template_words
 
 MAX_NAMED = 3  # A finding names at most this many unused params.
 
@@ -96,7 +97,7 @@ def _used_by_manifest(spec: KernelSpec, sources: Sources) -> set[str]:
     for name in sources.taken_by_call & spec.let.keys():
         names |= spec.dependencies(name)
     for stage in spec.all_stages:  # A template's arguments can be params.
-        names.update(re.findall(r"\w+", (stage.entry or "").partition("<")[2]))
+        names.update(template_words(stage.entry or ""))
     for field, text in validation.formulas(spec):
         kind, _, macro = field.partition(".")
         if kind == "defines" and not uses.depends_on(macro):

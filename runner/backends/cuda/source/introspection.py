@@ -14,7 +14,7 @@ from runner.backends.cuda.nvrtc import BuildError
 from runner.backends.cuda.source.declarations import split_list
 from runner.backends.cuda.source.program import Program
 from runner.backends.signature import StructMismatch
-from runner.manifest.signature import Parameter
+from runner.manifest.signature import Parameter, function_name
 from runner.manifest.types import ElementType, canonical, is_element_type, struct
 
 # These C++ types have another name in a manifest. An 8-bit float is stored as a byte.
@@ -94,7 +94,7 @@ class TypeIntrospector:
 
     def _parameter_names(self, entry: str, count: int) -> list[str]:
         """Read the names from the source text, because the compiler does not report them."""
-        name = entry.partition("<")[0].rpartition(":")[2].strip()
+        name = function_name(entry)
         kernels = [one for one in self._program.kernels if one.name == name and one.has_block]
         lists = {tuple(one.parameter_names()) for one in kernels}
         fitting = [names for names in lists if len(names) == count]

@@ -19,7 +19,7 @@ from runner.backends.cuda.source.program import Program
 from runner.backends.cuda.source.ptx import Ptx, Usage
 from runner.backends.macro_check import replaced_macro
 from runner.errors import UserError, unknown
-from runner.manifest.signature import Parameter
+from runner.manifest.signature import Parameter, function_name, template_words
 from runner.manifest.types import ElementType
 from runner.results.result import Status
 from runner.workload.arguments import ImageSampler
@@ -49,7 +49,7 @@ def build_kernels(workload: Workload, compute_capability: int) -> BuiltKernels:
     stages = workload.resolved.variant.spec.all_stages
     wanted = list(dict.fromkeys(stage.entry for stage in stages if not stage.times))
     named = [entry for entry in wanted if entry]
-    words = [word for entry in named for word in re.findall(r"\w+", entry.partition("<")[2])]
+    words = [word for entry in named for word in template_words(entry)]
     sources = workload.resolved.variant.sources
     program = Program(sources, workload.defines, compute_capability, words)
     cubin, build_s = _compile(program, workload, named)
@@ -224,6 +224,6 @@ def _cannot_launch(name: str, usage: Usage, program: Program) -> str | None:
 def _printf(workload: Workload, kernels: Sequence[str]) -> str | None:
     if not kernels:
         return None
-    names = [kernel.partition("<")[0].rpartition(":")[2] for kernel in kernels]
+    names = map(function_name, kernels)
     place = remarks.printf_place(workload.resolved.variant.sources.kernel_texts(), names)
     return f"The kernel is built with a call of printf{f': see {place}' if place else ''}."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from runner import units
 from runner.backends.cuda.loader import Dim3
 from runner.backends.device_limits import fitting_work_group, require_device_limits
+from runner.backends.nvidia import WARP
 from runner.manifest.spelling import Shape
 from runner.results.device import Device
 from runner.workload.arguments import Array, ImageSampler, ResolvedArgument
@@ -16,7 +17,6 @@ from runner.workload.outcome import skip
 from runner.workload.workload import Launch, Workload
 
 MAX_GRID = (2**31 - 1, 65535, 65535)  # This is in blocks, and is the same on every card.
-WARP = 32
 DEFAULT_THREADS = 256  # Blocks of this size can fill a multiprocessor of every card.
 _DEFAULT_BLOCKS = {1: (256,), 2: (32, 8), 3: (32, 4, 2)}
 

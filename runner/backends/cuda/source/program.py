@@ -82,13 +82,14 @@ class Program:
         found = (one for file in self._main + self._headers for one in find_declarations(file.text))
         return [one for one in found if one.has("__global__") and one.is_function]
 
-    def compile(
-        self, names: Sequence[str] = (), appendix: str = "", syntax_only: bool = False
-    ) -> Cubin:
-        """Compile the source and then `appendix`. `names` are as for `compile_cubin`."""
+    def compile(self, names: Sequence[str] = ()) -> Cubin:
+        """Compile the source. After an error in host code, leave that code out and try again.
+
+        `names` are C++ names, such as `gemm<float>`, whose symbols the cubin then lists.
+        """
         while True:
             try:
-                return self.compile_once(names, appendix, syntax_only)
+                return self.compile_once(names, "", syntax_only=False)
             except BuildError as error:
                 log = str(error)
             if self._remover is None and ": error" in log.replace("catastrophic ", ""):
@@ -101,7 +102,7 @@ class Program:
                 raise BuildError(f"{self._remover.explain(log)}\n{log}".strip())
 
     def compile_once(self, names: Sequence[str], appendix: str, syntax_only: bool) -> Cubin:
-        """Compile with no further change to the source."""
+        """Compile the source as it now stands, with the text `appendix` added at its end."""
         options = [one for one in self._sources.options if one not in _DEFAULTS_OF_NVRTC]
         options += ["--fdevice-syntax-only"] if syntax_only else []
         options += [_NO_WARNING_IF_UNUSED] if self.left_out else []
