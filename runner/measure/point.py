@@ -30,7 +30,8 @@ from runner.measure.session import DeviceSession
 from runner.measure.timing.baseline import Baseline
 from runner.measure.timing.sampler import launch_floor_s
 from runner.measure.timing.stopping import Converged
-from runner.measure.verify.fresh_data import FreshData, FreshLaunch
+from runner.measure.verify.fresh_data import FreshData
+from runner.measure.verify.fresh_launch import FreshLaunch
 from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.verifier import Verifier

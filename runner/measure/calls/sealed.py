@@ -19,7 +19,7 @@ from runner.measure.builds import Build
 from runner.measure.calls.executable import LONGEST_HOLD_S, BoundCall
 from runner.measure.session import DeviceSession
 from runner.measure.timing.sampler import Sampler
-from runner.measure.verify.fresh_data import MUCH_SLOWER, NOISE_S, SLOWER
+from runner.measure.verify.fresh_launch import MUCH_SLOWER, NOISE_S, SLOWER
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import CALL_RULE, Verifier
 from runner.results.result import Status

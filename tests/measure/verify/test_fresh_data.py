@@ -8,7 +8,7 @@ from kit import RIGHT, ROOT, load_manifest, point, refused, write_kernel
 
 from runner.backends.opencl.introspection import has_program_variables
 from runner.manifest.arguments import Distribution
-from runner.measure.verify.fresh_data import FreshLaunch
+from runner.measure.verify.fresh_launch import FreshLaunch
 from runner.workload.distributions import sub_range
 
 SCALAR = {"y": {"shape": [1]}}

@@ -92,7 +92,7 @@ def attach():
     from cuda.bindings import nvrtc
 
     from runner.measure.calls.sealed import BRIEF_TRIES
-    from runner.measure.verify.fresh_data import NOISE_S
+    from runner.measure.verify.fresh_launch import NOISE_S
 
     # This card's commands run on the CPU, so their times scatter like a CPU device's.
     for by_kind in (NOISE_S, BRIEF_TRIES):
