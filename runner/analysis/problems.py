@@ -193,7 +193,8 @@ def _describe(
     shared = variant.work_params.intersection(*(other.spec.params for other in alike))
     deciding = {name: params.get(name) for name in sorted(variant.answer_params | shared)}
     if spec.repeats in deciding and deciding[spec.repeats] == 1:
-        del deciding[spec.repeats]  # One pass is what a variant without such a loop does.
+        # With one repeat, this variant does the same work as one that has no loop of repeats.
+        del deciding[spec.repeats]
     defaults = {name: values[0] for name, values in spec.params.items()}
     names = _names(spec, defaults | params, [_PROBE_SIZE] * len(spec.dims))
     inputs = [_content(arg, names, dtype) for arg in _read(variant)]

@@ -47,7 +47,10 @@ class CardLauncher:
 
 
 def _with_line_numbers(manifest: Manifest) -> Manifest:
-    """Add the option with which the tools can name source lines. It does not change the code."""
+    """Build with line information, so that the tools can name source lines.
+
+    The option does not change the machine code.
+    """
     variants = {}
     for name, variant in manifest.variants.items():
         options = (*variant.sources.options, "--generate-line-info")

@@ -96,7 +96,11 @@ class SanitizerTool:
 
 
 def why_not_watched(log: str, found: list[Hazard]) -> str | None:
-    """Return why a log does not show that the launch was checked, or None if it does."""
+    """Check that the sanitizer really watched the launch. Return the problem, or None.
+
+    A log without hazards is not enough, because the tool may have failed to start. `found` has the
+    hazards that were read from this log.
+    """
     text = _PREFIX.sub("", log)
     if failure := _NOT_WATCHED.search(text):
         return failure[1]

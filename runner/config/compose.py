@@ -266,7 +266,8 @@ def _register_manifest(manifest: Path) -> str:
         if isinstance(section, dict) and isinstance(section.get("code"), str):
             section["code"] = as_literal(section["code"])  # A `${` in source code is only text.
     try:
-        # Storing is slow, and a command asks several times. Text tells 1 from 1.0, unlike `==`.
+        # Storing is slow, and one command registers a manifest several times. The contents are
+        # compared as text, because `==` would treat 1 and 1.0 as equal.
         if _REGISTERED.get(name) != repr(data):
             ConfigStore.instance().store(group="kernel", name=name, node=data)
             _REGISTERED[name] = repr(data)

@@ -129,5 +129,5 @@ def _metric(rows: list[Row], name: str) -> float | None:
 
 
 def _number(text: str) -> float | None:
-    """Return None for a counter that the card lacks, which ncu writes as `n/a`."""
+    """Parse a number in ncu's CSV. Return None for `n/a`: the card has no such counter."""
     return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else None

@@ -101,7 +101,8 @@ def loop_was_removed(repeats: int, time_with: Timer) -> bool | None:
     verdicts = []
     for _ in range(ATTEMPTS):
         verdicts.append(_judge(repeats, fastest_with))
-        if verdicts == [False, False]:  # This is the usual case, and its launches are the longest.
+        # Two attempts are enough for a kept loop, which is the usual case and the slowest to time.
+        if verdicts == [False, False]:
             break
     return verdicts[-1]
 

@@ -165,7 +165,10 @@ class ChildProcess(Generic[Served]):
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def finish(self, within_s: float) -> None:
-        """Let the child exit by itself, so that its wrapper can write its results. Then `close`."""
+        """Ask the child to exit, and wait up to `within_s`. The caller must still call `close`.
+
+        A tool that wraps the child, such as ncu, writes its results only after a normal exit.
+        """
         with suppress(ConnectionError, subprocess.TimeoutExpired):
             self._connection.send(None)
             self._process.wait(within_s)

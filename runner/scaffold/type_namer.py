@@ -37,7 +37,11 @@ class TypeNamer:
         self.structs: dict[str, dict[str, str]] = {}
 
     def resolved(self, parameter: Parameter, alias: str | None = None) -> Parameter:
-        """`alias` names the type to the compiler, where the type's own name may not."""
+        """Return the parameter with its type named as in a manifest.
+
+        `alias` is C++ text for the type. Pass it if the compiler would not understand the type's
+        own name outside the kernel.
+        """
         written = stored_as(parameter.type)
         if is_builtin(written) or written == "void" or parameter.space in ("image", "sampler"):
             return replace(parameter, type=written)

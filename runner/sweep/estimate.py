@@ -104,7 +104,10 @@ class _Family:
 
     @property
     def has_only_light_results(self) -> bool:
-        """A tiny launch is far below the ceilings, so it says nothing about a large one."""
+        """Whether the points so far are too small to predict the remaining ones.
+
+        A tiny launch runs far below the ceilings, so its rate says nothing about a large one.
+        """
         is_far = self.weight_left > MAX_EXTRAPOLATION * self.heaviest * self.points_left > 0
         return is_far and self.measured < MANY_POINTS
 
@@ -191,7 +194,10 @@ class Estimator:
         self._any_overhead.add(overhead_s, 1)
 
     def _kind_of(self, point: Point, result: Result) -> _Overhead | None:
-        """Note a point's build and size. Return None if no later point will cost the same."""
+        """Record a point's build and size, and return the kind of overhead that it shows.
+
+        Return None if its overhead was a one-time cost, which later points will not have.
+        """
         is_first = not self._builds  # It calibrates the clock, among other things.
         is_largest = (result.footprint_bytes or 0) > self._largest_bytes  # It allocates memory.
         self._largest_bytes = max(self._largest_bytes, result.footprint_bytes or 0)

@@ -40,15 +40,17 @@ def open_device(device_id: str) -> Context:
 
 
 def open_precompiler(device: Device) -> Precompiler | None:
-    return None  # NVRTC's own cache is turned off, so nothing could pass a build on.
+    # NVRTC's cache is turned off, so the worker could not reuse another process's build.
+    return None
 
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
-    """Notice a sticky error that a call's library has met. `CudaError` is a `DeviceError` already.
+    """Make our context current, and ask for a new worker if a call has broken the context.
 
-    Such an error arrives as the function's own exception, and would fail every later point too.
-    The enclosed code starts in our context, whatever has run since the last point.
+    A sticky error, such as an illegal address, makes every later CUDA call fail. A library reports
+    it as its own Python exception, so the context is tested after each such exception. `CudaError`
+    needs no translation, because it is a `DeviceError` already.
     """
     make_current()
     try:

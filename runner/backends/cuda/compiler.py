@@ -71,7 +71,7 @@ class Executable:
         return self._built.cubin.ptx.encode()
 
     def with_counter_copies(self, workload: Workload) -> Workload | None:
-        return None  # The rewriting is written for OpenCL C.
+        return None  # Adding the copies means rewriting the source, which works only for OpenCL C.
 
     def _geometry(self, launch: Launch) -> limits.Geometry:
         max_threads = self._functions[launch.entry].max_threads

@@ -95,10 +95,10 @@ def architecture(compute_capability: int) -> str:
 
 
 def unloadable_target(options: Sequence[str], compute_capability: int) -> str | None:
-    """Return the target that these options choose, if such a card cannot load what it gives.
+    """Return the `-arch` value in `options` if this card cannot run its code, or else None.
 
     A cubin runs on later cards of the same major version. One for `sm_NNa` runs only on that card.
-    The other kinds of target give no cubin.
+    The targets `compute_NN` and `lto_NN` give no cubin at all.
     """
     for target, kind, number, is_exact in _CHOSEN_TARGET.findall(" ".join(options)):
         oldest = compute_capability if is_exact else compute_capability // 10 * 10
@@ -137,5 +137,5 @@ def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
 
 
 def _text(output: bytes) -> str:
-    """Besides the last one, a log has a zero byte before each error of ptxas."""
+    """Decode NVRTC's output. A log ends with a zero byte, and has one before each ptxas error."""
     return output.replace(b"\0", b"").decode(errors="replace").strip()

@@ -130,6 +130,7 @@ def _show_leaders(terminal: Terminal, tuned: TunedProblem) -> None:
         cells += [figure(rate) if rate else "" for rate in (leader.gflops, leader.gbps)]
         return [*cells, f"{leader.pct_roofline or 0:.0f}%"]
 
+    # A column that is empty in every row, such as GFLOPS for a copy, is left out.
     columns = zip(header, *map(row, tuned.leaders), strict=True)
     names, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
     terminal.table(list(names), rows, left=header[:1])

@@ -298,7 +298,10 @@ def _errors_of(workload: Workload | None, is_launch: bool = False) -> Iterator[N
 
 
 def _cuda_hint(backend: str) -> str:
-    """A library for CUDA fails on OpenCL's arrays with a message that does not name the cause."""
+    """Suggest `backend: cuda` if a call on OpenCL has loaded a CUDA library.
+
+    Such a library fails on OpenCL's arrays, and its own message does not name the cause.
+    """
     loaded = [name for name in ("triton", "cupy", "torch") if name in sys.modules]
     if backend == "cuda" or not loaded:
         return ""

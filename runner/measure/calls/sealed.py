@@ -29,8 +29,9 @@ from runner.workload.workload import Workload
 
 # Other programs can slow any one launch, so a call is refused only after this many slow ones.
 TRIES = 12
-# On a busy CPU, the hold and the flush use up a time slice, so every such launch is interrupted.
-# There a call also gets this many brief launches, with a short hold, no flush and a pause before.
+# On a busy CPU, the hold and the flush use up the process's time slice, so the operating system
+# interrupts every sealed launch. A call on a CPU therefore gets this many more tries. Each starts
+# after a pause, and has a short hold and no flush.
 BRIEF_TRIES = {"cpu": 48}
 BRIEF_HOLD_S = 200e-6
 PAUSE_S = 0.003

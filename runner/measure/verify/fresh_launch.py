@@ -155,9 +155,10 @@ class FreshLaunch:
         return fresh_s, None
 
     def _require_next_launch_to_follow_data(self) -> None:
-        """Refuse a call that renews its kept result now and then, and happened to on fresh data.
+        """Refuse a call that caches its result, and recomputes it only every few launches.
 
-        Such a call cannot follow a change of the data in two launches in a row.
+        The launch on fresh data may have been one in which it recomputed. So the samples' data is
+        launched again right away, and the output must change back.
         """
         buffers, seed = self._buffers, self._source.timed_seed
         outputs = tuple(array for array in buffers.workload.arrays if array.is_output)

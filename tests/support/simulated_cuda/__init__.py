@@ -23,7 +23,10 @@ _texts = []
 
 
 def _skip_beside_real_driver():
-    """NVIDIA's OpenCL driver needs the real library, and a process can have only one of the two."""
+    """Skip the test on a machine that has NVIDIA's real driver.
+
+    A process can load only one libcuda, and NVIDIA's OpenCL driver needs the real one.
+    """
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -51,10 +51,11 @@ _IN_LIBCUDACXX = {
 
 
 def stand_ins(text: str, code: str, own_files: list[str]) -> dict[str, str]:
-    """Return a text for each header that `text` includes and that NVRTC cannot compile, by name.
+    """Return replacements for the included headers that NVRTC cannot compile.
 
-    `code` is the text without comments and host code. `own_files` are the paths of the user's
-    headers, which are never replaced.
+    The result maps a header's name, such as `stdio.h`, to the text that replaces it. `text` is the
+    whole source, and `code` is the source without comments and host code. `own_files` are the paths
+    of the user's headers, which are never replaced.
     """
     headers = {}
     for name in _INCLUDE.findall(text):

@@ -85,7 +85,7 @@ class HostCodeRemover:
         return before != [file.text for file in self._files]
 
     def explain(self, log: str) -> str:
-        """Return a line for each removed declaration that an error in a build log asks for."""
+        """Explain the errors in a build log that name a declaration which was removed."""
         quoted = " ".join(re.findall(r'"[^"]*"', " ".join(m[2] for m in _ERROR.findall(log))))
         missing = set(re.findall(r"\w+", quoted))
         lines = []
@@ -107,7 +107,7 @@ class HostCodeRemover:
         return set(filter(_MACRO_LIKE.fullmatch, re.findall(r"\w+", code))) - self._macros
 
     def _is_plain(self, one: Declaration) -> bool:
-        """Whether no word before a function's parameters could be a macro for `__device__`."""
+        """Whether it is certain that no macro hides a `__device__` in this function's heading."""
         specifiers = one.outline.partition("(")[0]
         words = re.findall(r"\w+", specifiers)
         return self._unclear_words.isdisjoint(words) and not self._foreign_macros(specifiers)
@@ -153,7 +153,7 @@ def _is_specialization(one: Declaration) -> bool:
 
 
 def _expanding_to(macros: Sequence[tuple[str, str]], tokens: set[str]) -> set[str]:
-    """Return `tokens`, and the macros that give one of them, directly or through other macros."""
+    """Return `tokens`, and every macro that expands to one of them, even through others."""
     used = [(name, set(re.findall(r"\w+|[{;]", body))) for name, body in macros]
     found = set(tokens)
     while new := {name for name, words in used if name not in found and words & found}:

@@ -37,7 +37,7 @@ class TypeIntrospector:
     """
 
     def __init__(self, program: Program, answered: Mapping[str, str] | None = None) -> None:
-        """`answered` has the symbols of an earlier build, which need not be asked for again."""
+        """`answered` has the mangled names from an earlier build. Reusing them saves a build."""
         self._program = program
         self._answered = dict(answered or {})
 
@@ -68,9 +68,10 @@ class TypeIntrospector:
         return [sizes[depth] // sizes[depth + 1] for depth in range(rank)]
 
     def layout(self, alias: str, declared: ElementType) -> ElementType:
-        """Return the struct `declared` with the offsets and size that the compiler gives it.
+        """Ask the compiler for the field offsets and the size of the C++ struct `alias`.
 
-        Raise `StructMismatch` if a field differs from the source.
+        `declared` is the manifest's description of that struct, and the result is a copy of it with
+        the compiler's layout. Raise `StructMismatch` if a field differs from the source.
         """
         try:
             answers = self._ask(list(self._layout_questions(alias, declared)))
@@ -120,7 +121,7 @@ class TypeIntrospector:
 
 
 def signature_question(entry: str) -> str:
-    """Return the name expression whose symbol has the types of a kernel's parameters."""
+    """Return a C++ expression whose mangled name lists the kernel's parameter types."""
     return f"&runner_types<Runner_Of<decltype({entry})>::runner_list>"
 
 
@@ -130,7 +131,7 @@ def parameter_type(entry: str, index: int) -> str:
 
 
 def entry_of(symbol: str) -> str:
-    """Return what `entry` calls the kernel with this symbol, such as `blas::gemm<float, 16>`."""
+    """Convert a kernel's mangled symbol to a manifest's `entry`, such as `gemm<float, 16>`."""
     name = demangle(symbol).replace("(anonymous namespace)::", "").removeprefix("void ")
     # The parameters start at the first parenthesis that is not in a template's arguments.
     for opening in re.finditer(r"\(", name):

@@ -27,7 +27,8 @@ from runner.workload.outcome import PointAborted, skip
 from runner.workload.workload import Launch, Workload
 
 _ENTRY_ERROR = re.compile(r"__nv_name_map:\d+: error: (.*)")
-# An error in `<runner>`, our own text, only follows from one in the entry or in the source.
+# This matches an error in the user's source. `<runner>` is the text that the runner adds, and an
+# error there is always caused by another one in the entry or in the source.
 _SOURCE_ERROR = re.compile(r"^(?!__nv_name_map|<runner>)\S.*\berror\b", re.MULTILINE)
 
 
@@ -75,7 +76,7 @@ def build_kernels(workload: Workload, compute_capability: int) -> BuiltKernels:
 
 @dataclass(frozen=True)
 class CallKernel:
-    """One kernel that a call has asked for."""
+    """A kernel that a call's Python function has looked up by name in its `program`."""
 
     symbol: str
     parameters: list[Parameter]
@@ -87,7 +88,8 @@ class CallSource:
     """The built source of a `call`. Which kernels it launches is known only when it runs."""
 
     def __init__(self, workload: Workload, compute_capability: int) -> None:
-        # The function may use any macro as an argument of a template.
+        # The call's Python function can ask for a kernel such as program["gemm<TILE>"] when it
+        # runs. So any of the point's macros may become a template argument.
         macros = [name for name, _ in workload.defines]
         sources = workload.resolved.variant.sources
         self._workload = workload
@@ -182,7 +184,7 @@ def _mismatch(
     """Describe how a kernel differs from its launch. Add its struct layouts to `structs`."""
     arguments = [one for one in launch.arguments if not is_shared_memory(one)]
     parameters = types.parameters(entry)
-    # The compiler has seen through every typedef, so two names are never the same type.
+    # The compiler has already resolved every typedef, so types can be compared by their names.
     if problem := signature.mismatch(arguments, parameters, str.__eq__, launch.stage is None):
         return problem
     if usage.dynamic_shared and len(arguments) == len(launch.arguments):
@@ -203,7 +205,11 @@ def _mismatch(
 
 
 def _cannot_launch(name: str, usage: Usage, program: Program) -> str | None:
-    """Say what a kernel depends on that only its own host code does, or return None."""
+    """Return why the runner cannot launch this kernel, or None if it can.
+
+    The kernel may need a cooperative launch, or a `__constant__` variable that the source's host
+    code fills. The runner provides neither.
+    """
     if usage.grid_sync:
         return (
             f"Kernel {name} synchronises its whole grid, which needs a cooperative launch. Split "

@@ -31,7 +31,7 @@ class Geometry:
 
 
 def is_shared_memory(argument: ResolvedArgument) -> bool:
-    """Whether an argument of the manifest is dynamic shared memory, which is no parameter."""
+    """Whether an argument is dynamic shared memory. The kernel has no parameter for that."""
     return isinstance(argument, Array) and argument.role == "local"
 
 

@@ -63,7 +63,10 @@ class Program:
         compute_capability: int,
         template_arguments: Collection[str] = (),
     ) -> None:
-        """`template_arguments` has the words that may follow the name of a kernel template."""
+        """`template_arguments` lists the words that may be template arguments, such as `half`.
+
+        If one is a type that CUDA does not define by default, its definition is added.
+        """
         self._sources = sources
         self._defines = defines
         self._compute_capability = compute_capability
@@ -178,7 +181,11 @@ class Program:
 
 
 def _files(sources: Sources) -> tuple[list[File], list[File]]:
-    """Return the source files in order, and the headers that they may include."""
+    """Split a variant's code into two lists: its `source` files, and its headers.
+
+    The `source` files are in the manifest's order. `sources.text` has them joined, each after a
+    `#line` directive, so the text is cut apart at those lines.
+    """
     _, *parts = _FILE_START.split(sources.text)
     main = [
         File(json.loads(name), text) for name, text in zip(parts[::2], parts[1::2], strict=True)
@@ -193,6 +200,9 @@ def _files(sources: Sources) -> tuple[list[File], list[File]]:
 
 
 def _tidy(log: str, copy: str) -> str:
-    """Write the places in a log as FILE:LINE. `copy` is the temporary root of edited headers."""
+    """Rewrite NVRTC's `file(12)` as `file:12`, and drop the lines that say nothing useful.
+
+    `copy` is the temporary folder that holds edited headers. It is removed from their paths.
+    """
     log = _NOISE.sub("", log.replace(copy, ""))
     return _PLACE.sub(lambda place: f"{os.path.normpath(place[1])}:{place[2]}: ", log).strip()
