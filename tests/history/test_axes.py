@@ -72,7 +72,10 @@ def test_an_edited_source_is_compared_with_its_part_of_an_axis(sweep, tracks):
 def test_one_value_continues_its_part_of_an_axis(sweep, tracks, key, first, second):
     sweep("both", f"{key}={first},{second}")
     line = sweep("one", f"{key}={first}", time_s=2.0)
-    assert line.startswith("results/both: slower (2.00× the time); source unchanged.")
+    assert line == (
+        "results/both: slower (2.00× the time); source unchanged. The machine's own speed may have "
+        "changed, which rounds=5 helps to show."
+    )
     assert tracks(f"{key}={first}") == [["both", "one"]]
     assert tracks(f"{key}={first},{second}") == [["both"], ["both", "one"]]
 
