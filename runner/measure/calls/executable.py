@@ -149,6 +149,7 @@ class BoundCall:
         self._can_be_sealed = any(a.is_input and a.init != "zeros" for a in self._arrays.values())
         self._needs_s = 0.0  # This is how long the function took when nothing held it up.
         self._next_hold: _Hold | None = None
+        self._is_next_hold_refused = False
         # These describe the last launch. The times are by the host's clock.
         self._hold: _Hold | None = None
         self._began_at = self._returned_at = 0.0
@@ -169,6 +170,7 @@ class BoundCall:
         held_at = perf_counter()
         hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)
         if hold_s > LONGEST_UNSEALED_HOLD_S and not (self._can_be_sealed or extra_s):
+            self._is_next_hold_refused = True
             return
         hold = spin(hold_s + extra_s)
         queue.submit()
@@ -178,8 +180,12 @@ class BoundCall:
         """Call the function between two marks, and then copy what it returned into the outputs."""
         host_code = self._session.host_code
         self._hold, self._next_hold = self._next_hold, None
+        is_hold_refused, self._is_next_hold_refused = self._is_next_hold_refused, False
         with _errors_of(self._workload, is_launch=True), host_code.lending():
             self.start_mark = host_code.mark()
+            if is_hold_refused:
+                # A busy device may reach the mark late, and the function must not start before it.
+                self._session.queue.wait()
             self._began_at = perf_counter()
             # The result is read before the end mark. So whatever a lazy object computes when it is
             # read is inside the span.

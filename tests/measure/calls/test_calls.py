@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from kit import DOUBLING, RUNTIMES, Lab, accepted, load_manifest, point, refused
 
 import runner
 from runner.errors import UserError
+from runner.measure.calls.executable import BoundCall
 from runner.measure.calls.sealed import SealedLaunches
 from runner.results.point import Timing
 
@@ -220,6 +222,17 @@ def test_a_call_without_input_data_cannot_work_during_the_hold(lab):
     result = measure(lab, f"time.sleep(0.005); {HONEST}", args=ZEROS)
     accepted(result)
     assert result.time_s >= 0.004
+
+
+def test_a_call_that_gets_no_hold_cannot_work_before_a_late_start_mark(lab):
+    session = lab.session
+    call = BoundCall(session, lambda: time.sleep(0.005))
+    call.enqueue()  # This launch shows that the function is too slow to be held.
+    call.hold_queue(session.clock.hold_for)
+    session.clock.hold_for(0.05)  # This stands for a busy device, which reaches the mark late.
+    (span,) = call.enqueue()
+    session.queue.wait()
+    assert session.queue.elapsed_s(span) >= 0.004
 
 
 def test_a_result_that_is_renewed_only_now_and_then_is_refused(lab):
