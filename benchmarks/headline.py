@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from harness import command, device, logged_points, report, scratch
 
 import runner
+from runner.measure.verify.fresh_data import EVERY
 
 POINTS = 8065
 ESTIMATE = re.compile(r"\[(\d+)/\d+, about ([\d,]+) (\w+) left\]")
@@ -62,10 +63,15 @@ def main(overrides: Sequence[str] = ()) -> None:
     report("Its first result", f"{first_s:.1f} s", "10 s", first_s <= 10)
     sampled_s = results.samples_s.map(sum).sum()
     copies_s = (results.h2d_s + results.d2h_s).sum()
-    busy_s = sampled_s + results.kernel_s.sum() + copies_s
+    verified_s = results.kernel_s.sum()
+    # A result does not record its launch on fresh data. At least one point in EVERY has one, which
+    # takes as long as its verified launch and that launch's copies.
+    fresh_s = (verified_s + copies_s) / EVERY
+    busy_s = sampled_s + verified_s + copies_s + fresh_s
     text = (
         f"{elapsed_s / busy_s:.2f}: {sampled_s:.0f} s of samples, {results.n_samples.mean():.1f} a "
-        f"point; {results.kernel_s.sum():.0f} s of verified launches; {copies_s:.0f} s of copies"
+        f"point; {verified_s:.0f} s of verified launches; {copies_s:.0f} s of copies; "
+        f"{fresh_s:.0f} s on fresh data"
     )
     met = elapsed_s <= 1.2 * busy_s and good == POINTS
     report("Its time over the device's busy time", text, "1.20", met)
