@@ -167,6 +167,9 @@ class BoundCall:
         """
         queue = self._session.queue
         queue.wait()
+        # Freeing an array may wait for the device. After the span, that would look like the call's
+        # own work, so the arrays of the last launch are freed now.
+        self.returned = {}
         held_at = perf_counter()
         hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)
         if hold_s > LONGEST_UNSEALED_HOLD_S and not (self._can_be_sealed or extra_s):

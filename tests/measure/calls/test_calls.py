@@ -28,7 +28,7 @@ kernel void copy(global const float *x, global float *y) {
 }
 """
 PRELUDE = """
-import threading, time
+import threading, time, weakref
 import numpy as np, pyopencl as cl, pyopencl.array as cla
 kept = {}
 def other(queue):
@@ -89,6 +89,12 @@ def test_a_call_is_verified_in_every_mode(any_lab, timing):
 HONEST_CALLS = {
     "returns a dict": "z = cla.empty_like(x); twice(program, queue, n, x, z); return {'y': z}",
     "returns an array": "z = cla.empty_like(x); twice(program, queue, n, x, z); return z",
+    # NVIDIA's driver waits for the device when a buffer is freed.
+    "returns an array that is slow to free": """
+        z = cla.empty_like(x)
+        weakref.finalize(z, lambda: (queue.finish(), time.sleep(0.003)))
+        twice(program, queue, n, x, z)
+        return z""",
     "returns its output": f"{HONEST}; return y",
     "returns an event": f"return {HONEST}",
     "returns part of an array": """
