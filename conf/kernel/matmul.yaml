@@ -19,7 +19,7 @@ variants:
     dtypes: [float, double]
     source: ../../kernels/matmul/blocked_gpu.cl
     params:
-      ROWS: [8, 2, 4, 16] # of C, for each work-item
+      ROWS: [8, 2, 4, 6, 16] # of C, for each work-item
       COLUMNS: [8, 4, 16, 20]
       DEPTH: [8, 16, 32] # of the slices of A and B in local memory
       PER_UNIT: [4, 0, 1, 2, 3] # work-groups that share the tiles out; 0 gives each tile its own
@@ -30,9 +30,13 @@ variants:
         params: {ROWS: 2, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
         local_size: 8x16
       - devices: *hopper
-        when: itemsize == 8
+        when: itemsize == 8 and m * n <= 1536**2
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 2, PTX: 1}
         local_size: 8x16
+      - devices: *hopper
+        when: itemsize == 8
+        params: {ROWS: 6, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
+        local_size: 16x16
       - devices: *hopper
         when: m * n <= 544**2
         params: {ROWS: 4, COLUMNS: 4, DEPTH: 32, PER_UNIT: 0, PTX: 1}
@@ -59,7 +63,7 @@ variants:
       run: 4 if matrix_units else lanes
       tile_m: ROWS * local_y
       tile_n: COLUMNS * local_x
-      slice_bytes: DEPTH * ((tile_m + tile_n) * itemsize + (64 if matrix_units else 16))
+      slice_bytes: DEPTH * ((tile_m + tile_n) * itemsize + 16)
       tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
       slices: cdiv(k, DEPTH)
       wave: PER_UNIT * compute_units or tiles
@@ -73,6 +77,7 @@ variants:
       TILE_M: tile_m
       TILE_N: tile_n
       BUFFERS: 3 if PTX and 3 * slice_bytes < local_bytes else 2
+      WIDTH: 2 if matrix_units and n % 2 == k % 2 == 0 else 1 # values in one copy
       SMALL: m < tile_m or n < tile_n or k < DEPTH
     constraints:
       - not PTX or compute_capability >= (90 if matrix_units else 80)
@@ -138,39 +143,57 @@ variants:
     source: ../../kernels/matmul/thin.cl
     params:
       WIDEST: [128, 32, 64] # the longest side that a tile may have
-      SLICE_BYTES: [8192, 4096, 16384] # of the larger of the slices of A and B in local memory
-      GROUPS_PER_UNIT: [4, 1, 2, 8] # k is split until each compute unit has this many work-groups
-    let:
+      SLICE_BYTES: [14336, 3584, 7168] # at most, for one slice of A and one of B in local memory
+      GROUPS_PER_UNIT: [0, 1, 2, 4, 8] # that k is split for; 0 chooses by the amount of work
+    let: # The limits in these formulas were tuned on an H200.
+      # A small problem is bound by its launches. It gets more, smaller tiles, to save the second one.
+      is_small: m * k + k * n < 5e6 and k < 4096
+      tallest: 8 if n <= 4 else 16 if is_small and n <= 32 else 32 if n <= 16 or k <= 16 or 64 < m <= 96 else 64
+      widest: (8 if m == 1 else 16 if m == 2 else 32) if is_small and m <= 16 else 512 // itemsize
       # These are m and n, rounded up to a power of two of at most 128.
       fit_m: 2 ** ((m > 1) + (m > 2) + (m > 4) + (m > 8) + (m > 16) + (m > 32) + (m > 64))
       fit_n: 2 ** ((n > 1) + (n > 2) + (n > 4) + (n > 8) + (n > 16) + (n > 32) + (n > 64))
-      # A very narrow tile is also short, so that it can be deep.
-      longest: min(WIDEST, max(32, 8 * min(fit_m, fit_n)))
-      tile_m: min(fit_m, longest)
-      tile_n: min(fit_n, longest)
-      deepest: max(1, SLICE_BYTES // itemsize // max(tile_m, tile_n))
-      depth: min(deepest, 8) if k <= 8 else deepest
-      per_item: 8 if tile_m * tile_n > 16 * local_x else 4
-      rows: min(tile_m, per_item)
-      columns: min(tile_n, per_item)
-      pad: 4 if tile_m > 4 else 0
+      tile_m: min(fit_m, tallest, WIDEST)
+      tile_n: min(fit_n, widest, WIDEST)
+      area: tile_m * tile_n
+      rows: min(tile_m, 8 if area >= 1024 else 4)
+      columns: min(tile_n, 8 if itemsize == 4 and (area > 4096 or area >= 2048 and tile_m <= 32 and k > 16) else 4)
+      layers: local_x * rows * columns // area
+      step_bytes: (tile_m + 4 * (tile_m > 4) + tile_n) * itemsize
+      room: SLICE_BYTES // step_bytes
+      deepest: 4 * 2 ** ((room >= 8) + (room >= 16) + (room >= 32) + (room >= 64) + (room >= 128))
+      depth: max(layers, 4 if k <= 16 else 8 if k <= 128 else deepest)
+      async_copies: compute_capability >= 80
+      buffers: 3 if async_copies and k > 16 else 2
       tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
       slices: cdiv(k, depth)
-      share: max(4, cdiv(slices, max(1, GROUPS_PER_UNIT * compute_units // tiles)))
+      # This counts multiply-adds. A narrow tile waits for memory, so it counts as 24 wide.
+      work: tiles * k * max(area, 24 * tile_m, 24 * tile_n)
+      by_work: 1 if work < 2e8 else 2 if work < 6e8 else 8 if work > 2e9 and tiles > 40 else 4
+      wanted: 1 if k <= 128 else min((GROUPS_PER_UNIT or by_work) * compute_units // tiles, slices // 2)
+      share: cdiv(slices, max(1, wanted))
       parts: cdiv(slices, share)
-      helpers: min(local_x, 32 if parts > 64 else 4 if parts > 8 else 1)
-    defines: {GROUP: local_x, TILE_M: tile_m, TILE_N: tile_n, DEPTH: depth, ROWS: rows, COLUMNS: columns, PAD: pad}
+      helpers: min(local_x, 32 if parts > 128 else 8 if parts > 32 else 4 if parts > 8 else 1)
+    defines:
+      GROUP: local_x
+      TILE_M: tile_m
+      TILE_N: tile_n
+      DEPTH: depth
+      ROWS: rows
+      COLUMNS: columns
+      BUFFERS: buffers
+      PTX: async_copies
     constraints:
       - local_y == 1 and 1024 % local_x == 128 % WIDEST == 0 # powers of two
-      - tile_m * tile_n <= rows * columns * local_x
-      - (depth * (tile_m + pad + tile_n) + columns * local_x) * itemsize <= local_bytes
+      - layers >= 1 and local_x >= 8
+      - max(buffers * depth * step_bytes, (layers > 1) * layers * area * itemsize) < local_bytes
     args:
       partial: {type: real, shape: [parts * m * n if parts > 1 else 1], role: scratch}
       share: {type: int, value: share}
       parts: {type: int, value: parts}
       helpers: {type: int, value: helpers}
     global_size: null
-    local_size: [256, 1]
+    local_size: [128, 1]
     stages:
       - entry: multiply
         args: [m, n, k, a, b, c, partial, share]

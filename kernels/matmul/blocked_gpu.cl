@@ -65,11 +65,10 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a, global co
         const long stride = alone ? n : TILE_N;
         global REAL *to = alone ? c + tile.row * stride + tile.column
                                 : partial + (long)(group + index - whole) * TILE_M * TILE_N;
-        UNROLLED (int r = 0; r < ROWS; r++) {
-            const int row = LANES * (y + r / LANES * LY) + r % LANES;
+        UNROLLED (int r = 0; r < ROWS; r++)
             UNROLLED (int j = 0; j < COLUMNS; j++)
-                if (owns(own, row, x + j * LX)) (to + x)[row * stride + j * LX] = sum[r][j];
-        }
+                if (owns(own, ROW_OF(r, j), FIRST_COLUMN + COLUMN_OFFSET(j)))
+                    (to + FIRST_COLUMN)[ROW_OF(r, j) * stride + COLUMN_OFFSET(j)] = sum[r][j];
     }
 }
 

@@ -1,29 +1,48 @@
-// Four steps of k on NVIDIA's matrix units, in IEEE double. One instruction of a warp multiplies
-// 16 by 4 values of A with 4 by 8 of B. Each work-item brings two of A and one of B, all from the
-// step x % 4, and keeps 2 by 2 of the sums.
+// NVIDIA's matrix units, in IEEE double. One instruction of a warp multiplies 16 by 8 values with
+// 8 by 8. It is given B's transpose and then A's. Each work-item's operands then lie in pairs, in the
+// same order as in global memory, so the slices need no transposing and every read is one vector.
+//
+// A warp has 8 * ROWS rows and 4 * COLUMNS columns of the tile. Its work-items form 8 quads.
+// A step of the main loop takes eight values of k, for one half of the rows.
 
 #define STEPS (DEPTH / 4)
 #define RUN 4
-#define RIGHT_VECTORS (COLUMNS / 4)
-#define A_PADDING 2  // puts the four steps into different banks
-#define B_PADDING 2
+#define RIGHT_VECTORS (COLUMNS / 2)
 
-#define ITEM_X(id) (id % 4 + id / 32 % (LX / 4) * 4)
-#define ITEM_Y(id) (id / 4 % 8 + id / (8 * LX) * 8)
+typedef struct {
+    vector a[DEPTH / 8][TILE_M][4];
+    vector b[DEPTH][TILE_N / 2 + 1];  // The padding puts a quad's four rows into different banks.
+} Slices;
 
-#define READ(from, step, side)                                                  \
-    UNROLLED (int i = 0; i < ROWS / 2; i++)                                     \
-        left[side][i] = (from).a[4 * (step) + x % 4][y + i * LY];               \
-    UNROLLED (int i = 0; i < RIGHT_VECTORS; i++)                                \
-        right[side][i] = (from).b[4 * (step) + x % 4][x / 4 * 8 + y % 8 + i * 2 * LX];
+#define A_PLACE(slices, step, row) ((local REAL *)(slices).a[(uint)(step) / 8][row] + (uint)(step) % 8)
+#define B_SOURCE(place) (place)
+// A slice is only 64 bytes of each row of A. This makes the L2 cache fetch the next ones with it.
+#define CACHE_HINT ".L2::256B"
+
+#define QUAD (id / 4 % 8)
+#define IN_QUAD (id % 4)
+#define ITEM_X(id) (id / 32 % (LX / 4) * 2 * COLUMNS + QUAD)  // its first pair of columns
+#define ITEM_Y(id) (id / (8 * LX) * 8 * ROWS)                 // its warp's first row
+
+#define READ(from, step, side)                                                                      \
+    UNROLLED (int i = 0; i < ROWS / 2; i++)                                                         \
+        left[side][i] = (from).a[(step) / 2][y + QUAD + 8 * (i + (side) * ROWS / 2)][IN_QUAD];      \
+    UNROLLED (int i = 0; i < RIGHT_VECTORS; i++)                                                    \
+        right[side][i] = (from).b[(step) / 2 * 8 + 2 * IN_QUAD + i % 2][x + i / 2 * 8];
 
 #define MULTIPLY(side)                                                                              \
-    UNROLLED (int i = 0; i < COLUMNS / 2; i++)                                                      \
-        UNROLLED (int r = 0; r < ROWS; r += 2) {                                                    \
-            const int j = i / 2 * 4 + i % 2;                                                        \
-            asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "                        \
-                "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                               \
-                : "+d"(sum[r][j]), "+d"(sum[r][j + 2]), "+d"(sum[r + 1][j]), "+d"(sum[r + 1][j + 2]) \
-                : "d"(left[side][r / 2].x), "d"(left[side][r / 2].y),                               \
-                  "d"(lane(right[side][i / 2], i % 2)));                                            \
+    UNROLLED (int j = 0; j < COLUMNS; j += 4)                                                       \
+        UNROLLED (int i = 0; i < ROWS / 2; i++) {                                                   \
+            const int r = i + (side) * ROWS / 2;                                                    \
+            asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "                        \
+                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
+                : "+d"(sum[r][j]), "+d"(sum[r][j + 1]), "+d"(sum[r][j + 2]), "+d"(sum[r][j + 3])    \
+                : "d"(right[side][j / 2].x), "d"(right[side][j / 2].y),                             \
+                  "d"(right[side][j / 2 + 1].x), "d"(right[side][j / 2 + 1].y),                     \
+                  "d"(left[side][i].x), "d"(left[side][i].y));                                      \
         }
+
+// Each instruction leaves a work-item with 2 by 2 elements of C.
+#define ROW_OF(r, j) (y + 8 * r + 2 * IN_QUAD + j % 2)
+#define FIRST_COLUMN (2 * x)
+#define COLUMN_OFFSET(j) (j / 4 * 16 + j / 2 % 2)

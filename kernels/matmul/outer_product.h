@@ -3,8 +3,17 @@
 #define STEPS DEPTH
 #define RUN LANES  // of a work-item's columns that lie together in local memory
 #define RIGHT_VECTORS (COLUMNS / LANES)
-#define A_PADDING 1  // spreads the transposing stores over the banks
-#define B_PADDING 0
+
+// A's slice is transposed, and B's columns are reordered. So a work-item reads both as vectors, and
+// its neighbours store neighbouring columns of C.
+typedef struct {
+    vector a[DEPTH][TILE_M / LANES + 1];  // The padding spreads the transposing stores over the banks.
+    vector b[DEPTH][TILE_N / LANES];
+} Slices;
+
+#define A_PLACE(slices, step, row) ((local REAL *)(slices).a[step] + row)
+#define B_SOURCE(place) (place / RUN + place % RUN * LX)
+#define CACHE_HINT ""
 
 // 32 neighbouring work-items cover 8 by 4 places, in pairs, which needs the fewest local reads.
 #if LX % 8 == 0 && LY % 4 == 0
@@ -27,3 +36,7 @@
             const int r = j % 2 ? ROWS - 1 - i : i;                                              \
             sum[r][j] += lane(left[side][r / LANES], r % LANES) * lane(right[side][j / LANES], j % LANES); \
         }
+
+#define ROW_OF(r, j) (LANES * (y + r / LANES * LY) + r % LANES)
+#define FIRST_COLUMN x
+#define COLUMN_OFFSET(j) (j * LX)

@@ -1,40 +1,41 @@
-// Fetch slices of A and B, DEPTH deep, into local memory. Each work-item copies single values,
-// which suits every alignment. A's slice is transposed on the way, and B's columns are reordered,
-// so that a work-item reads both as vectors and its neighbours store neighbouring columns of C.
-
-typedef struct {
-    vector a[DEPTH][TILE_M / LANES + A_PADDING];
-    vector b[DEPTH][TILE_N / LANES + B_PADDING];
-} Slices;
+// Fetch slices of A and B, DEPTH deep, into local memory. Each work-item copies WIDTH values at a
+// time. Single values suit every alignment. The header before this one has laid the slices out:
+// A_PLACE says where a value of A goes, and B_SOURCE which column of B fills a place.
 
 // Where copy i lies from the work-item's first one. A_LANES work-items share a row of A, and
 // B_LANES one of B.
 #define ITEMS (LX * LY)
-#define A_LANES (DEPTH < 8 ? DEPTH : 8)
-#define B_LANES (RUN * LX)
-#define A_COPIES (TILE_M * DEPTH / ITEMS)
-#define COPIES (A_COPIES + TILE_N * DEPTH / ITEMS)
-#define A_ROW(i) (i / (DEPTH / A_LANES) * (ITEMS / A_LANES))
-#define A_STEP(i) (i % (DEPTH / A_LANES) * A_LANES)
-#define B_STEP(i) ((i - A_COPIES) / (COLUMNS / RUN) * (LY / RUN))
-#define B_COLUMN(i) ((i - A_COPIES) % (COLUMNS / RUN) * B_LANES)
+#define A_SPAN (DEPTH < 8 ? DEPTH : 8)
+#define A_LANES (A_SPAN / WIDTH)
+#define B_LANES (RUN * LX / WIDTH)
+#define TURNS(rows, lanes) (((rows) * (lanes) + ITEMS - 1) / ITEMS)
+#define A_COPIES (TURNS(TILE_M, A_LANES) * (DEPTH / A_SPAN))
+#define COPIES (A_COPIES + TURNS(DEPTH, B_LANES) * (COLUMNS / RUN))
+#define A_ROW(i) (i / (DEPTH / A_SPAN) * (ITEMS / A_LANES))
+#define A_STEP(i) (i % (DEPTH / A_SPAN) * A_SPAN)
+#define B_STEP(i) ((i - A_COPIES) / (COLUMNS / RUN) * (ITEMS / B_LANES))
+#define B_COLUMN(i) ((i - A_COPIES) % (COLUMNS / RUN) * RUN * LX)
 
-#define EACH_COPY UNROLLED (int i = 0; i < COPIES; i++)
+// Pairs need only half as many copies, so some work-items may sit the last turn out.
+#define HAS_COPY(i)                                                                \
+    (i < A_COPIES ? TILE_M * A_LANES % ITEMS == 0 || a_row + A_ROW(i) < TILE_M     \
+                  : DEPTH * B_LANES % ITEMS == 0 || STEP(i) < DEPTH)
+#define EACH_COPY UNROLLED (int i = 0; i < COPIES; i++) if (HAS_COPY(i))
 #define INSIDE(offset, last) (SMALL ? min(offset, last) : (offset))
 #define STEP(i) (i < A_COPIES ? a_step + A_STEP(i) : b_step + B_STEP(i))
 #define FROM(i)                                                                     \
     (i < A_COPIES ? from_a + (long)INSIDE(A_ROW(i), m - 1 - a_row) * k + A_STEP(i)  \
-                  : from_b + (long)B_STEP(i) * n + INSIDE(B_COLUMN(i), n - 1 - b_column))
+                  : from_b + (long)B_STEP(i) * n + INSIDE(B_COLUMN(i), n - WIDTH - b_column))
 #define TO(i, slices)                                                     \
-    (i < A_COPIES ? (local REAL *)(slices).a[STEP(i)] + a_row + A_ROW(i)  \
+    (i < A_COPIES ? A_PLACE(slices, STEP(i), a_row + A_ROW(i))            \
                   : (local REAL *)(slices).b[STEP(i)] + b_place + B_COLUMN(i))
 
 // The first slice of k starts before 0, and holds zeros there.
 #define AIM(tile, to_the_end)                                                              \
     int unfetched = to_the_end;                                                            \
     const int start = k - unfetched * DEPTH;                                               \
-    const int a_step = id % A_LANES, a_row = id / A_LANES, b_step = id / B_LANES;          \
-    const int b_place = id % B_LANES, b_column = b_place / RUN + b_place % RUN * LX;       \
+    const int a_step = id % A_LANES * WIDTH, a_row = id / A_LANES, b_step = id / B_LANES;  \
+    const int b_place = id % B_LANES * WIDTH, b_column = B_SOURCE(b_place);                \
     global const REAL *from_a = a + (long)(tile.row + a_row) * k + start + a_step;         \
     global const REAL *from_b = b + (long)(start + b_step) * n + tile.column + b_column;
 
@@ -47,9 +48,9 @@ typedef struct {
 
 #if PTX  // NVIDIA's asynchronous copies need no registers, so they can run several slices ahead.
 
-#define COPY(to, from)                                        \
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"  \
-                 :: "r"((uint)(size_t)(to)), "l"(from), "n"(sizeof(REAL)))
+#define COPY(to, from)                                                     \
+    asm volatile("cp.async.ca.shared.global" CACHE_HINT " [%0], [%1], %2;" \
+                 :: "r"((uint)(size_t)(to)), "l"(from), "n"(WIDTH * sizeof(REAL)))
 #define AWAIT(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");
 #define COMMIT asm volatile("cp.async.commit_group;");
 #define SPREAD (BUFFERS > 2 ? STEPS / 2 : 1)  // steps that share the copies, where there is time
@@ -58,7 +59,7 @@ typedef struct {
     AIM(tile, to_the_end)                                            \
     EACH_COPY {                                                      \
         if (start + STEP(i) >= 0) COPY(TO(i, buffers[0]), FROM(i));  \
-        else *TO(i, buffers[0]) = 0;                                 \
+        else UNROLLED (int j = 0; j < WIDTH; j++) TO(i, buffers[0])[j] = 0; \
     }                                                                \
     COMMIT                                                           \
     for (int ahead = 1; ahead < BUFFERS - 1; ahead++) {              \

@@ -9,83 +9,147 @@
 //   but their order varies, and so would the bits of the result.
 
 #define UNROLLED _Pragma("unroll") for
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
 
 // A work-item keeps ROWS by COLUMNS sums in registers, and a layer has DOWN by ACROSS work-items.
 #define DOWN (TILE_M / ROWS)
 #define ACROSS (TILE_N / COLUMNS)
 #define LAYERS (GROUP / (DOWN * ACROSS))
 
-// The work-group visits `count` places together. Neighbouring work-items get neighbouring places.
-#define TURNS(count) (((count) + GROUP - 1) / GROUP)
-#define EACH_PLACE(count)                                                  \
-    UNROLLED (int turn = 0; turn < TURNS(count); turn++)                   \
-        if ((count) % GROUP == 0 || PLACE < (count))
-#define PLACE (turn * GROUP + id)
+// Reads of local memory are fastest if pairs of work-items share their columns. But with a very short
+// k the stores to C matter more, and those want all neighbours in one row.
+#define PAIR (DOWN > 1 && DEPTH > 4 ? 2 : 1)
 
-// Where a work-item's i-th row or column, of `count`, lies in the tile. They come in runs of four,
-// so that one instruction can read a run from local memory.
+// Where a work-item's i-th row or column, of `count`, lies in a slice. They come in runs of four,
+// so that one instruction can read a run.
 uint spread(uint i, uint count, uint item, uint items) {
-    const uint run = min(count, 4u);
+    const uint run = LEAST(count, 4);
     return (i / run * items + item) * run + i % run;
 }
 
-// Past its edges, and past the end of this part of k, a matrix reads as zeros, which add nothing.
-REAL element(global const REAL *matrix, uint rows, uint columns, uint stride, uint row, uint column) {
-    return row < rows && column < columns ? matrix[(size_t)row * stride + column] : 0;
+// Where a column of B lies in its slice. A single layer stores its sums straight to C, so
+// neighbouring work-items must then get neighbouring columns.
+uint place_of(uint column) {
+    return LAYERS > 1 ? column : spread(column / ACROSS, COLUMNS, column % ACROSS, ACROSS);
 }
 
-#define FETCH(start)                                                                      \
-    EACH_PLACE(TILE_M * DEPTH)                                                            \
-        next_a[turn] = element(a, m, end, k, top + PLACE / DEPTH, start + PLACE % DEPTH); \
-    EACH_PLACE(DEPTH * TILE_N)                                                            \
-        next_b[turn] = element(b, end, n, n, start + PLACE / TILE_N, left + PLACE % TILE_N);
+typedef struct {
+    REAL a[DEPTH][TILE_M + (TILE_M > 4 ? 4 : 0)];  // It is transposed, and padded against bank conflicts.
+    REAL b[DEPTH][TILE_N];
+} Slices;
+
+typedef union {
+    Slices slices[BUFFERS];
+    REAL sums[LAYERS][LAYERS > 1 ? TILE_M * TILE_N : 1];
+} Shared;
+
+#if PTX  // NVIDIA's asynchronous copies need no registers, so several slices can be under way.
+#define COPY(to, from, inside)                                                                   \
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" :: "r"((uint)(size_t)(to)), "l"(from), \
+                 "n"(sizeof(REAL)), "r"((inside) ? (uint)sizeof(REAL) : 0))
+#define COMMIT asm volatile("cp.async.commit_group;")
+#define AWAIT(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
+#else
+#define COPY(to, from, inside) *(to) = (inside) ? *(from) : 0
+#define COMMIT
+#define AWAIT(pending)
+#endif
+
+// The work-group copies `height` by `width` values, with `lanes` work-items side by side in each row.
+// A work-item's values lie `down` and `across` from its first one.
+#define EACH_COPY(height, width, lanes)                                    \
+    UNROLLED (int down = 0; down < (height); down += GROUP / (lanes))      \
+        UNROLLED (int across = 0; across < (width); across += (lanes))     \
+            if (GROUP / (lanes) <= (height) || id / (lanes) < (height))
+// Eight lanes in each row of A keep its transposing stores free of bank conflicts.
+#define A_LANES LEAST(DEPTH, GROUP / LEAST(TILE_M, GROUP / 8))
+#define B_LANES LEAST(TILE_N, GROUP)
+
+// Copies the slices that start at `a` and `b`. Past the edges they hold zeros, which add nothing.
+void fetch(local Slices *to, global const REAL *a, global const REAL *b, int n, int k,
+           int rows_left, int columns_left, int steps_left) {
+    const uint id = get_local_id(0);
+    const int row = id / A_LANES, a_step = id % A_LANES, b_step = id / B_LANES, column = id % B_LANES;
+    a += (long)row * k + a_step, b += (long)b_step * n + column;
+    EACH_COPY(TILE_M, DEPTH, A_LANES)
+        COPY(&to->a[a_step + across][row + down], a + (long)down * k + across,
+             down < rows_left - row && across < steps_left - a_step);
+    EACH_COPY(DEPTH, TILE_N, B_LANES)
+        COPY(&to->b[b_step + down][place_of(column + across)], b + (long)down * n + across,
+             down < steps_left - b_step && across < columns_left - column);
+}
 
 __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 kernel void multiply(int m, int n, int k, global const REAL *restrict a, global const REAL *restrict b,
                      global REAL *restrict c, global REAL *restrict partial, int share) {
-    // A's slice is stored transposed. Its padding spreads those stores over the banks.
-    local REAL slice_a[DEPTH][TILE_M + PAD] __attribute__((aligned(16)));
-    local REAL slice_b[DEPTH][TILE_N] __attribute__((aligned(16)));
-    local REAL layered[LAYERS][DOWN][TILE_N];
-    const uint id = get_local_id(0), x = id % ACROSS, y = id / ACROSS % DOWN, layer = id / (ACROSS * DOWN);
-    const uint tile = get_group_id(0), part = get_group_id(1), tiles_across = (n - 1) / TILE_N + 1;
-    const uint top = tile / tiles_across * TILE_M, left = tile % tiles_across * TILE_N;
-    const uint begin = part * share * DEPTH, end = min((uint)k, begin + share * DEPTH);
+    local Shared shared __attribute__((aligned(16)));
+    const uint id = get_local_id(0), layer = LAYERS > 1 ? id / (ACROSS * DOWN) : 0;
+    const uint x = id / PAIR % ACROSS, y = id / (PAIR * ACROSS) % (DOWN / PAIR) * PAIR + id % PAIR;
+    // Tiles that read the same part of the largest matrix are neighbours, and find it in the cache.
+    const uint tile = get_group_id(0), part = get_group_id(1);
+    const uint tiles_down = (m - 1) / TILE_M + 1, tiles_across = (n - 1) / TILE_N + 1;
+    const bool is_b_largest = m < n && m < k;
+    const int top = (is_b_largest ? tile % tiles_down : tile / tiles_across) * TILE_M;
+    const int left = (is_b_largest ? tile / tiles_down : tile % tiles_across) * TILE_N;
+    const int begin = part * share * DEPTH, steps = min(k - begin, share * DEPTH);
+    a += (long)top * k + begin, b += (long)begin * n + left;
 
-    REAL sums[ROWS][COLUMNS], next_a[TURNS(TILE_M * DEPTH)], next_b[TURNS(DEPTH * TILE_N)];
+    REAL sums[ROWS][COLUMNS];
     UNROLLED (int i = 0; i < ROWS; i++)
         UNROLLED (int j = 0; j < COLUMNS; j++) sums[i][j] = 0;
 
-    FETCH(begin)
-    for (uint start = begin; start < end; start += DEPTH) {
-        EACH_PLACE(TILE_M * DEPTH) slice_a[PLACE % DEPTH][PLACE / DEPTH] = next_a[turn];
-        EACH_PLACE(DEPTH * TILE_N) slice_b[PLACE / TILE_N][PLACE % TILE_N] = next_b[turn];
-        barrier(CLK_LOCAL_MEM_FENCE);
-        FETCH(start + DEPTH)  // These loads are under way while this slice is multiplied.
+    // The buffers form a ring. Fetching runs BUFFERS - 1 slices ahead of multiplying.
+#pragma unroll 1
+    for (int ahead = 0, spare = 0; ahead - (BUFFERS - 1) * DEPTH < steps; ahead += DEPTH) {
+        const bool is_filled = ahead >= (BUFFERS - 1) * DEPTH;
+        if (is_filled) {
+            AWAIT(BUFFERS - 2);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        if (ahead < steps)
+            fetch(&shared.slices[spare], a + ahead, b + (long)ahead * n, n, k, m - top, n - left, steps - ahead);
+        COMMIT;
+        spare = spare + 1 == BUFFERS ? 0 : spare + 1;
+        if (!is_filled) continue;
 
-        for (uint step = layer; step < DEPTH; step += LAYERS) {
+        local const Slices *oldest = &shared.slices[spare];
+        UNROLLED (int step = 0; step < DEPTH; step += LAYERS) {
             REAL from_a[ROWS], from_b[COLUMNS];
-            UNROLLED (int i = 0; i < ROWS; i++) from_a[i] = slice_a[step][spread(i, ROWS, y, DOWN)];
-            UNROLLED (int j = 0; j < COLUMNS; j++) from_b[j] = slice_b[step][spread(j, COLUMNS, x, ACROSS)];
-            UNROLLED (int i = 0; i < ROWS; i++)
-                UNROLLED (int j = 0; j < COLUMNS; j++) sums[i][j] += from_a[i] * from_b[j];
+            UNROLLED (int i = 0; i < ROWS; i++) from_a[i] = oldest->a[step + layer][spread(i, ROWS, y, DOWN)];
+            UNROLLED (int j = 0; j < COLUMNS; j++) from_b[j] = oldest->b[step + layer][spread(j, COLUMNS, x, ACROSS)];
+            // Down one column and up the next, so that each multiply-add shares an operand with the last.
+            UNROLLED (int j = 0; j < COLUMNS; j++)
+                UNROLLED (int turn = 0; turn < ROWS; turn++) {
+                    const int i = j % 2 ? ROWS - 1 - turn : turn;
+                    sums[i][j] += from_a[i] * from_b[j];
+                }
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    // The layers are added up in local memory, for one of each work-item's rows at a time.
-    global REAL *to = get_num_groups(1) == 1 ? c : partial + (size_t)part * m * n;
+    global REAL *to = (get_num_groups(1) == 1 ? c : partial + (long)part * m * n) + (long)top * n + left;
+#if LAYERS == 1
     UNROLLED (int i = 0; i < ROWS; i++) {
-        UNROLLED (int j = 0; j < COLUMNS; j++) layered[layer][y][spread(j, COLUMNS, x, ACROSS)] = sums[i][j];
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint place = id; place < DOWN * TILE_N; place += GROUP) {
-            REAL sum = 0;
-            for (int one = 0; one < LAYERS; one++) sum += layered[one][place / TILE_N][place % TILE_N];
-            const uint row = top + spread(i, ROWS, place / TILE_N, DOWN), column = left + place % TILE_N;
-            if (row < m && column < n) to[(size_t)row * n + column] = sum;
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        const int row = spread(i, ROWS, y, DOWN);
+        UNROLLED (int j = 0; j < COLUMNS; j++)
+            if (row < m - top && j * ACROSS < n - left - (int)x) (to + x)[(long)row * n + j * ACROSS] = sums[i][j];
     }
+#else
+    // The layers are added up in the local memory that held the slices. Single stores leave the
+    // compiler free to spread the sums over its register banks.
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED (int i = 0; i < ROWS; i++)
+        UNROLLED (int j = 0; j < COLUMNS; j++)
+            shared.sums[layer][spread(i, ROWS, y, DOWN) * TILE_N + x + j * ACROSS] = sums[i][j];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint place = id; place < TILE_M * TILE_N; place += GROUP) {
+        // This undoes `spread`: the column is the j-th of the work-item whose x is `owner`.
+        const uint row = place / TILE_N, column = place % TILE_N, run = LEAST(COLUMNS, 4);
+        const uint owner = column / run % ACROSS, j = column / (run * ACROSS) * run + column % run;
+        REAL sum = 0;
+        UNROLLED (int one = 0; one < LAYERS; one++) sum += shared.sums[one][row * TILE_N + owner + j * ACROSS];
+        if (row < m - top && column < n - left) to[(long)row * n + column] = sum;
+    }
+#endif
 }
 
 // A tiny C can have hundreds of parts, so `helpers` work-items share the sum of each element.
@@ -96,8 +160,10 @@ kernel void add_parts(int m, int n, global REAL *restrict c, global const REAL *
     const uint id = get_local_id(0), width = GROUP / helpers;
     const size_t elements = (size_t)m * n, place = get_group_id(0) * width + id % width;
     REAL sum = 0;
-    if (place < elements)
+    if (place < elements) {
+#pragma unroll 8
         for (uint part = id / width; part < parts; part += helpers) sum += partial[part * elements + place];
+    }
     sums[id] = sum;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (id < width && place < elements) {
