@@ -159,8 +159,9 @@ def reduce() -> None:
 
 
 def conv2d() -> None:
-    ours = beside("cudnn", "kernel=conv2d", "size=256,511,1024")
-    report_shares("conv2d, of cuDNN", ours, mean=1)
+    ours = beside("cudnn", "kernel=conv2d", "variant=blocked,staged", "size=256,511,1024")
+    for variant, mean in (("blocked", None), ("staged", 1)):
+        report_shares(f"conv2d {variant}, of cuDNN", ours[ours.variant == variant], mean)
 
 
 def ceilings() -> None:

@@ -24,6 +24,17 @@ variants:
       MAPS: [8, 4, 16] # output images, for each work-item
   direct:
     params: {ROWS: 1, MAPS: 1}
+  staged:
+    devices: [gpu]
+    source: ../../kernels/conv2d/staged.cl
+    params:
+      ROWS: [4, 2, 8]
+      MAPS: [8, 4, 16]
+    defines:
+      CHUNK: max(1, min(INPUTS, 16384 // (FILTER**2 * MAPS * itemsize))) # inputs whose weights are staged together
+      LX: local_x
+      LY: local_y
+    constraints: [local_z == 1]
   cudnn:
     rival: true
     backend: cuda

@@ -20,16 +20,20 @@ check: ../../kernels/reduce/check.py:sums_add_up
 variants:
   default: {}
 
-  # One total on the device: a second launch of the same kernel adds up the partial sums.
+  # One total on the device: the work-group that ends last adds up the partial sums.
   total:
+    source: ../../kernels/reduce/total.cl
+    params:
+      PER_UNIT: [4, 1, 2, 8, 16]
+      LOADS: [4, 1, 2, 8] # of four elements, that each work-item has under way
+    let: {words: "cdiv(itemsize, 4)"}
+    defines: {GROUP: local_x, WORDS: words, PTX: compute_capability > 0}
     args:
-      sums: {role: scratch}
-      groups: {type: uint, value: compute_units * PER_UNIT}
+      sums: {type: uint, shape: [compute_units * PER_UNIT, words], role: scratch}
+      partial: null
+      tickets: {type: uint, shape: [1], role: scratch, init: zeros}
       total: {type: real, shape: [1], role: out}
-    global_size: null
-    stages:
-      - {entry: reduce, name: partial_sums, args: [n, x, sums, partial], global_size: [compute_units * PER_UNIT * local_x]}
-      - {entry: reduce, name: total, args: [groups, sums, total, partial], global_size: [local_x]}
+    local_size: [1 if device_kind == 'cpu' else 512]
     check: null
     reference: {total: x.sum(keepdims=True)}
 

@@ -26,14 +26,14 @@ variants:
   single_pass:
     source: ../../kernels/scan/single_pass.cl
     params:
-      EACH: [23, 7, 15, 31]
-      WINDOW: [64, 32, 128] # earlier blocks that a work-group polls at once
+      EACH: [44, 12, 28, 60]
+      WINDOW: [32, 16, 64] # earlier blocks that a work-group polls at once
       PATIENCE: [64, 16, 256] # polls of a block, before the work-group adds that block up by itself
     args:
       totals: null
       states: {type: uint, shape: ["cdiv(n, EACH * local_x)", 2], role: scratch}
       started: {type: uint, shape: [1], role: scratch}
-    constraints: [4 * (EACH + 1) * local_x + 12 <= local_bytes, WINDOW >= 1]
+    constraints: [EACH % 4 == 0, (EACH + 4) * local_x + 12 < local_bytes, WINDOW >= 1]
     local_size: [256]
     stages:
       - {entry: clear_states, args: [blocks, states, started], global_size: ["2 * cdiv(n, EACH * local_x)"]}

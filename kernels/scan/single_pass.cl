@@ -8,7 +8,9 @@
 
 #include "scan.cl"  // for before_me
 
+#define UNROLLED _Pragma("unroll") for
 #define BLOCK (GROUP * EACH)
+#define VECTORS (EACH / 4)  // for each work-item
 
 // What a block has published: nothing, its own total, or the total of it and all blocks before it.
 enum { NOTHING, OWN_TOTAL, RUNNING_TOTAL };
@@ -61,9 +63,22 @@ kernel void clear_states(uint blocks, global uint *states, global uint *started)
     if (get_global_id(0) == 0) *started = 0;
 }
 
+// These two are for the last block, which may have only `count` elements.
+uint4 load_part(global const uint *x, uint at, uint count) {
+    return (uint4)(at < count ? x[at] : 0, at + 1 < count ? x[at + 1] : 0,
+                   at + 2 < count ? x[at + 2] : 0, at + 3 < count ? x[at + 3] : 0);
+}
+
+void store_part(global uint *y, uint at, uint count, uint4 values) {
+    if (at < count) y[at] = values.x;
+    if (at + 1 < count) y[at + 1] = values.y;
+    if (at + 2 < count) y[at + 2] = values.z;
+}
+
+__attribute__((reqd_work_group_size(GROUP, 1, 1)))
 kernel void scan_once(uint n, global const uint *restrict x, global uint *restrict y,
                       global uint *states, global uint *started) {
-    local uint values[BLOCK], sums[GROUP], ticket, nearest, offset;
+    local uint totals[BLOCK / 4], sums[GROUP], ticket, nearest, offset;
     const uint id = get_local_id(0);
 
     // Blocks are handed out in the order in which work-groups start, which need not be the order of
@@ -77,25 +92,42 @@ kernel void scan_once(uint n, global const uint *restrict x, global uint *restri
     const size_t first = (size_t)block * BLOCK;
     const uint count = min((size_t)BLOCK, n - first);
 
-    // Neighbouring work-items load neighbouring elements. Each then takes EACH in a row from local
-    // memory, and with an odd EACH they do so without bank conflicts.
-    #pragma unroll
-    for (uint i = 0; i < BLOCK; i += GROUP) values[i + id] = i + id < count ? x[first + i + id] : 0;
+    // Neighbouring work-items load neighbouring vectors, and scan each one in registers. Only the
+    // vectors' totals go through local memory.
+    uint4 values[VECTORS];
+    if (count == BLOCK) {
+        UNROLLED (int i = 0; i < VECTORS; i++) values[i] = ((global const uint4 *)(x + first))[i * GROUP + id];
+    } else {
+        UNROLLED (int i = 0; i < VECTORS; i++) values[i] = load_part(x + first, 4 * (i * GROUP + id), count);
+    }
+    UNROLLED (int i = 0; i < VECTORS; i++) {
+        values[i].y += values[i].x, values[i].z += values[i].y, values[i].w += values[i].z;
+        totals[i * GROUP + id] = values[i].w;
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
+
+    // Each work-item takes VECTORS totals in a row, and replaces each with the sum of those before it
+    // in the block. An odd number of them avoids bank conflicts.
+    local uint *mine = totals + id * VECTORS;
     uint sum = 0;
-    for (int i = 0; i < EACH; i++) sum += values[id * EACH + i];
+    UNROLLED (int i = 0; i < VECTORS; i++) sum += mine[i];
     uint running = before_me(sum, sums);
     if (id == 0) publish(states + 2 * block, OWN_TOTAL, sums[GROUP - 1]);
+    UNROLLED (int i = 0; i < VECTORS; i++) {
+        const uint total = mine[i];
+        mine[i] = running;
+        running += total;
+    }
 
     const uint share = look_back(block, x, states, &nearest);
     if (share) atomic_add(&offset, share);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (id == 0) publish(states + 2 * block, RUNNING_TOTAL, offset + sums[GROUP - 1]);
 
-    running += offset;
-    for (int i = 0; i < EACH; i++) values[id * EACH + i] = running += values[id * EACH + i];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll
-    for (uint i = 0; i < BLOCK; i += GROUP)
-        if (i + id < count) y[first + i + id] = values[i + id];
+    UNROLLED (int i = 0; i < VECTORS; i++) {
+        const uint at = 4 * (i * GROUP + id);
+        const uint4 scanned = values[i] + (offset + totals[i * GROUP + id]);
+        if (at + 3 < count) *(global uint4 *)(y + first + at) = scanned;
+        else store_part(y + first, at, count, scanned);
+    }
 }

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from kit import ROOT, RUNTIMES, Lab, accepted, built_in, load_manifest, point
 
+from runner.results.point import Timing
 from runner.results.rates import rates
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
@@ -137,7 +138,7 @@ def test_the_single_pass_scan_needs_nothing_from_a_work_group_that_stalls(any_la
     torn = "if (id == 0 && block % 11 == 0) atomic_xchg(states + 2 * block, RUNNING_TOTAL << 16);"
     edits = (own, f"if (block % 7) {own}"), (running, f"{torn} if (block % 100 == 99) {running}")
     manifest = edited_copy(tmp_path, "scan", "single_pass.cl", *edits)
-    chosen = point(manifest, 30_011, "single_pass", {"EACH": 3, "WINDOW": 4}, local_size="32")
+    chosen = point(manifest, 30_011, "single_pass", {"EACH": 4, "WINDOW": 4}, local_size="32")
     accepted(any_lab.point_runner(manifest).measure(chosen, 0).result)
 
 
@@ -154,7 +155,7 @@ def test_each_row_of_the_aligned_transposes_stores_starts_on_a_sector(lab, tmp_p
 @pytest.mark.parametrize(
     ("size", "stages"),
     [
-        ((1, 700, 201), {"multiply"}),
+        ((1, 700, 101), {"multiply"}),
         ((700, 2, 5), {"multiply"}),
         ((129, 131, 200), {"multiply", "add_parts"}),
         ((3, 5, 150_001), {"multiply", "add_parts"}),  # It has over 64 parts, on any device.
@@ -166,6 +167,22 @@ def test_the_thin_matmul_fits_its_tile_to_the_shape_and_splits_only_a_long_k(lab
     result = lab.point_runner(manifest).measure(chosen, 0).result
     accepted(result)
     assert set(result.stages_s) == stages
+
+
+def test_the_staged_convolution_takes_its_weights_in_several_chunks(any_lab):
+    manifest = built_in("conv2d")
+    params = {"INPUTS": 7, "OUTPUTS": 17, "FILTER": 9, "MAPS": 16, "ROWS": 2}  # A chunk has 3.
+    chosen = point(manifest, (37, 11), "staged", params)
+    accepted(any_lab.point_runner(manifest).measure(chosen, 0).result)
+
+
+@pytest.mark.parametrize(("dtype", "local_size"), [("char", "1"), ("long", "48"), ("float", "7")])
+def test_the_total_is_right_in_launches_that_follow_each_other(any_lab, dtype, local_size):
+    """Nothing resets its counter of tickets between the launches of an amortized sample."""
+    manifest = built_in("reduce")
+    options = {"dtype": dtype, "local_size": local_size, "timing": Timing.AMORTIZED}
+    chosen = point(manifest, 10_007, "total", iterations=3, **options)
+    accepted(any_lab.point_runner(manifest).measure(chosen, 0).result)
 
 
 def test_mandelbrot_flops_are_counted_on_its_own_data(any_lab):
