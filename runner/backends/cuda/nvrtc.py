@@ -12,12 +12,14 @@ from typing import Any
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from runner.backends import INSTALL_CUDA
 from runner.errors import UserError
 
 # For these cards, the target `sm_NNa` adds instructions that only that card has, such as wgmma.
 _FIRST_WITH_OWN_INSTRUCTIONS = 90
 _ARCHITECTURE_OPTION = re.compile(r"-arch\b|--gpu-architecture\b")
 _CHOSEN_TARGET = re.compile(r"(?:-arch|--gpu-architecture)[= ]((sm|compute|lto)_(\d+)(a?)f?)\b")
+_MISSING_CUDA_HEADER = re.compile(r'cannot open source file "(crt|nv)/')
 
 
 class BuildError(Exception):
@@ -67,7 +69,7 @@ def compile_cubin(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _text(_output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise BuildError(log or status.name)
+            raise BuildError(_with_install_hint(log) or status.name)
         return Cubin(
             image=_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             ptx=_text(_output(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
@@ -134,6 +136,13 @@ def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
     if output:
         _checked(get_bytes(program, output))
     return bytes(output)
+
+
+def _with_install_hint(log: str) -> str:
+    """Explain a missing part of CUDA's headers. PyTorch brings NVRTC, but not all of them."""
+    if not _MISSING_CUDA_HEADER.search(log):
+        return log
+    return f"{log}\nSome of CUDA's headers are not installed. {INSTALL_CUDA}"
 
 
 def _text(output: bytes) -> str:

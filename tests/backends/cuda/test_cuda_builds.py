@@ -9,6 +9,7 @@ import pytest
 from kit import GPU, load_manifest, point, write_kernel
 
 from runner.backends.cuda.compiler import Compiler
+from runner.backends.cuda.nvrtc import BuildError, compile_cubin
 from runner.backends.cuda.source.limits import default_block
 from runner.errors import UserError
 from runner.workload.outcome import PointAborted
@@ -435,3 +436,11 @@ def test_a_target_that_the_card_cannot_load_is_skipped(refusal, option):
 
 def test_a_target_of_the_same_card_is_built(build):
     assert re.search(r"\.target sm_90\b", build(twice(), options=["-arch=sm_90"]).ptx)
+
+
+def test_a_missing_part_of_cudas_headers_comes_with_the_install_command():
+    with pytest.raises(BuildError, match=r"(?s)crt/absent\.h.*pip install"):
+        compile_cubin('#include "crt/absent.h"', 90)
+    with pytest.raises(BuildError) as raised:
+        compile_cubin('#include "mine.h"', 90)
+    assert "pip install" not in str(raised.value)
