@@ -250,7 +250,7 @@ VERBS = {
         examples=("kernel=transpose", "kernel=matmul variant=tiled size=24 params.TILE=8"),
         statuses="0 no problem was found; 1 one was, or a point could not be checked",
         page="tuning.md",
-        keys=(*_POINT_KEYS, "timeout", _ENVIRONMENT),
+        keys=(*_POINT_KEYS, "device", "timeout", _ENVIRONMENT),
         ignores_because="check times and saves nothing",
         composes=True,
     ),

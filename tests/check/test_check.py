@@ -40,6 +40,12 @@ def test_the_gpu_matmul_stays_in_bounds_with_overlapping_tiles_and_a_short_k(cli
     assert (done.status, done.text.count("clean")) == (0, 4), done.text
 
 
+def test_a_device_is_of_no_use_to_a_check_of_opencl_kernels(cli):
+    done = cli("check", "kernel=saxpy", "size=3", "device=gpu")
+    assert done.status == 0, done.text
+    assert "no use for device" in done.text
+
+
 def test_a_tuned_row_for_another_device_is_checked(cli, tmp_path):
     row = {"devices": "elsewhere", "when": "n > 1e6", "params": {"SHIFT": 1}}
     write_kernel(

@@ -51,7 +51,7 @@ def test_the_flags_that_release_0_1_0_took_on_every_verb_have_an_effect_or_a_war
 @pytest.mark.parametrize(
     ("line", "warning"),
     [
-        ("check rounds=2 size=8 device=gpu params.A=1", "no use for rounds, device.$"),
+        ("check rounds=2 size=8 device=gpu params.A=1", "no use for rounds.$"),
         ("plan label=a rounds=2 ~out hydra.run.dir=b", "no use for label, out, hydra.run.dir.$"),
         ("audit +timing=wall kernel.options=-w seed=1", "no use for timing.$"),
         ("tune trials=3 hydra.output_subdir=x", "no use for hydra.output_subdir.$"),

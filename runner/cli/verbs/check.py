@@ -42,6 +42,8 @@ def check(options: Namespace) -> int:
     problems, refused = 0, False
     with closing(Checker(terminal.notice)) as checker:
         plan = request.plan(checker.find)
+        if "device" in given and "cuda" not in plan.backends:
+            terminal.notice("check simulates OpenCL kernels, so it has no use for device.")
         for checked in checker.run(plan, choose_sizes=not (given.get("size") or has_dims)):
             result = checked.result
             name = title(result, dict.fromkeys([*plan.swept_params, *result.tuned]))
