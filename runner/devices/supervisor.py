@@ -116,13 +116,16 @@ class Supervisor:
         self.begin(point, round_)
         return self.collect(until)
 
-    def begin(self, point: Point, round_: int, kill_at: float = math.inf) -> None:
+    def begin(
+        self, point: Point, round_: int, kill_at: float = math.inf, following: Point | None = None
+    ) -> None:
         """Send a point to the worker, and return at once. `collect` waits for the outcome.
 
         Code on the host, such as a reference, normally has no time limit. After the time
         `kill_at`, such code fails the point if it has run for longer than the sweep's `timeout`.
+        The worker may prepare the point `following` while it waits for the device.
         """
-        self._point, self._round = point, round_
+        self._point, self._round, self._following = point, round_, following
         self._soft_timeout = SoftTimeout(self.options.timeout_s, self._warn_still_waiting, kill_at)
         self._send()
 
@@ -144,7 +147,7 @@ class Supervisor:
 
     def _send(self) -> None:
         worker = self.worker()
-        self._reply = worker.send(worker.remote.measure, self._point, self._round)
+        self._reply = worker.send(worker.remote.measure, self._point, self._round, self._following)
         worker.soft_timeout = self._soft_timeout
 
     def _retry(self, until: float) -> Outcome:

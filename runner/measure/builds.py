@@ -48,14 +48,17 @@ class BuildCache:
             key: PointAborted(*failure) for key, failure in fatal.items()
         }
 
-    def prepare(self, resolved: ResolvedPoint, guard_overhead: int) -> tuple[Workload, Build]:
+    def prepare(
+        self, resolved: ResolvedPoint, guard_overhead: int, prepared: Workload | None = None
+    ) -> tuple[Workload, Build]:
         """Compute a point's workload and build its kernels, or raise `PointAborted`.
 
         The device's limits are checked first, so a point that exceeds one costs no build.
+        `prepared` is the point's workload, if that is already computed.
         """
         sources = resolved.variant.sources
         scripts.set_start_folder(sources.folder, sources.started_in)
-        workload = build_workload(resolved)
+        workload = prepared or build_workload(resolved)
         self._compiler.require_limits(workload, guard_overhead)
         build = self.get(workload)
         executable = build.executable

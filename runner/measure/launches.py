@@ -4,6 +4,7 @@
 """
 
 import statistics
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -70,13 +71,19 @@ class PointLaunches:
         if point.timing is not Timing.AMORTIZED and point.iterations != "auto":
             self._fixed_count = point.iterations
 
-    def run_verified_launch(self, may_overlap: bool) -> None:
+    def run_verified_launch(self, may_overlap: bool, meanwhile: Callable[[], None]) -> None:
         """Upload the inputs, launch on poisoned outputs, download, and check the result.
 
         With `may_overlap`, the host may check the outputs of a long launch while the device already
-        runs the first samples. Those samples are dropped if the outputs are wrong.
+        runs the first samples. It then also calls `meanwhile`. Those samples are dropped if the
+        outputs are wrong.
         """
         sampler, verifier, checker = self._sampler, self.verifier, self._checker
+
+        def use_the_wait() -> None:
+            verifier.require_first_outputs(checker)
+            meanwhile()
+
         first = sampler.checked_round_trip(self._buffers, verifier.note_inputs)
         self._first = self._verified_trip = first
         verifier.require_first_bounds()
@@ -86,7 +93,7 @@ class PointLaunches:
         if may_overlap and is_long and not is_new and not self._warm_up_criterion():
             count = min(self._fixed_count or MIN_SAMPLES, MIN_SAMPLES)
             self._session.monitor.begin()
-            self._samples = sampler.kernels(count, partial(verifier.require_first_outputs, checker))
+            self._samples = sampler.kernels(count, use_the_wait)
         else:
             verifier.require_first_outputs(checker)
         if is_new:

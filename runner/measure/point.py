@@ -25,6 +25,7 @@ from runner.measure.ceilings import CeilingCache, arithmetic_ceiling, require_pl
 from runner.measure.counting import WorkCount, count_work, counting_workload
 from runner.measure.inputs import make_inputs
 from runner.measure.launches import PointLaunches
+from runner.measure.lookahead import Lookahead
 from runner.measure.repeats import loop_was_removed, time_with_repeats
 from runner.measure.session import DeviceSession
 from runner.measure.timing.baseline import Baseline
@@ -50,7 +51,7 @@ from runner.workload.outcome import (
     skip,
     user_code,
 )
-from runner.workload.resolved_point import ResolvedPoint, resolve_point
+from runner.workload.resolved_point import ResolvedPoint
 from runner.workload.workload import Work, Workload, declared_work
 
 MAX_FLOOR_LAUNCHES = 16
@@ -74,7 +75,7 @@ class PointRunner:
         fatal: FatalSteps,
     ) -> None:
         self._session = session
-        self._manifests = manifests
+        self._lookahead = Lookahead(manifests, session.device)
         self._options = options
         self._builds = BuildCache(CallCompiler(session), session.watchdog, options.timeout_s, fatal)
         self._buffer_cache = BufferCache(session.queue, options.seed)
@@ -95,16 +96,19 @@ class PointRunner:
         """The seed of the point that is being measured."""
         return self._buffer_cache.pool.seed
 
-    def measure(self, point: Point, round_: int) -> Outcome:
-        """Measure a point. A failure or a skip becomes the result's status, and is not raised."""
-        resolved = resolve_point(point, self._manifests[point.manifest_key], self._session.device)
+    def measure(self, point: Point, round_: int, following: Point | None = None) -> Outcome:
+        """Measure a point. A failure or a skip becomes the result's status, and is not raised.
+
+        `following` is the point that is likely to come next.
+        """
+        resolved = self._lookahead.resolve(point)
         self._buffer_cache.use_seed(self._options.seed if point.seed is None else point.seed)
         blank = resolved.blank_result(round_, self._seed)
         try:
             with self._session.translate_errors():
                 if isinstance(point, AuditPoint):
                     return Outcome(self._audit(point, resolved, blank))
-                return Outcome(self._run_steps(resolved, blank))
+                return Outcome(self._run_steps(resolved, blank, following))
         except PointAborted as caught:
             aborted = caught
         except formula.Undefined as error:
@@ -139,7 +143,7 @@ class PointRunner:
             self._buffer_cache.clear()
             self._session.instruments.release_memory()
 
-    def _run_steps(self, resolved: ResolvedPoint, blank: Result) -> Result:
+    def _run_steps(self, resolved: ResolvedPoint, blank: Result, following: Point | None) -> Result:
         """Measure one point. The numbered steps are those of "One point" in docs/measuring.md.
 
         Any step can raise `PointAborted`, and the point then gets no times or rates.
@@ -157,7 +161,8 @@ class PointRunner:
         checker = OutputChecker(buffers, reference, scrutiny)
         floor_s = self._launch_floor_s(workload)
         launches = PointLaunches(self._session, build, buffers, checker)
-        launches.run_verified_launch(may_overlap=not self._options.quiet_host)
+        prepare_next = partial(self._lookahead.prepare, following)
+        launches.run_verified_launch(not self._options.quiet_host, prepare_next)
 
         # 3. Warm-up.
         launches.warm_up()
@@ -223,7 +228,11 @@ class PointRunner:
 
     def _build_within_limits(self, resolved: ResolvedPoint) -> tuple[Workload, Build]:
         """Build the point's kernels. Skip the point if the device or the host cannot hold it."""
-        workload, build = self._builds.prepare(resolved, self._session.instruments.guard_overhead)
+        overhead, prepared = (
+            self._session.instruments.guard_overhead,
+            self._lookahead.workload(resolved),
+        )
+        workload, build = self._builds.prepare(resolved, overhead, prepared)
         if self.neighbour:
             self.neighbour.make_way_for(workload)
         self._buffer_cache.make_room(workload)

@@ -77,7 +77,7 @@ class Worker:
     def has_energy_counter(self) -> bool:
         return self._session.monitor.sensors.energy_j() is not None
 
-    def measure(self, point: Point, round_: int) -> Outcome:
+    def measure(self, point: Point, round_: int, following: Point | None = None) -> Outcome:
         device, manifest = self._session.device, self._manifests[point.manifest_key]
         try:
             runner = self._runner_for(
@@ -90,7 +90,7 @@ class Worker:
                     blank, status=skipped.status, reason=skipped.reason, finished_at=time.time()
                 )
             )
-        return runner.measure(point, round_)
+        return runner.measure(point, round_, following)
 
     def _runner_for(self, backend_name: str) -> PointRunner:
         if backend_name not in self._point_runners:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runner.devices.concurrency import concurrent_groups, needs_quiet_host
 from runner.devices.selection import DeviceFinder
@@ -68,10 +68,22 @@ class _BusyDevice:
     """A device that is measuring a point, with the points that it will measure next."""
 
     supervisor: Supervisor
-    point: Point
     upcoming: Iterator[Point]
+    # Whether the host may work on other points while this one is measured. It may not if that would
+    # disturb the timing, or if a budget needs this point's result to choose the next.
+    may_overlap: bool
     # A point's cost is the time between two results, so that it includes any wait for MLflow.
-    last_result_at: float
+    last_result_at: float = field(default_factory=time.monotonic)
+    point: Point = field(init=False)
+    following: Point | None = None  # With `may_overlap`, this is already taken from `upcoming`.
+
+    def advance(self) -> bool:
+        """Move on to the next point. Return False if there is none."""
+        if not (point := self.following or next(self.upcoming, None)):
+            return False
+        self.point = point
+        self.following = next(self.upcoming, None) if self.may_overlap else None
+        return True
 
 
 @dataclass
@@ -172,9 +184,11 @@ class Scheduler:
             for selector, supervisor in supervisors.items():
                 self._estimator = estimator = self._estimator or self._new_estimator(supervisor)
                 points = self._points_that_fit(selector, round_, estimator, until)
-                if first := next(points, None):
-                    busy.append(_BusyDevice(supervisor, first, points, time.monotonic()))
-                    self._begin(supervisor, first, round_)
+                may_overlap = until == math.inf and not supervisor.options.quiet_host
+                device = _BusyDevice(supervisor, points, may_overlap)
+                if device.advance():
+                    busy.append(device)
+                    self._begin(supervisor, device.point, round_, device.following)
             while busy:
                 device = busy.pop(self._first_ready(busy, until) if len(busy) > 1 else 0)
                 point, supervisor = device.point, device.supervisor
@@ -183,24 +197,22 @@ class Scheduler:
                 except DeadlineReached:
                     supervisor.stop()
                     continue
-                # Reporting normally overlaps with the next point. It must come first if it would
-                # disturb that point's timing, or if a budget needs the updated estimate.
-                report_first = supervisor.options.quiet_host or until < math.inf
-                if report_first:
+                if not device.may_overlap:
                     self._report(estimator, device, point, result)
-                if following := next(device.upcoming, None):
-                    device.point = following
-                    self._begin(supervisor, following, round_)
+                if device.advance():
+                    self._begin(supervisor, device.point, round_, device.following)
                     busy.append(device)
-                if not report_first:
+                if device.may_overlap:
                     self._report(estimator, device, point, result)
 
-    def _begin(self, supervisor: Supervisor, point: Point, round_: int) -> None:
+    def _begin(
+        self, supervisor: Supervisor, point: Point, round_: int, following: Point | None = None
+    ) -> None:
         self.listener.measuring(point)
         # A device's first point may run past the budget. But if the user's Python code hangs in
         # that point, the end of the budget must still stop it.
         is_first = point.device not in self._has_result
-        supervisor.begin(point, round_, self.deadline if is_first else math.inf)
+        supervisor.begin(point, round_, self.deadline if is_first else math.inf, following)
 
     def _collect(
         self, supervisor: Supervisor, point: Point, until: float, amend: Amend | None = None
@@ -228,10 +240,11 @@ class Scheduler:
     def _points_that_fit(
         self, selector: str, round_: int, estimator: Estimator, until: float
     ) -> Iterator[Point]:
-        """Yield the missing points that fit in the time left. Measure each before taking the next.
+        """Yield the missing points that fit in the time left.
 
         If not all points can fit, a point that needs over half of the time left is postponed. It is
-        considered again after the others, because the estimate improves with each result.
+        considered again after the others, because the estimate improves with each result. So under
+        a budget, measure each point before taking the next.
         """
         measured = postponed = True
         while measured and postponed:

@@ -1,0 +1,42 @@
+"""Evaluate the next point's formulas while the device is still busy with this point's samples."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from runner.errors import UserError
+from runner.manifest.manifest import Manifest
+from runner.results.device import Device
+from runner.results.point import Point
+from runner.workload.outcome import PointAborted
+from runner.workload.resolved_point import ResolvedPoint, resolve_point
+from runner.workload.workload import Workload, build_workload
+
+
+class Lookahead:
+    """Resolves points for one device, and keeps one that was prepared ahead of its turn.
+
+    Preparing uses only the host. Builds and buffers wait for the point's turn, because they could
+    disturb the samples that are running.
+    """
+
+    def __init__(self, manifests: Mapping[str, Manifest], device: Device) -> None:
+        self._manifests = manifests
+        self._device = device
+        self._prepared: Workload | None = None
+
+    def prepare(self, point: Point | None) -> None:
+        """Compute the point's workload now. If that fails, it fails again in the point's turn."""
+        if point:
+            with suppress(PointAborted, UserError):
+                self._prepared = build_workload(self.resolve(point))
+
+    def resolve(self, point: Point) -> ResolvedPoint:
+        ready = self._prepared.resolved if self._prepared else None
+        # Points that Python calls equal can differ, as with a param of 1 and one of 1.0.
+        if ready and ready.point == point and ready.point.id == point.id:
+            return ready
+        return resolve_point(point, self._manifests[point.manifest_key], self._device)
+
+    def workload(self, resolved: ResolvedPoint) -> Workload | None:
+        """Return the workload of a point from `resolve`, if it was prepared."""
+        return self._prepared if self._prepared and self._prepared.resolved is resolved else None
