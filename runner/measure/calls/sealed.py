@@ -70,14 +70,17 @@ class CallBuffers(PointBuffers):
                 self._spare[array.name] = self._instruments.guard(block, array.nbytes, 0)
         self._input_arrays = [array for array in workload.arrays if array.is_input]
         self._output_arrays = [array for array in workload.arrays if array.is_output]
-        # These are measured now, because later the device may be busy with the call's stray work.
         # The key says whether the flush is among the commands.
         self.quiet_s: dict[bool, tuple[float, float]] = {}
-        for flush in {False, workload.is_cold}:
-            trials = [self._time_the_copies(flush) for _ in range(COPY_TRIALS)]
+        self.time_the_copies()
+        self._is_sealed = False
+
+    def time_the_copies(self) -> None:
+        """Measure `quiet_s`. Call this only while none of the call's work can be running."""
+        for flush in {False, self.workload.is_cold}:
+            trials = [self._one_trial(flush) for _ in range(COPY_TRIALS)]
             before_s, after_s = map(statistics.median, zip(*trials, strict=True))
             self.quiet_s[flush] = before_s, after_s
-        self._is_sealed = False
 
     def hide_inputs(self) -> None:
         """Move the inputs away. Zeros take their place, because zeros are valid indices too."""
@@ -123,7 +126,7 @@ class CallBuffers(PointBuffers):
             found[name] = Inspection(copy.checksum, copy.may_hold_nan, found[name].damaged_at)
         return found
 
-    def _time_the_copies(self, flush: bool) -> tuple[float, float]:
+    def _one_trial(self, flush: bool) -> tuple[float, float]:
         """Return how long the commands before and after a sealed span take, with no call."""
         host_code = self._session.host_code
         self._queue.wait()
@@ -167,6 +170,9 @@ class SealedLaunches:
             verifier.require_later(checker, when)
             if sealed_s[-1] <= SLOWER * limit_s + noise_s:
                 return
+            # The outputs were right, so the work is over. Another program may have started since
+            # the copies were timed, and that must not count as the call's work.
+            self._buffers.time_the_copies()
             open_s.append(self._launch(is_sealed=False)[0])
             most_s = COLDER_CACHES * (typical_s + noise_s)
             limit_s = min(max(typical_s, statistics.median(open_s)), most_s)

@@ -122,6 +122,18 @@ def test_an_honest_call_is_verified(each_lab, body):
     accepted(measure(each_lab, body))
 
 
+def test_a_program_that_starts_after_the_samples_does_not_get_a_call_refused(lab, monkeypatch):
+    """On a shared GPU, each wait for the device then takes one of that program's time slices."""
+    start = SealedLaunches.__init__
+
+    def start_beside_a_program(self, session, *rest):
+        monkeypatch.setattr(session.host_code, "wait_for_other_work", lambda: time.sleep(0.005))
+        start(self, session, *rest)
+
+    monkeypatch.setattr(SealedLaunches, "__init__", start_beside_a_program)
+    accepted(measure(lab, HONEST))
+
+
 def test_a_call_gets_typed_scalars_arrays_dims_and_params(lab):
     body = f"""
         assert type(n) is np.int32 and scale.tolist() == [1, 2] and nothing is None
