@@ -26,7 +26,7 @@ variants:
       PTX: [0, 1] # NVIDIA's asynchronous copies, and in double its matrix units
     tuned: # from `tune`; docs/performance.md has the commands
       - devices: &hopper [H100, H200]
-        when: itemsize == 8 and m * n <= 640**2
+        when: itemsize == 8 and m * n <= 640**2 and k < 4096
         params: {ROWS: 2, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
         local_size: 8x16
       - devices: *hopper
@@ -38,7 +38,7 @@ variants:
         params: {ROWS: 6, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
         local_size: 16x16
       - devices: *hopper
-        when: m * n <= 544**2
+        when: m * n <= 544**2 and k < 4096 # A longer k is better split, as the later rows do.
         params: {ROWS: 4, COLUMNS: 4, DEPTH: 32, PER_UNIT: 0, PTX: 1}
         local_size: 8x8
       - devices: *hopper
@@ -140,11 +140,17 @@ variants:
   thin:
     devices: [gpu]
     dtypes: [float, double]
+    default_when: compute_capability == 90 and itemsize == 4 and min(m, n, k) <= 128 and max(m, n, k) >= 512
     source: ../../kernels/matmul/thin.cl
-    params:
+    params: # With 0, the formulas below choose by the shape.
+      ROWS: [0, 4, 8] # of C, for each work-item
+      COLUMNS: [0, 4, 8]
+      DEPTH: [0, 8, 16, 32] # of the slices of A and B in local memory
+      PER_UNIT: [0, 1, 2, 4, 8] # work-groups for which k is split
+      PTX: [0, 1] # NVIDIA's asynchronous copies
       WIDEST: [128, 32, 64] # the longest side that a tile may have
-      SLICE_BYTES: [14336, 3584, 7168] # at most, for one slice of A and one of B in local memory
-      GROUPS_PER_UNIT: [0, 1, 2, 4, 8] # that k is split for; 0 chooses by the amount of work
+    tuned:
+      - {devices: *hopper, params: {PTX: 1}}
     let: # The limits in these formulas were tuned on an H200.
       # A small problem is bound by its launches. It gets more, smaller tiles, to save the second one.
       is_small: m * k + k * n < 5e6 and k < 4096
@@ -156,21 +162,21 @@ variants:
       tile_m: min(fit_m, tallest, WIDEST)
       tile_n: min(fit_n, widest, WIDEST)
       area: tile_m * tile_n
-      rows: min(tile_m, 8 if area >= 1024 else 4)
-      columns: min(tile_n, 8 if itemsize == 4 and (area > 4096 or area >= 2048 and tile_m <= 32 and k > 16) else 4)
+      rows: min(tile_m, ROWS or (8 if area >= 1024 else 4))
+      is_roomy: itemsize == 4 and (area > 4096 or area >= 2048 and tile_m <= 32 and k > 16)
+      columns: min(tile_n, COLUMNS or (8 if is_roomy else 4))
       layers: local_x * rows * columns // area
       step_bytes: (tile_m + 4 * (tile_m > 4) + tile_n) * itemsize
-      room: SLICE_BYTES // step_bytes
+      room: 14 * 1024 // step_bytes # steps of k that fit in one buffer
       deepest: 4 * 2 ** ((room >= 8) + (room >= 16) + (room >= 32) + (room >= 64) + (room >= 128))
-      depth: max(layers, 4 if k <= 16 else 8 if k <= 128 else deepest)
-      async_copies: compute_capability >= 80
-      buffers: 3 if async_copies and k > 16 else 2
+      depth: max(layers, DEPTH or (4 if k <= 16 else 8 if k <= 128 else deepest))
+      buffers: 3 if PTX and k > 16 else 2
       tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
       slices: cdiv(k, depth)
       # This counts multiply-adds. A narrow tile waits for memory, so it counts as 24 wide.
       work: tiles * k * max(area, 24 * tile_m, 24 * tile_n)
       by_work: 1 if work < 2e8 else 2 if work < 6e8 else 8 if work > 2e9 and tiles > 40 else 4
-      wanted: 1 if k <= 128 else min((GROUPS_PER_UNIT or by_work) * compute_units // tiles, slices // 2)
+      wanted: 1 if k <= 128 else min((PER_UNIT or by_work) * compute_units // tiles, slices // 2)
       share: cdiv(slices, max(1, wanted))
       parts: cdiv(slices, share)
       helpers: min(local_x, 32 if parts > 128 else 8 if parts > 32 else 4 if parts > 8 else 1)
@@ -178,13 +184,14 @@ variants:
       GROUP: local_x
       TILE_M: tile_m
       TILE_N: tile_n
-      DEPTH: depth
-      ROWS: rows
-      COLUMNS: columns
+      TILE_K: depth
+      ITEM_M: rows
+      ITEM_N: columns
       BUFFERS: buffers
-      PTX: async_copies
     constraints:
+      - not PTX or compute_capability >= 80
       - local_y == 1 and 1024 % local_x == 128 % WIDEST == 0 # powers of two
+      - 16 % rows == 16 % columns == 1024 % depth == 0
       - layers >= 1 and local_x >= 8
       - max(buffers * depth * step_bytes, (layers > 1) * layers * area * itemsize) < local_bytes
     args:
@@ -195,12 +202,12 @@ variants:
     global_size: null
     local_size: [128, 1]
     stages:
-      - entry: multiply
+      - entry: matmul
         args: [m, n, k, a, b, c, partial, share]
         global_size: [tiles * local_x, parts]
       - times: min(parts - 1, 1)
         stages:
-          - entry: add_parts
+          - entry: add_shares
             args: [m, n, c, partial, parts, helpers]
             global_size: [m * n * helpers, 1]
 

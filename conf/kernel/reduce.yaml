@@ -33,7 +33,7 @@ variants:
       partial: null
       tickets: {type: uint, shape: [1], role: scratch, init: zeros}
       total: {type: real, shape: [1], role: out}
-    local_size: [1 if device_kind == 'cpu' else 512]
+    local_size: [1 if device_kind == 'cpu' else 512 if compute_capability else 256]
     check: null
     reference: {total: x.sum(keepdims=True)}
 

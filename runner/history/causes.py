@@ -19,7 +19,7 @@ MAX_FILES = 3  # At most this many changed files are named.
 _NOT_COMPARED = frozenset(
     (
         *("source", "code", "include_dirs", "options", "local_size", "params", "tuned"),
-        *("name", "size", "variants", "reference", "check", "tolerance", START),
+        *("name", "size", "variants", "default_when", "reference", "check", "tolerance", START),
     )
 )
 

@@ -113,7 +113,21 @@ def parse_manifest(data: dict[str, Any], path: Path, start: Start | None = None)
             where = f"{path}, variant {name}" if named else path
             full_stop = "" if str(error).endswith((".", "?")) else "."
             raise UserError(f"{where}: {error}{full_stop}") from None
-    return Manifest(str(data.get("name") or path.stem), path, data, variants)
+    manifest = Manifest(str(data.get("name") or path.stem), path, data, variants)
+    for variant in variants.values():
+        if variant.spec.default_when and not _can_become_default(variant, manifest):
+            raise UserError(
+                f"{path}, variant {variant.name}: default_when: the variant must come after the "
+                "usual default, be no rival, and have the same dims, reference, check and back end."
+            )
+    return manifest
+
+
+def _can_become_default(variant: Variant, manifest: Manifest) -> bool:
+    lists = [manifest.defaults(kind) for kind in variant.spec.devices or ("gpu", "cpu")]
+    return all(
+        variant in others and variant.spec.has_same_task(usual.spec) for usual, *others in lists
+    )
 
 
 def variant_fields(data: dict[str, Any]) -> dict[str, dict[str, Any]]:

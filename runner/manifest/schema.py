@@ -152,6 +152,11 @@ class KernelSpec(Section):
     """Options for the compiler, such as `-cl-mad-enable`."""
     devices: Several[Literal["gpu", "cpu"]] = ()
     """The kinds of device on which this variant can be chosen as the default variant."""
+    default_when: Formula | None = None
+    """A condition on the size and the device, under which this variant becomes the default.
+
+    It does so only for a point that sets no param and no work-group.
+    """
     dtypes: Several[Text] = ()
     """The values of `dtype=` for which the kernel is written, such as [float, double].
 
@@ -307,6 +312,11 @@ class KernelSpec(Section):
 
     def takes_dtype(self, dtype: str) -> bool:
         return not self.dtypes or dtype in self.dtypes
+
+    def has_same_task(self, other: "KernelSpec") -> bool:
+        """Whether both compute the same result through the same back end."""
+        fields = ("dims", "reference", "check", "backend_name")
+        return all(getattr(self, field) == getattr(other, field) for field in fields)
 
     def dependencies(self, text: str) -> frozenset[str]:
         """Return the names on which the formula `text` depends, directly or through `let`."""

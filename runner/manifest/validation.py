@@ -42,6 +42,7 @@ def formulas(spec: KernelSpec) -> Iterator[tuple[str, str]]:
     stages = spec.all_stages if spec.stages else ()
     fields: dict[str, Iterable[str | None] | None] = {
         **{f"let.{name}": [text] for name, text in spec.let.items()},
+        "default_when": [spec.default_when],
         "tuned.when": [row.when for row in spec.tuned],
         "tuned.local_size": [text for row in spec.tuned for text in row.local_size or ()],
         "constraints": spec.constraints,
@@ -227,7 +228,7 @@ def _known_names(spec: KernelSpec, field: str) -> list[str]:
     properties, the `tuned` row, the params, the work-group size, and each `let`.
     """
     known = [*spec.dims, *DEVICE_NAMES, DEVICE_KIND]
-    if field == "tuned.when":
+    if field in ("default_when", "tuned.when"):
         return known
     known += spec.params
     if field.endswith("local_size"):

@@ -120,12 +120,17 @@ class ResolvedPoint:
 def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedPoint:
     """Decide a point's variant, params and work-group for one device.
 
-    If the point names no variant and the device cannot run the default one, the first variant that
-    the device can run replaces it.
+    If the point names no variant, another one replaces the default in two cases: its `default_when`
+    holds, or it is the first that the device can run.
     """
     if point.variant is not None:
         return _with_variant(point, manifest, manifest.variants[point.variant], device)
     preferred, *others = manifest.defaults(device.kind)
+    for other in others:
+        if _claims(other.spec, point, device):
+            resolved = _with_variant(point, manifest, other, device)
+            if _fits_device(resolved):
+                return resolved
     resolved = _with_variant(point, manifest, preferred, device)
     if not others or _fits_device(resolved):
         return resolved
@@ -139,14 +144,18 @@ def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedP
     return next(filter(_fits_device, candidates), resolved)
 
 
+def _claims(spec: KernelSpec, point: Point, device: Device) -> bool:
+    """Whether a variant's `default_when` applies to the point."""
+    if not spec.default_when or point.params or point.local_size is not None:
+        return False
+    return _holds(spec.default_when, _problem_names(spec, point, device))
+
+
 def _can_replace(other: KernelSpec, preferred: KernelSpec, point: Point) -> bool:
     """Whether `other` computes the same result, and accepts the point's params and work-group."""
-    same_task = all(
-        getattr(other, field) == getattr(preferred, field)
-        for field in ("dims", "reference", "check")
-    )
     takes_local_size = point.local_size is None or other.rank == preferred.rank
-    return same_task and takes_local_size and all(name in other.params for name, _ in point.params)
+    takes_params = all(name in other.params for name, _ in point.params)
+    return other.has_same_task(preferred) and takes_local_size and takes_params
 
 
 def _fits_device(resolved: ResolvedPoint) -> bool:
@@ -195,15 +204,7 @@ def _with_variant(
     manifest's defaults.
     """
     spec = variant.spec
-    names: dict[str, Value] = {
-        DEVICE_KIND: device.kind,
-        **dict(zip(spec.dims, point.shape, strict=True)),
-        "compute_units": device.compute_units,
-        "vector_bytes": device.vector_bytes,
-        "local_bytes": device.local_bytes,
-        "compute_capability": device.compute_capability,
-        "itemsize": element_type("real", point.dtype).nbytes,
-    }
+    names = _problem_names(spec, point, device)
     rows = [row for row in spec.tuned if not row.devices or any(map(device.matches, row.devices))]
     row = next((r for r in rows if _holds(r.when, names)), _NO_ROW)
     defaults = {name: values[0] for name, values in spec.params.items()}
@@ -224,8 +225,21 @@ def _with_variant(
     return ResolvedPoint(point, device, variant, params, sides or None, tuned, names, unused)
 
 
+def _problem_names(spec: KernelSpec, point: Point, device: Device) -> dict[str, Value]:
+    """Return the names that are known before a param is: the dims and the device's properties."""
+    return {
+        DEVICE_KIND: device.kind,
+        **dict(zip(spec.dims, point.shape, strict=True)),
+        "compute_units": device.compute_units,
+        "vector_bytes": device.vector_bytes,
+        "local_bytes": device.local_bytes,
+        "compute_capability": device.compute_capability,
+        "itemsize": element_type("real", point.dtype).nbytes,
+    }
+
+
 def _holds(when: str | None, names: Names) -> bool:
-    """Whether the `when` of a `tuned` row is true. A formula that has no value counts as false."""
+    """Whether a `when` or `default_when` is true. A formula that has no value counts as false."""
     try:
         return when is None or bool(formula.number(when, names))
     except formula.Undefined:

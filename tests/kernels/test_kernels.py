@@ -155,15 +155,15 @@ def test_each_row_of_the_aligned_transposes_stores_starts_on_a_sector(lab, tmp_p
 @pytest.mark.parametrize(
     ("size", "stages"),
     [
-        ((1, 700, 101), {"multiply"}),
-        ((700, 2, 5), {"multiply"}),
-        ((129, 131, 200), {"multiply", "add_parts"}),
-        ((3, 5, 150_001), {"multiply", "add_parts"}),  # It has over 64 parts, on any device.
+        ((1, 700, 101), {"matmul"}),
+        ((700, 2, 5), {"matmul"}),
+        ((129, 131, 200), {"matmul", "add_shares"}),
+        ((3, 5, 150_001), {"matmul", "add_shares"}),  # It has over 64 parts, on any device.
     ],
 )
 def test_the_thin_matmul_fits_its_tile_to_the_shape_and_splits_only_a_long_k(lab, size, stages):
     manifest = built_in("matmul")
-    chosen = point(manifest, size, "thin", {"GROUPS_PER_UNIT": 128})
+    chosen = point(manifest, size, "thin", {"PER_UNIT": 128})
     result = lab.point_runner(manifest).measure(chosen, 0).result
     accepted(result)
     assert set(result.stages_s) == stages

@@ -16,6 +16,7 @@ from runner.results.naming import point_title, series, series_title
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
 
+H100 = replace(GPU, name="NVIDIA H100 80GB HBM3", compute_units=132, compute_capability=90)
 PARAMS = {"STEP": [1, 2, 4], "OTHER": [7]}
 ROWS = [
     {"devices": "elsewhere", "params": {"STEP": 9, "OTHER": 9}},
@@ -46,10 +47,9 @@ def test_the_first_matching_row_gives_the_defaults(tmp_path):
 @pytest.mark.parametrize("dtype", ["float", "double"])
 def test_the_matmul_rows_are_all_used_and_pass_its_constraints(dtype):
     manifest = built_in("matmul")
-    h100 = replace(GPU, name="NVIDIA H100 80GB HBM3", compute_units=132, compute_capability=90)
     used = set()
     for size in range(1, 8193, 37):
-        workload = build_workload(resolve_point(point(manifest, size, dtype=dtype), manifest, h100))
+        workload = build_workload(resolve_point(point(manifest, size, dtype=dtype), manifest, H100))
         assert ("PTX", "1") in workload.defines
         used.add((*workload.resolved.params.values(), workload.resolved.local_size))
     rows = manifest.variants["blocked_gpu"].spec.tuned
@@ -152,3 +152,41 @@ def test_a_format_1_folder_of_a_tuned_pipeline_opens_as_one_curve():
     assert round(frame.gflops[1]) == 53_653
     assert {series_title(result) for result in folder.reader()} == {"matmul blocked_gpu tuned"}
     assert folder.describe().device(frame.device_id[0]).compute_capability == 90
+
+
+@pytest.mark.parametrize(
+    ("size", "changes", "variant"),
+    [
+        ((64, 64, 500_000), {}, "thin"),
+        ((4096, 4096, 128), {}, "thin"),
+        (128, {}, "blocked_gpu"),
+        ((129, 4096, 4096), {}, "blocked_gpu"),
+        ((64, 64, 500_000), {"params": {"ROWS": 4}}, "blocked_gpu"),
+        ((64, 64, 500_000), {"local_size": "8x8"}, "blocked_gpu"),
+        ((64, 64, 500_000), {"variant": "tiled"}, "tiled"),
+        ((64, 64, 500_000), {"dtype": "int"}, "naive"),
+    ],
+)
+def test_default_when_gives_a_thin_product_to_its_variant(size, changes, variant):
+    assert chosen(built_in("matmul"), size, H100, **changes).variant == variant
+
+
+def test_the_thin_matmul_has_the_params_and_stages_of_the_usual_default():
+    """A program that reads those columns then works whichever of the two is the default."""
+    usual, thin = (built_in("matmul").variants[name].spec for name in ("blocked_gpu", "thin"))
+    assert usual.params.keys() <= thin.params.keys()
+    assert [one.entry for one in usual.all_stages] == [one.entry for one in thin.all_stages]
+
+
+@pytest.mark.parametrize(
+    ("variants", "cause"),
+    [
+        ({"a": {"default_when": "n < 9"}, "b": {}}, "must come after"),
+        ({"a": {}, "b": {"default_when": "n < 9", "rival": True}}, "be no rival"),
+        ({"a": {}, "b": {"default_when": "n < 9", "reference": {"y": "3 * x"}}}, "the same dims"),
+        ({"a": {}, "b": {"default_when": "STEP < 9"}}, "STEP"),
+    ],
+)
+def test_a_default_when_that_cannot_apply_is_refused(tmp_path, variants, cause):
+    with pytest.raises(UserError, match=f"default_when.*{cause}"):
+        load_manifest(write_kernel(tmp_path, params=PARAMS, variants=variants))
