@@ -19,7 +19,7 @@ variants:
     dtypes: [float, double]
     source: ../../kernels/matmul/blocked_gpu.cl
     params:
-      ROWS: [8, 2, 4, 6, 16] # of C, for each work-item
+      ROWS: [8, 2, 4, 16] # of C, for each work-item
       COLUMNS: [8, 4, 16, 20]
       DEPTH: [8, 16, 32] # of the slices of A and B in local memory
       PER_UNIT: [4, 0, 1, 2, 3] # work-groups that share the tiles out; 0 gives each tile its own
@@ -35,7 +35,7 @@ variants:
         local_size: 8x16
       - devices: *hopper
         when: itemsize == 8
-        params: {ROWS: 6, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
+        params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
         local_size: 16x16
       - devices: *hopper
         when: m * n <= 544**2 and k < 4096 # A longer k is better split, as the later rows do.
@@ -61,8 +61,10 @@ variants:
       lanes: 16 // itemsize
       matrix_units: PTX and itemsize == 8
       run: 4 if matrix_units else lanes
-      tile_m: ROWS * local_y
       tile_n: COLUMNS * local_x
+      # The matrix units need a third buffer more than they need the tile's last few rows.
+      excess_rows: ROWS * local_y + tile_n - ((local_bytes - 16) // (3 * DEPTH) - 16) // itemsize
+      tile_m: ROWS * local_y - (excess_rows if matrix_units and 0 < excess_rows < 8 else 0)
       slice_bytes: DEPTH * ((tile_m + tile_n) * itemsize + 16)
       tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
       slices: cdiv(k, DEPTH)

@@ -47,6 +47,7 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a, global co
             FETCH_BEFORE_BARRIER
             barrier(CLK_LOCAL_MEM_FENCE);
             READ(buffers[now], 0, 0)
+            FETCH_AFTER_BARRIER(buffers[spare])
             MULTIPLY(1)
             UNROLLED (int step = 0; step < STEPS - 1; step++) {
                 READ(buffers[now], step + 1, (step + 1) % 2)
@@ -67,7 +68,8 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a, global co
                                 : partial + (long)(group + index - whole) * TILE_M * TILE_N;
         UNROLLED (int r = 0; r < ROWS; r++)
             UNROLLED (int j = 0; j < COLUMNS; j++)
-                if (owns(own, ROW_OF(r, j), FIRST_COLUMN + COLUMN_OFFSET(j)))
+                if ((TILE_M == ROWS * LY || ROW_OF(r, j) < TILE_M)
+                    && owns(own, ROW_OF(r, j), FIRST_COLUMN + COLUMN_OFFSET(j)))
                     (to + FIRST_COLUMN)[ROW_OF(r, j) * stride + COLUMN_OFFSET(j)] = sum[r][j];
     }
 }

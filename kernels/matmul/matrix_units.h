@@ -24,9 +24,14 @@ typedef struct {
 #define ITEM_X(id) (id / 32 % (LX / 4) * 2 * COLUMNS + QUAD)  // its first pair of columns
 #define ITEM_Y(id) (id / (8 * LX) * 8 * ROWS)                 // its warp's first row
 
+// The tile may lack its last few rows, to make room for a third buffer. In their place, its own last
+// row is multiplied again, and those sums are not stored.
+#define ROW_READ(r) \
+    (TILE_M < ROWS * LY && (r) == ROWS - 1 ? min(y + QUAD + 8 * (ROWS - 1), TILE_M - 1) : y + QUAD + 8 * (r))
+
 #define READ(from, step, side)                                                                      \
     UNROLLED (int i = 0; i < ROWS / 2; i++)                                                         \
-        left[side][i] = (from).a[(step) / 2][y + QUAD + 8 * (i + (side) * ROWS / 2)][IN_QUAD];      \
+        left[side][i] = (from).a[(step) / 2][ROW_READ(i + (side) * ROWS / 2)][IN_QUAD];             \
     UNROLLED (int i = 0; i < RIGHT_VECTORS; i++)                                                    \
         right[side][i] = (from).b[(step) / 2 * 8 + 2 * IN_QUAD + i % 2][x + i / 2 * 8];
 

@@ -16,7 +16,7 @@
 #define B_STEP(i) ((i - A_COPIES) / (COLUMNS / RUN) * (ITEMS / B_LANES))
 #define B_COLUMN(i) ((i - A_COPIES) % (COLUMNS / RUN) * RUN * LX)
 
-// Pairs need only half as many copies, so some work-items may sit the last turn out.
+// A slice may end within the last turn, and the work-items beyond it then sit that turn out.
 #define HAS_COPY(i)                                                                \
     (i < A_COPIES ? TILE_M * A_LANES % ITEMS == 0 || a_row + A_ROW(i) < TILE_M     \
                   : DEPTH * B_LANES % ITEMS == 0 || STEP(i) < DEPTH)
@@ -68,8 +68,14 @@
         COMMIT                                                       \
     }
 #define FETCH_BEFORE_BARRIER ADVANCE AWAIT(BUFFERS - 2)
-#define FETCH_IN_STEP(step, to) \
-    EACH_LATER_COPY if (i * SPREAD / COPIES == step) COPY(TO(i, to), FROM(i));
+#define FETCH_PART(part, to) EACH_LATER_COPY if (i * SPREAD / COPIES == part) COPY(TO(i, to), FROM(i));
+#if WIDTH == 2  // Pairs are fastest if their copies start one step earlier.
+#define FETCH_AFTER_BARRIER(to) FETCH_PART(0, to)
+#define FETCH_IN_STEP(step, to) FETCH_PART(step + 1, to)
+#else
+#define FETCH_AFTER_BARRIER(to)
+#define FETCH_IN_STEP FETCH_PART
+#endif
 #define FETCH_AFTER_STEPS(to) COMMIT
 #define STOP_FETCHING AWAIT(0)
 
@@ -81,6 +87,7 @@
     EACH_COPY next[i] = start + STEP(i) >= 0 ? *FROM(i) : 0;    \
     FETCH_AFTER_STEPS(buffers[0])
 #define FETCH_BEFORE_BARRIER ADVANCE EACH_LATER_COPY next[i] = *FROM(i);
+#define FETCH_AFTER_BARRIER(to)
 #define FETCH_IN_STEP(step, to)
 #define FETCH_AFTER_STEPS(to) EACH_COPY *TO(i, to) = next[i];
 #define STOP_FETCHING

@@ -41,6 +41,7 @@ EDITS = [
     ("kernels/matmul/slices.h", r'asm volatile\("cp.async.(wait|commit)[^\n]*', ""),
     ("kernels/matmul/blocked_gpu.cl", "local Slices", r"local double8 operands[ITEMS]; \g<0>"),
     ("conf/kernel/matmul.yaml", r"- not PTX or compute_capability[^\n]*", ""),
+    ("conf/kernel/matmul.yaml", "local_bytes", "49152"),  # This is what an H100 has.
 ]
 
 
@@ -59,7 +60,7 @@ def manifest(tmp_path_factory):
 @pytest.mark.parametrize(
     ("size", "rows", "depth", "local_size"),
     [
-        pytest.param((201, 134, 70), 6, 8, "16x16", id="pairs, with a short last turn in A"),
+        pytest.param((261, 134, 70), 8, 8, "16x16", id="pairs, in a tile of 125 rows"),
         pytest.param((67, 131, 45), 2, 16, "8x16", id="single values"),
         pytest.param((5, 6, 2), 2, 8, "4x32", id="pairs, in a matrix smaller than a tile"),
     ],
