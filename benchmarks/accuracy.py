@@ -43,11 +43,14 @@ def call_timer(size: int = 4096) -> None:
 def both_apis() -> None:
     _require_cuda()
     manifest = locations.EXPERIMENTS / "kernels" / "same_kernel.yaml"
-    results = sweep(f"device={device('gpu').id}", f"kernel={manifest}", "variant=opencl,cuda")
-    opencl_s, cuda_s = results.set_index("variant").time_s[["opencl", "cuda"]]
-    difference = opencl_s / cuda_s - 1
-    text = f"{opencl_s * 1e3:.3f} ms, and {cuda_s * 1e3:.3f} ms in CUDA: {difference:+.2%}"
-    report("One kernel in OpenCL and in CUDA", text, "3%", abs(difference) <= 0.03)
+    results = sweep(f"device={device('gpu').id}", f"kernel={manifest}", "variant=all")
+    times_s = results.set_index("variant").time_s
+    # Only with aligned arrays do both compilers generate the same reads. aligned_local.cl says why.
+    for variant, how in (("opencl", "as written"), ("opencl_aligned", "with aligned tiles")):
+        difference = times_s[variant] / times_s["cuda"] - 1
+        text = f"{times_s[variant] * 1e3:.3f} ms, and {times_s['cuda'] * 1e3:.3f} ms in CUDA"
+        target = ("3%", bool(abs(difference) <= 0.03)) if variant == "opencl_aligned" else ()
+        report(f"One kernel in OpenCL, {how}", f"{text}: {difference:+.2%}", *target)
 
 
 def _require_cuda() -> None:

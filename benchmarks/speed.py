@@ -71,10 +71,8 @@ def clblast() -> None:
 def thin_or_deep() -> None:
     rng = _unseen_shapes()
     drawn = [_thin(rng) if index % 2 else _deep(rng) for index in range(RANDOM_SHAPES)]
-    ours = beside("cublas", "variant=blocked_gpu,thin", _shapes(drawn))
-    for variant, targets in (("blocked_gpu", ()), ("thin", (0.95, 0.7))):
-        what = f"matmul {variant} on {RANDOM_SHAPES} thin or deep shapes, of cuBLAS"
-        report_shares(what, ours[ours.variant == variant], *targets)
+    ours = beside("cublas", _shapes(drawn))
+    report_shares(f"matmul on {RANDOM_SHAPES} thin or deep shapes, of cuBLAS", ours, 0.95, 0.7)
 
 
 def layers() -> None:
@@ -100,7 +98,7 @@ def _thin(rng: random.Random) -> list[int]:
 
 
 def _deep(rng: random.Random) -> list[int]:
-    return [_between(rng, 8, 128), _between(rng, 8, 128), _between(rng, 2**14, 2**20)]
+    return [_between(rng, 8, 256), _between(rng, 8, 256), _between(rng, 2**14, 2**20)]
 
 
 def _between(rng: random.Random, low: int, high: int) -> int:

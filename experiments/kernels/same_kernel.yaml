@@ -23,3 +23,5 @@ variants:
     source: ../../kernels/matmul/tiled.cl
   cuda:
     source: [opencl_words.cu, ../../kernels/matmul/tiled.cl]
+  opencl_aligned:
+    source: [aligned_local.cl, ../../kernels/matmul/tiled.cl]
