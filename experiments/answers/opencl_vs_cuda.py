@@ -71,7 +71,7 @@ def _code(opencl: Row, cuda: Row) -> str:
     ratio = Ratio.of_times(opencl, cuda)
     text = f"Is the code slower? {_verdict(ratio)} on the device, at {opencl['shape']}."
     if ratio.low > MATTERS or ratio.high < 1 / MATTERS:
-        text += " The text is the same, so the compilers differ: `inspect` saves the code of each."
+        text += " The text is the same, so the generated code differs. `inspect` saves the PTX."
     if pd.notna(opencl["registers"]) and pd.notna(cuda["registers"]):
         text += f" It has {opencl['registers']:.0f} registers, and CUDA's {cuda['registers']:.0f}."
     return text
