@@ -1,5 +1,6 @@
 """The `check` verb: run kernels under a tool, and print the races and bad accesses it finds."""
 
+import warnings
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing
@@ -43,7 +44,9 @@ def check(options: Namespace) -> int:
     with closing(Checker(terminal.notice)) as checker:
         plan = request.plan(checker.find)
         if "device" in given and "cuda" not in plan.backends:
-            terminal.notice("check simulates OpenCL kernels, so it has no use for device.")
+            warnings.warn(
+                "check simulates OpenCL kernels, so it has no use for device.", stacklevel=1
+            )
         for checked in checker.run(plan, choose_sizes=not (given.get("size") or has_dims)):
             result = checked.result
             name = title(result, dict.fromkeys([*plan.swept_params, *result.tuned]))
