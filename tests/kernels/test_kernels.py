@@ -3,10 +3,8 @@
 test_rivals.py tests the rivals.
 """
 
-import shutil
-
 import pytest
-from kit import ROOT, RUNTIMES, Lab, accepted, built_in, load_manifest, point
+from kit import ROOT, RUNTIMES, Lab, accepted, built_in, copy_built_in, load_manifest, point
 
 from runner.results.point import Timing
 from runner.results.rates import rates
@@ -117,15 +115,14 @@ def test_default_matmul_takes_other_work_groups(lab, local_size):
 
 def edited_copy(folder, kernel, source, *replacements):
     """Return a built-in kernel's manifest, from a copy in which one source file is edited."""
-    for name in ("conf/kernel", "kernels"):
-        shutil.copytree(ROOT / name, folder / name)
+    copied = copy_built_in(kernel, folder)
     path = folder / "kernels" / kernel / source
     text = path.read_text()
     for old, new in replacements:
         assert text.count(old) == 1
         text = text.replace(old, new)
     path.write_text(text)
-    return load_manifest(folder / "conf" / "kernel" / f"{kernel}.yaml")
+    return load_manifest(copied)
 
 
 def test_the_single_pass_scan_needs_nothing_from_a_work_group_that_stalls(any_lab, tmp_path):
@@ -158,12 +155,12 @@ def test_each_row_of_the_aligned_transposes_stores_starts_on_a_sector(lab, tmp_p
         ((1, 700, 101), {"matmul"}),
         ((700, 2, 5), {"matmul"}),
         ((129, 131, 200), {"matmul", "add_shares"}),
-        ((3, 5, 150_001), {"matmul", "add_shares"}),  # It has over 64 parts, on any device.
+        ((3, 5, 150_001), {"matmul", "add_shares"}),  # It has over 128 parts, on any device.
     ],
 )
 def test_the_thin_matmul_fits_its_tile_to_the_shape_and_splits_only_a_long_k(lab, size, stages):
     manifest = built_in("matmul")
-    chosen = point(manifest, size, "thin", {"PER_UNIT": 128})
+    chosen = point(manifest, size, "thin", {"PER_UNIT": 256})
     result = lab.point_runner(manifest).measure(chosen, 0).result
     accepted(result)
     assert set(result.stages_s) == stages
@@ -171,7 +168,7 @@ def test_the_thin_matmul_fits_its_tile_to_the_shape_and_splits_only_a_long_k(lab
 
 def test_the_staged_convolution_takes_its_weights_in_several_chunks(any_lab):
     manifest = built_in("conv2d")
-    params = {"INPUTS": 7, "OUTPUTS": 17, "FILTER": 9, "MAPS": 16, "ROWS": 2}  # A chunk has 3.
+    params = {"INPUTS": 7, "OUTPUTS": 17, "FILTER": 9, "MAPS": 16, "ROWS": 2}  # CHUNK is then 3.
     chosen = point(manifest, (37, 11), "staged", params)
     accepted(any_lab.point_runner(manifest).measure(chosen, 0).result)
 

@@ -1,15 +1,14 @@
 """The double matmul for NVIDIA's matrix units, on a CPU, with OpenCL C in place of its PTX.
 
-This shows that every value reaches the right operand, and that each copy is aligned and in bounds.
+This shows that every value reaches the right operand, and that each copy is aligned.
 """
 
 import re
-import shutil
 
 import pytest
-from kit import ROOT, accepted, load_manifest, point
+from kit import accepted, copy_built_in, load_manifest, point
 
-# The operands lie among a warp's work-items as the PTX manual says for mma.m16n8k8 in double.
+# This imitates mma.m16n8k8 in double. A warp's work-items swap their operands in local memory.
 MMA = """
 double4 mma(local double8 *operands, int id, double8 mine) {
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -48,13 +47,12 @@ EDITS = [
 @pytest.fixture(scope="module")
 def manifest(tmp_path_factory):
     folder = tmp_path_factory.mktemp("without_ptx")
-    for name in ("conf/kernel", "kernels"):
-        shutil.copytree(ROOT / name, folder / name)
+    copied = copy_built_in("matmul", folder)
     for name, pattern, replacement in EDITS:
         text, count = re.subn(pattern, replacement, (folder / name).read_text(), flags=re.DOTALL)
         assert count
         (folder / name).write_text(text)
-    return load_manifest(folder / "conf/kernel/matmul.yaml")
+    return load_manifest(copied)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from cuda import pathfinder
-from kit import ROOT, Lab, accepted, built_in, load_manifest, need, point, skipped
+from kit import ROOT, Lab, accepted, built_in, copy_built_in, load_manifest, need, point, skipped
 
 KERNELS = sorted(path.stem for path in (ROOT / "conf" / "kernel").glob("*.yaml"))
 RIVALS = [
@@ -34,10 +34,9 @@ def test_clblast_is_verified(lab, kernel):
 
 
 def test_a_missing_library_skips_its_rival_with_the_install_command(lab, tmp_path, monkeypatch):
-    for folder in ("conf/kernel", "kernels"):  # A copy of the script has not loaded the library.
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+    copied = copy_built_in("saxpy", tmp_path)  # A copy of the script has not loaded the library.
     monkeypatch.setattr(ctypes.util, "find_library", lambda name: str(tmp_path / "absent.so"))
-    manifest = load_manifest(tmp_path / "conf/kernel/saxpy.yaml")
+    manifest = load_manifest(copied)
     result = lab.point_runner(manifest).measure(point(manifest, 8, "clblast"), 0).result
     skipped(result, "apt install libclblast1")
 

@@ -92,6 +92,13 @@ def built_in(name):
     return load_manifest(ROOT / "conf" / "kernel" / f"{name}.yaml")
 
 
+def copy_built_in(name, folder):
+    """Copy the built-in kernels into `folder`, and return the path of one manifest's copy."""
+    for part in ("conf/kernel", "kernels"):
+        shutil.copytree(ROOT / part, folder / part)
+    return folder / "conf" / "kernel" / f"{name}.yaml"
+
+
 class Lab:
     """Measures points in the test's own process, which is much quicker than a sweep."""
 
