@@ -45,7 +45,8 @@ def both_apis() -> None:
     manifest = locations.EXPERIMENTS / "kernels" / "same_kernel.yaml"
     results = sweep(f"device={device('gpu').id}", f"kernel={manifest}", "variant=all")
     times_s = results.set_index("variant").time_s
-    # Only with aligned arrays do both compilers generate the same reads. aligned_local.cl says why.
+    # The target is for aligned tiles, because only those get the same reads of local memory through
+    # both APIs. experiments/kernels/aligned_local.cl explains that.
     for variant, how in (("opencl", "as written"), ("opencl_aligned", "with aligned tiles")):
         difference = times_s[variant] / times_s["cuda"] - 1
         text = f"{times_s[variant] * 1e3:.3f} ms, and {times_s['cuda'] * 1e3:.3f} ms in CUDA"

@@ -38,7 +38,7 @@ variants:
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
         local_size: 16x16
       - devices: *hopper
-        when: m * n <= 544**2 and k < 4096 # A longer k is better split, as the later rows do.
+        when: m * n <= 544**2 and k < 4096 # A longer k goes to a later row, which splits k.
         params: {ROWS: 4, COLUMNS: 4, DEPTH: 32, PER_UNIT: 0, PTX: 1}
         local_size: 8x8
       - devices: *hopper
@@ -62,7 +62,8 @@ variants:
       matrix_units: PTX and itemsize == 8
       run: 4 if matrix_units else lanes
       tile_n: COLUMNS * local_x
-      # The matrix units need a third buffer more than they need the tile's last few rows.
+      # The matrix units are much faster with three buffers than with two. If three do not fit in
+      # local memory by a few rows, the tile loses those rows: on an H100, 128 become 125.
       excess_rows: ROWS * local_y + tile_n - ((local_bytes - 16) // (3 * DEPTH) - 16) // itemsize
       tile_m: ROWS * local_y - (excess_rows if matrix_units and 0 < excess_rows < 8 else 0)
       slice_bytes: DEPTH * ((tile_m + tile_n) * itemsize + 16)
@@ -144,17 +145,18 @@ variants:
     dtypes: [float, double]
     default_when: compute_capability == 90 and itemsize == 4 and min(m, n, k) <= 128 and max(m, n, k) >= 512
     source: ../../kernels/matmul/thin.cl
-    params: # With 0, the formulas below choose by the shape.
+    params: # For the first four, 0 lets the formulas below choose the value from m, n and k.
       ROWS: [0, 4, 8] # of C, for each work-item
       COLUMNS: [0, 4, 8]
       DEPTH: [0, 8, 16, 32] # of the slices of A and B in local memory
-      PER_UNIT: [0, 1, 2, 4, 8] # work-groups for which k is split
+      PER_UNIT: [0, 1, 2, 4, 8] # k is split until each compute unit has about this many work-groups
       PTX: [0, 1] # NVIDIA's asynchronous copies
       WIDEST: [128, 32, 64] # the longest side that a tile may have
     tuned:
       - {devices: *hopper, params: {PTX: 1}}
     let: # The limits in these formulas were tuned on an H200.
-      # A small problem is bound by its launches. It gets more, smaller tiles, to save the second one.
+      # A small problem's time is mostly launch overhead. So it gets more and smaller tiles, which
+      # fill the device without splitting k. That saves the launch that adds up the parts.
       is_small: m * k + k * n < 5e6 and k < 4096
       tallest: 8 if n <= 4 else 16 if is_small and n <= 32 else 32 if n <= 16 or k <= 16 or 64 < m <= 96 else 64
       widest: (8 if m == 1 else 16 if m == 2 else 32) if is_small and m <= 16 else 512 // itemsize
@@ -165,8 +167,8 @@ variants:
       tile_n: min(fit_n, widest, WIDEST)
       area: tile_m * tile_n
       rows: min(tile_m, ROWS or (8 if area >= 1024 else 4))
-      is_roomy: itemsize == 4 and (area > 4096 or area >= 2048 and tile_m <= 32 and k > 16)
-      columns: min(tile_n, COLUMNS or (8 if is_roomy else 4))
+      takes_8_columns: itemsize == 4 and (area > 4096 or area >= 2048 and tile_m <= 32 and k > 16)
+      columns: min(tile_n, COLUMNS or (8 if takes_8_columns else 4))
       layers: local_x * rows * columns // area
       step_bytes: (tile_m + 4 * (tile_m > 4) + tile_n) * itemsize
       room: 14 * 1024 // step_bytes # steps of k that fit in one buffer
@@ -175,11 +177,12 @@ variants:
       buffers: 3 if PTX and k > 16 else 2
       tiles: cdiv(m, tile_m) * cdiv(n, tile_n)
       slices: cdiv(k, depth)
-      # This counts multiply-adds. A narrow tile waits for memory, so it counts as 24 wide.
+      # This estimates the time, in multiply-adds. A narrow tile is bound by memory and not by
+      # arithmetic, so it is counted as if its short side were 24.
       work: tiles * k * max(area, 24 * tile_m, 24 * tile_n)
-      by_work: 1 if work < 2e8 else 2 if work < 6e8 else 8 if work > 2e9 and tiles > 40 else 4
-      wanted: 1 if k <= 128 else min((PER_UNIT or by_work) * compute_units // tiles, slices // 2)
-      share: cdiv(slices, max(1, wanted))
+      usual_per_unit: 1 if work < 2e8 else 2 if work < 6e8 else 8 if work > 2e9 and tiles > 40 else 4
+      wanted_parts: 1 if k <= 128 else min((PER_UNIT or usual_per_unit) * compute_units // tiles, slices // 2)
+      share: cdiv(slices, max(1, wanted_parts))
       parts: cdiv(slices, share)
       helpers: min(local_x, 32 if parts > 128 else 8 if parts > 32 else 4 if parts > 8 else 1)
     defines:

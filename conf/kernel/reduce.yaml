@@ -25,7 +25,7 @@ variants:
     source: ../../kernels/reduce/total.cl
     params:
       PER_UNIT: [4, 1, 2, 8, 16]
-      LOADS: [4, 1, 2, 8] # of four elements, that each work-item has under way
+      LOADS: [4, 1, 2, 8] # vector loads that each work-item issues together
     let: {words: "cdiv(itemsize, 4)"}
     defines: {GROUP: local_x, WORDS: words, PTX: compute_capability > 0}
     args:

@@ -1,6 +1,6 @@
-// conv2d.cl with the weights in local memory. There, each weight is a load from global memory on
-// which the next multiply-adds must wait. Here, the work-group first copies the weights of CHUNK
-// inputs all at once, and one instruction then reads four of them.
+// A convolution layer that keeps its weights in local memory. In conv2d.cl, each weight is a load
+// from global memory, and the next multiply-adds must wait for it. Here, the work-group first copies
+// the weights of CHUNK input images to local memory, where one instruction reads four weights.
 
 #define UNROLLED _Pragma("unroll") for
 #define TAPS (FILTER * FILTER)

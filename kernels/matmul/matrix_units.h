@@ -2,7 +2,7 @@
 // 8 by 8. It is given B's transpose and then A's. Each work-item's operands then lie in pairs, in the
 // same order as in global memory, so the slices need no transposing and every read is one vector.
 //
-// A warp has 8 * ROWS rows and 4 * COLUMNS columns of the tile. Its work-items form 8 quads.
+// A warp has 8 * ROWS rows and 4 * COLUMNS columns of the tile. Its work-items form 8 quads of 4.
 // A step of the main loop takes eight values of k, for one half of the rows.
 
 #define STEPS (DEPTH / 4)
@@ -16,7 +16,8 @@ typedef struct {
 
 #define A_PLACE(slices, step, row) ((local REAL *)(slices).a[(uint)(step) / 8][row] + (uint)(step) % 8)
 #define B_SOURCE(place) (place)
-// A slice is only 64 bytes of each row of A. This makes the L2 cache fetch the next ones with it.
+// A slice has only 64 bytes of each row of A. With this hint, the L2 cache fetches 256 bytes at a
+// time, so it already holds the next slices.
 #define CACHE_HINT ".L2::256B"
 
 #define QUAD (id / 4 % 8)
@@ -24,8 +25,8 @@ typedef struct {
 #define ITEM_X(id) (id / 32 % (LX / 4) * 2 * COLUMNS + QUAD)  // its first pair of columns
 #define ITEM_Y(id) (id / (8 * LX) * 8 * ROWS)                 // its warp's first row
 
-// The tile may lack its last few rows, to make room for a third buffer. In their place, its own last
-// row is multiplied again, and those sums are not stored.
+// TILE_M may be up to 7 rows less than ROWS * LY, so that a third buffer fits in local memory. A
+// work-item whose row is missing reads the tile's last row instead, and its sums are not stored.
 #define ROW_READ(r) \
     (TILE_M < ROWS * LY && (r) == ROWS - 1 ? min(y + QUAD + 8 * (ROWS - 1), TILE_M - 1) : y + QUAD + 8 * (r))
 

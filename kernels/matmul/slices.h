@@ -1,5 +1,5 @@
 // Fetch slices of A and B, DEPTH deep, into local memory. Each work-item copies WIDTH values at a
-// time. Single values suit every alignment. The header before this one has laid the slices out:
+// time. Single values suit every alignment. outer_product.h or matrix_units.h defines the layout:
 // A_PLACE says where a value of A goes, and B_SOURCE which column of B fills a place.
 
 // Where copy i lies from the work-item's first one. A_LANES work-items share a row of A, and
@@ -16,7 +16,7 @@
 #define B_STEP(i) ((i - A_COPIES) / (COLUMNS / RUN) * (ITEMS / B_LANES))
 #define B_COLUMN(i) ((i - A_COPIES) % (COLUMNS / RUN) * RUN * LX)
 
-// A slice may end within the last turn, and the work-items beyond it then sit that turn out.
+// A slice's values may not divide evenly among the work-items. Some then skip their last copy.
 #define HAS_COPY(i)                                                                \
     (i < A_COPIES ? TILE_M * A_LANES % ITEMS == 0 || a_row + A_ROW(i) < TILE_M     \
                   : DEPTH * B_LANES % ITEMS == 0 || STEP(i) < DEPTH)
@@ -69,7 +69,7 @@
     }
 #define FETCH_BEFORE_BARRIER ADVANCE AWAIT(BUFFERS - 2)
 #define FETCH_PART(part, to) EACH_LATER_COPY if (i * SPREAD / COPIES == part) COPY(TO(i, to), FROM(i));
-#if WIDTH == 2  // Pairs are fastest if their copies start one step earlier.
+#if WIDTH == 2  // Copies of two values were measured to be fastest when they start one step earlier.
 #define FETCH_AFTER_BARRIER(to) FETCH_PART(0, to)
 #define FETCH_IN_STEP(step, to) FETCH_PART(step + 1, to)
 #else

@@ -17,8 +17,9 @@
 #define ACROSS (TILE_N / ITEM_N)
 #define LAYERS (GROUP / (DOWN * ACROSS))
 
-// Reads of local memory are fastest if pairs of work-items share their columns. But with a very short
-// k the stores to C matter more, and those want all neighbours in one row.
+// Reads of local memory are fastest if two neighbouring work-items have the same columns (PAIR = 2).
+// With a very short k, the stores to C take most of the time. Those are fastest if all neighbouring
+// work-items are in one row (PAIR = 1).
 #define PAIR (DOWN > 1 && TILE_K > 4 ? 2 : 1)
 
 // Where a work-item's i-th row or column, of `count`, lies in a slice. They come in runs of four,
@@ -62,7 +63,7 @@ typedef union {
     UNROLLED (int down = 0; down < (height); down += GROUP / (lanes))      \
         UNROLLED (int across = 0; across < (width); across += (lanes))     \
             if (GROUP / (lanes) <= (height) || id / (lanes) < (height))
-// Eight lanes in each row of A keep its transposing stores free of bank conflicts.
+// With eight work-items in each row of A, the stores that transpose it have no bank conflicts.
 #define A_LANES LEAST(TILE_K, GROUP / LEAST(TILE_M, GROUP / 8))
 #define B_LANES LEAST(TILE_N, GROUP)
 
@@ -118,7 +119,8 @@ kernel void matmul(int m, int n, int k, global const REAL *restrict a, global co
             REAL from_a[ITEM_M], from_b[ITEM_N];
             UNROLLED (int i = 0; i < ITEM_M; i++) from_a[i] = oldest->a[step + layer][spread(i, ITEM_M, y, DOWN)];
             UNROLLED (int j = 0; j < ITEM_N; j++) from_b[j] = oldest->b[step + layer][spread(j, ITEM_N, x, ACROSS)];
-            // Down one column and up the next, so that each multiply-add shares an operand with the last.
+            // The loop goes down one column and up the next, so that each multiply-add shares an
+            // operand with the one before. That saves reads of the register file.
             UNROLLED (int j = 0; j < ITEM_N; j++)
                 UNROLLED (int turn = 0; turn < ITEM_M; turn++) {
                     const int i = j % 2 ? ITEM_M - 1 - turn : turn;

@@ -23,7 +23,8 @@ void device_fence(void) {
 #endif
 }
 
-// Work-item 0 gets the sum of `value` over the work-group. Two wide steps need fewer barriers than a tree.
+// Returns the sum of `value` over the work-group to work-item 0. First 32 work-items each add up a
+// part, and then work-item 0 adds up those 32 sums. That needs fewer barriers than a tree.
 REAL group_sum(REAL value, local REAL *partial) {
     const uint id = get_local_id(0);
     partial[id] = value;

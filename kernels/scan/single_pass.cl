@@ -63,7 +63,7 @@ kernel void clear_states(uint blocks, global uint *states, global uint *started)
     if (get_global_id(0) == 0) *started = 0;
 }
 
-// These two are for the last block, which may have only `count` elements.
+// The last block may have only `count` elements. These two functions stay within them.
 uint4 load_part(global const uint *x, uint at, uint count) {
     return (uint4)(at < count ? x[at] : 0, at + 1 < count ? x[at + 1] : 0,
                    at + 2 < count ? x[at + 2] : 0, at + 3 < count ? x[at + 3] : 0);
@@ -107,7 +107,7 @@ kernel void scan_once(uint n, global const uint *restrict x, global uint *restri
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // Each work-item takes VECTORS totals in a row, and replaces each with the sum of those before it
-    // in the block. An odd number of them avoids bank conflicts.
+    // in the block. If VECTORS is odd, these accesses have no bank conflicts.
     local uint *mine = totals + id * VECTORS;
     uint sum = 0;
     UNROLLED (int i = 0; i < VECTORS; i++) sum += mine[i];

@@ -153,9 +153,10 @@ class KernelSpec(Section):
     devices: Several[Literal["gpu", "cpu"]] = ()
     """The kinds of device on which this variant can be chosen as the default variant."""
     default_when: Formula | None = None
-    """A condition on the size and the device, under which this variant becomes the default.
+    """A formula such as `m <= 128`. Where it is true, this variant is the default variant.
 
-    It does so only for a point that sets no param and no work-group.
+    It can use the dims, `itemsize`, and device properties such as `compute_units`. It has no effect
+    if the command sets a param or `local_size`.
     """
     dtypes: Several[Text] = ()
     """The values of `dtype=` for which the kernel is written, such as [float, double].
@@ -314,7 +315,7 @@ class KernelSpec(Section):
         return not self.dtypes or dtype in self.dtypes
 
     def has_same_task(self, other: "KernelSpec") -> bool:
-        """Whether both compute the same result through the same back end."""
+        """Whether this variant and `other` compute the same result on the same back end."""
         fields = ("dims", "reference", "check", "backend_name")
         return all(getattr(self, field) == getattr(other, field) for field in fields)
 

@@ -13,10 +13,10 @@ from runner.workload.workload import Workload, build_workload
 
 
 class Lookahead:
-    """Resolves points for one device, and keeps one that was prepared ahead of its turn.
+    """Computes the next point's workload early, and keeps it. The `PointRunner` owns it.
 
-    Preparing uses only the host. Builds and buffers wait for the point's turn, because they could
-    disturb the samples that are running.
+    That work uses only the host. The point's kernels are built and its buffers allocated later,
+    because those steps could disturb the samples that are running.
     """
 
     def __init__(self, manifests: Mapping[str, Manifest], device: Device) -> None:
@@ -25,18 +25,19 @@ class Lookahead:
         self._prepared: Workload | None = None
 
     def prepare(self, point: Point | None) -> None:
-        """Compute the point's workload now. If that fails, it fails again in the point's turn."""
+        """Compute the point's workload. Errors are ignored, as measuring the point repeats them."""
         if point:
             with suppress(PointAborted, UserError):
                 self._prepared = build_workload(self.resolve(point))
 
     def resolve(self, point: Point) -> ResolvedPoint:
+        """Resolve the point, or reuse the resolved point from `prepare` if it is the same one."""
         ready = self._prepared.resolved if self._prepared else None
-        # Points that Python calls equal can differ, as with a param of 1 and one of 1.0.
+        # The ids are compared too, because `==` takes a param of 1 for the same as one of 1.0.
         if ready and ready.point == point and ready.point.id == point.id:
             return ready
         return resolve_point(point, self._manifests[point.manifest_key], self._device)
 
     def workload(self, resolved: ResolvedPoint) -> Workload | None:
-        """Return the workload of a point from `resolve`, if it was prepared."""
+        """Return the workload that `prepare` computed for this point, or None if there is none."""
         return self._prepared if self._prepared and self._prepared.resolved is resolved else None

@@ -228,10 +228,8 @@ class PointRunner:
 
     def _build_within_limits(self, resolved: ResolvedPoint) -> tuple[Workload, Build]:
         """Build the point's kernels. Skip the point if the device or the host cannot hold it."""
-        overhead, prepared = (
-            self._session.instruments.guard_overhead,
-            self._lookahead.workload(resolved),
-        )
+        overhead = self._session.instruments.guard_overhead
+        prepared = self._lookahead.workload(resolved)
         workload, build = self._builds.prepare(resolved, overhead, prepared)
         if self.neighbour:
             self.neighbour.make_way_for(workload)

@@ -69,13 +69,15 @@ class _BusyDevice:
 
     supervisor: Supervisor
     upcoming: Iterator[Point]
-    # Whether the host may work on other points while this one is measured. It may not if that would
-    # disturb the timing, or if a budget needs this point's result to choose the next.
+    # Whether the host may report the previous point and prepare the next one while the device is
+    # measuring. This is False if work on the host would disturb the timing. It is also False under
+    # a budget, because the next point is then chosen with the estimate that this result updates.
     may_overlap: bool
     # A point's cost is the time between two results, so that it includes any wait for MLflow.
     last_result_at: float = field(default_factory=time.monotonic)
     point: Point = field(init=False)
-    following: Point | None = None  # With `may_overlap`, this is already taken from `upcoming`.
+    # The point after `point`. It is taken from `upcoming` early, and only with `may_overlap`.
+    following: Point | None = None
 
     def advance(self) -> bool:
         """Move on to the next point. Return False if there is none."""

@@ -127,7 +127,7 @@ def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedP
         return _with_variant(point, manifest, manifest.variants[point.variant], device)
     preferred, *others = manifest.defaults(device.kind)
     for other in others:
-        if _claims(other.spec, point, device):
+        if _default_when_applies(other.spec, point, device):
             resolved = _with_variant(point, manifest, other, device)
             if _fits_device(resolved):
                 return resolved
@@ -144,8 +144,8 @@ def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedP
     return next(filter(_fits_device, candidates), resolved)
 
 
-def _claims(spec: KernelSpec, point: Point, device: Device) -> bool:
-    """Whether a variant's `default_when` applies to the point."""
+def _default_when_applies(spec: KernelSpec, point: Point, device: Device) -> bool:
+    """A point that sets a param or a work-group keeps the default that those values are for."""
     if not spec.default_when or point.params or point.local_size is not None:
         return False
     return _holds(spec.default_when, _problem_names(spec, point, device))
@@ -226,7 +226,7 @@ def _with_variant(
 
 
 def _problem_names(spec: KernelSpec, point: Point, device: Device) -> dict[str, Value]:
-    """Return the names that are known before a param is: the dims and the device's properties."""
+    """Return the values that depend on no param: the dims, `itemsize` and device properties."""
     return {
         DEVICE_KIND: device.kind,
         **dict(zip(spec.dims, point.shape, strict=True)),
@@ -239,7 +239,10 @@ def _problem_names(spec: KernelSpec, point: Point, device: Device) -> dict[str, 
 
 
 def _holds(when: str | None, names: Names) -> bool:
-    """Whether a `when` or `default_when` is true. A formula that has no value counts as false."""
+    """Evaluate a `tuned` row's `when`, or a variant's `default_when`. None counts as true.
+
+    A formula that cannot be evaluated, for example because it divides by zero, counts as false.
+    """
     try:
         return when is None or bool(formula.number(when, names))
     except formula.Undefined:

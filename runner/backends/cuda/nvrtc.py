@@ -139,7 +139,7 @@ def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
 
 
 def _with_install_hint(log: str) -> str:
-    """Explain a missing part of CUDA's headers. PyTorch brings NVRTC, but not all of them."""
+    """Add the install command if a CUDA header is missing, as it is with only PyTorch's NVRTC."""
     if not _MISSING_CUDA_HEADER.search(log):
         return log
     return f"{log}\nSome of CUDA's headers are not installed. {INSTALL_CUDA}"

@@ -167,8 +167,9 @@ class BoundCall:
         """
         queue = self._session.queue
         queue.wait()
-        # Freeing an array may wait for the device. After the span, that would look like the call's
-        # own work, so the arrays of the last launch are freed now.
+        # Free the arrays that the previous launch returned, while the device is idle. NVIDIA's
+        # OpenCL driver blocks until the device is idle when a buffer is freed. If that happened
+        # just after the timed span, a sealed launch would count the delay as hidden work.
         self.returned = {}
         held_at = perf_counter()
         hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)

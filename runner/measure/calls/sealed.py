@@ -76,7 +76,10 @@ class CallBuffers(PointBuffers):
         self._is_sealed = False
 
     def time_the_copies(self) -> None:
-        """Measure `quiet_s`. Call this only while none of the call's work can be running."""
+        """Time the copies before and after a sealed span, and store those times in `quiet_s`.
+
+        None of the call's work may be running, or it would be counted as part of the copies.
+        """
         for flush in {False, self.workload.is_cold}:
             trials = [self._one_trial(flush) for _ in range(COPY_TRIALS)]
             before_s, after_s = map(statistics.median, zip(*trials, strict=True))
@@ -170,8 +173,8 @@ class SealedLaunches:
             verifier.require_later(checker, when)
             if sealed_s[-1] <= SLOWER * limit_s + noise_s:
                 return
-            # The outputs were right, so the work is over. Another program may have started since
-            # the copies were timed, and that must not count as the call's work.
+            # Another program may have started to use the device, and slowed down our own copies.
+            # So they are timed again. The call's work has ended, because its outputs were right.
             self._buffers.time_the_copies()
             open_s.append(self._launch(is_sealed=False)[0])
             most_s = COLDER_CACHES * (typical_s + noise_s)
