@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.devices.selection import WorkerProcess
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
-from runner.process.child import ChildFailed, ProcessDied, RemoteError, SoftTimeout
+from runner.process.child import ChildFailed, ProcessDied, RemoteError, Reply, SoftTimeout
 from runner.process.watchdog import Activity
 from runner.results.device import Device
 from runner.results.naming import size_text
@@ -57,6 +57,8 @@ class Supervisor:
     # The builds and probes that killed a worker. Later workers do not try them again.
     _fatal: FatalSteps = field(default_factory=dict)
     _worker: WorkerProcess | None = None
+    # The reply for the point after the current one, if the worker already has that point.
+    _queued: Reply[Outcome] | None = None
 
     def start(self) -> WorkerProcess:
         """Start a worker, and get the device's ceilings from it as `self.ceilings`."""
@@ -106,7 +108,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """Kill the worker, if there is one. The next point starts a new worker."""
-        worker, self._worker = self._worker, None
+        worker, self._worker, self._queued = self._worker, None, None
         if worker and (printed := worker.close()) and self.log:
             with suppress(OSError), self.log.open("ab") as log:
                 log.write(printed)
@@ -117,13 +119,16 @@ class Supervisor:
         return self.collect(until)
 
     def begin(
-        self, point: Point, round_: int, kill_at: float = math.inf, following: Point | None = None
+        self, point: Point, round_: int, kill_at: float = math.inf, following: Sequence[Point] = ()
     ) -> None:
         """Send a point to the worker, and return at once. `collect` waits for the outcome.
 
         Code on the host, such as a reference, normally has no time limit. After the time
         `kill_at`, such code fails the point if it has run for longer than the sweep's `timeout`.
-        The worker may prepare the point `following` while it waits for the device.
+
+        `following` holds up to two points, which the next calls of `begin` must then pass in that
+        order. The worker gets the first of them now, so that it never waits for this process
+        between points. It may prepare each point while it waits for the device in the one before.
         """
         self._point, self._round, self._following = point, round_, following
         self._soft_timeout = SoftTimeout(self.options.timeout_s, self._warn_still_waiting, kill_at)
@@ -147,10 +152,17 @@ class Supervisor:
 
     def _send(self) -> None:
         worker = self.worker()
-        self._reply = worker.send(worker.remote.measure, self._point, self._round, self._following)
         worker.soft_timeout = self._soft_timeout
 
+        def send(point: Point, following: Point | None = None) -> Reply[Outcome]:
+            return worker.send(worker.remote.measure, point, self._round, following)
+
+        self._reply = self._queued or send(self._point, *self._following[:1])
+        self._queued = send(*self._following) if self._following else None
+
     def _retry(self, until: float) -> Outcome:
+        if self._queued:  # The worker has gone on to the next point, and cannot be called back.
+            self.stop()
         self._send()
         return self._receive(until)
 

@@ -86,7 +86,8 @@ class ChildProcess(Generic[Served]):
         self.poll_s = 1.0  # The parent notices a missed deadline at most this late.
         self.soft_timeout: SoftTimeout | None = None
         self.on_stopped: Callable[[int], None] | None = None  # Gets the id of a suspended child.
-        self.was_suspended = False  # True if either process was suspended since the last `send`.
+        self.was_suspended = False  # True if either process was suspended since the child was idle.
+        self._unanswered = 0  # This many calls were sent, and their replies are not yet read.
         self._stopped = False
         self._checked_at = time.monotonic()
         self._spent_s = 0.0  # How long the child has been running its current activity.
@@ -123,9 +124,14 @@ class ChildProcess(Generic[Served]):
     def send(
         self, method: Callable[Arguments, Returned], *args: Arguments.args, **kw: Arguments.kwargs
     ) -> "Reply[Returned]":
-        """Start a call to `method`, which is a method of `self.remote`, and do not wait for it."""
-        self._has_been_stopped()  # Forget a suspension that happened between two calls.
-        self.was_suspended, self._spent_s, self._checked_at = False, 0.0, time.monotonic()
+        """Start a call to `method`, which is a method of `self.remote`, and do not wait for it.
+
+        If the child is busy, the call waits its turn. Wait for the replies in the same order.
+        """
+        if not self._unanswered:
+            self._has_been_stopped()  # Forget a suspension that happened between two calls.
+            self.was_suspended, self._spent_s, self._checked_at = False, 0.0, time.monotonic()
+        self._unanswered += 1
         with suppress(ConnectionError):  # If the child is dead, `Reply.wait` reports how it died.
             self._connection.send((cast(_RemoteMethod, method).name, args, kw))
         return Reply(self)
@@ -199,6 +205,7 @@ class ChildProcess(Generic[Served]):
             error, value = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._crash() from None
+        self._unanswered -= 1
         if error:
             raise error
         return value

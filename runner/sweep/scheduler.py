@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from runner.devices.concurrency import concurrent_groups, needs_quiet_host
 from runner.devices.selection import DeviceFinder
@@ -76,15 +77,15 @@ class _BusyDevice:
     # A point's cost is the time between two results, so that it includes any wait for MLflow.
     last_result_at: float = field(default_factory=time.monotonic)
     point: Point = field(init=False)
-    # The point after `point`. It is taken from `upcoming` early, and only with `may_overlap`.
-    following: Point | None = None
+    # The two points after `point`. They are taken from `upcoming` early, only with `may_overlap`.
+    following: tuple[Point, ...] = ()
 
     def advance(self) -> bool:
         """Move on to the next point. Return False if there is none."""
-        if not (point := self.following or next(self.upcoming, None)):
+        wanted = 3 if self.may_overlap else 1
+        if not (points := (*self.following, *islice(self.upcoming, wanted - len(self.following)))):
             return False
-        self.point = point
-        self.following = next(self.upcoming, None) if self.may_overlap else None
+        self.point, self.following = points[0], points[1:]
         return True
 
 
@@ -208,7 +209,7 @@ class Scheduler:
                     self._report(estimator, device, point, result)
 
     def _begin(
-        self, supervisor: Supervisor, point: Point, round_: int, following: Point | None = None
+        self, supervisor: Supervisor, point: Point, round_: int, following: Sequence[Point] = ()
     ) -> None:
         self.listener.measuring(point)
         # A device's first point may run past the budget. But if the user's Python code hangs in

@@ -50,6 +50,9 @@ RUNTIMES = [  # Each value is a tuple of arguments for `Lab.open`.
 ]
 PASSWORD = "hunter2%40hunter2"  # A leak of either half contains "hunter2", so one search finds it.
 RIGHT = "if (i < n) y[i] = 2 * x[i];"
+# Run these two only on a CPU.
+ENDLESS = "while (((volatile global float *)x)[0] < 5) {}"
+OUT_OF_BOUNDS = "((volatile global float *)y)[-((long)y / 4) + 2] = 1;"
 
 
 def merged_args(args):

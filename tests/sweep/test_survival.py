@@ -8,12 +8,9 @@ import signal
 
 import psutil
 import pytest
-from kit import RIGHT, ROOT, wait_for, write_kernel
+from kit import ENDLESS, OUT_OF_BOUNDS, RIGHT, ROOT, wait_for, write_kernel
 
 import runner
-
-ENDLESS = "while (((volatile global float *)x)[0] < 5) {}"
-OUT_OF_BOUNDS = "((volatile global float *)y)[-((long)y / 4) + 2] = 1;"
 
 
 def measured(folder):

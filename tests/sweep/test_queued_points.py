@@ -1,0 +1,65 @@
+"""A GPU's worker has its next point before it finishes this one. Faults must still hit only one.
+
+These sweeps run on the CPU, which the scheduler is made to treat like a GPU.
+"""
+
+import os
+
+import psutil
+import pytest
+from kit import ENDLESS, OUT_OF_BOUNDS, RIGHT, wait_for, write_kernel
+
+import runner
+
+LIKE_A_GPU = """
+import sys
+if "runner.process.child_main" not in sys.orig_argv:
+    from runner.sweep import scheduler
+    scheduler.needs_quiet_host = lambda *_: False
+"""
+# This `init` function creates a file for each size. For n = 16, it then waits for the file `go`.
+GATED = """
+import os, pathlib, time, numpy
+def data(n):
+    pathlib.Path(f"began{n}").touch()
+    while n == 16 and not os.path.exists("go"):
+        time.sleep(0.05)
+    return numpy.ones(n)
+"""
+
+
+@pytest.fixture
+def like_a_gpu(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(LIKE_A_GPU)
+    return {"PYTHONPATH": f"{tmp_path / 'site'}{os.pathsep}{os.environ['PYTHONPATH']}"}
+
+
+def test_each_fault_fails_only_its_own_point(cli, tmp_path, like_a_gpu):
+    faults = f"if (n == 16) {OUT_OF_BOUNDS} if (n == 40) {ENDLESS} if (n == 56) y[n + i] = 0;"
+    write_kernel(tmp_path, f"{faults} {RIGHT}")
+    done = cli.sweep("kernel=twice.yaml", "size=range(8,65,8)", "timeout=3s", env=like_a_gpu)
+    failed = {16: "crashed", 40: "timed_out", 56: "wrong_output"}
+    found = sorted(zip(done.results["size"], done.results.status, strict=True))
+    assert found == [(n, failed.get(n, "ok")) for n in range(8, 65, 8)]
+
+
+def test_the_worker_goes_on_without_the_parent_and_a_suspended_point_is_repeated(
+    cli, tmp_path, like_a_gpu
+):
+    (tmp_path / "host.py").write_text(GATED)
+    write_kernel(tmp_path, RIGHT, args={"x": {"init": "host.py:data"}})
+    process = cli.start(*cli.quick(), "kernel=twice.yaml", "size=16,32", env=like_a_gpu)
+    wait_for((tmp_path / "began16").exists)
+    parent = psutil.Process(process.pid)
+    (worker,) = parent.children()
+    for one in (parent, worker):
+        one.suspend()
+    wait_for(lambda: parent.status() == worker.status() == psutil.STATUS_STOPPED)
+    (tmp_path / "go").touch()
+    worker.resume()
+    wait_for((tmp_path / "began32").exists)
+    parent.resume()
+    assert "suspended during twice n=16, so that is measured again" in process.stdout.read()
+    results = runner.load(tmp_path / "sweep")
+    assert (process.wait(), list(results["size"]), set(results.status)) == (0, [16, 32], {"ok"})
