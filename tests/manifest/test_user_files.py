@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from pathlib import Path
 
 import pytest
 from kit import GPU, load_manifest, point, write_kernel
@@ -85,6 +86,16 @@ PACKAGE = {"pack/__init__.py": "from . import one", "pack/one.py": "from .deep.t
 def test_packages_and_indirect_imports_are_hashed(tmp_path, script, files):
     write(tmp_path / "k", files | {"ref.py": f"import numpy, runner\n{script}", "unused.py": ""})
     assert hashed(write_kernel(tmp_path / "k", reference="ref.py:ref")) == {"ref.py", *files}
+
+
+def test_a_package_that_pip_installed_on_the_python_path_is_not_hashed(tmp_path, monkeypatch):
+    record = "library/__init__.py,,\nsingle.py,,\nlibrary-1.dist-info/RECORD,,"
+    site = {"library/__init__.py": "", "single.py": "", "library-1.dist-info/RECORD": record}
+    write(tmp_path / "site", site | {"mine.py": ""})
+    write(tmp_path / "k", {"ref.py": "import library, single, mine"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    names = hashed(write_kernel(tmp_path / "k", reference="ref.py:ref"))
+    assert {Path(name).name for name in names} == {"ref.py", "mine.py"}
 
 
 def test_a_manifest_from_the_first_release_keeps_the_same_list_of_files(tmp_path):

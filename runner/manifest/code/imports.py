@@ -6,11 +6,13 @@ also finds the parameter names of a script's functions.
 
 import ast
 import os
+import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from importlib import metadata
 from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import TypeVar
@@ -36,6 +38,13 @@ def _installation() -> list[Path]:
     return [Path(folder).resolve() for folder in folders]
 
 
+@cache
+def _installed_names(folder: Path) -> set[str]:
+    """Return the top-level modules that `pip install --target` has put into `folder`."""
+    records = (one.read_text("RECORD") or "" for one in metadata.distributions(path=[str(folder)]))
+    return {re.split("[/.,]", line)[0] for record in records for line in record.splitlines()}
+
+
 def with_neighbours(files: list[Path]) -> list[Path]:
     """Return `files`, plus the `.py` modules that they import from their own folders.
 
@@ -55,7 +64,8 @@ def imported_files(script: Path, manifest_folder: Path, started_in: Path) -> lis
     """Return the user's files that `script` may import, directly or through other modules.
 
     A module is first looked for near the script and the manifest. If it is not there, it is looked
-    for in `started_in`, the folder in which the sweep was started, and on PYTHONPATH.
+    for in `started_in`, the folder in which the sweep was started, and on PYTHONPATH. A package
+    that pip installed in one of those is a library, and not the user's code.
     """
     near = [script.parent, manifest_folder]
     python_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -69,8 +79,9 @@ def imported_files(script: Path, manifest_folder: Path, started_in: Path) -> lis
         for name, level in _imports(tree):
             if level:
                 files += _module_files(name, path.parents[min(level, len(path.parents)) - 1])
-            elif name.partition(".")[0] not in sys.stdlib_module_names:
-                files += _search(name, near) or _search(name, shared)
+            elif (package := name.partition(".")[0]) not in sys.stdlib_module_names:
+                own = [folder for folder in shared if package not in _installed_names(folder)]
+                files += _search(name, near) or _search(name, own)
         new = (file for file in dict.fromkeys(map(Path.resolve, files)) if file not in found)
         for file in new:
             if script.is_relative_to(file.parent) or not is_installed(file):
