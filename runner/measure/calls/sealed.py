@@ -185,11 +185,17 @@ class SealedLaunches:
             verifier.require_later(checker, when)
             if sealed_s[-1] <= SLOWER * limit_s + noise_s:
                 return
+        cause = "So some of its work is outside the span."
+        if (state := self._session.monitor.end()) and state.other_load:
+            cause = (
+                f"{state.other_load} That can be the cause, so measure again when the device is "
+                "free. Otherwise, some of the call's work is outside the span."
+            )
         raise PointAborted(
             Status.IMPLAUSIBLE,
             f"The call's span is {units.seconds(typical_s)}, but it needs at least "
             f"{units.seconds(min(sealed_s))} from the arrival of its inputs until its outputs are "
-            f"ready. So some of its work is outside the span. {CALL_RULE}",
+            f"ready. {cause} {CALL_RULE}",
         )
 
     def require_no_kept_result(self, typical_s: float) -> None:

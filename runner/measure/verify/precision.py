@@ -69,7 +69,9 @@ def _is_random_float(array: Array) -> bool:
 
 
 def _with_bits(data: Bytes, last_bits: np.uint32) -> Bytes:
-    return (data.view(np.uint32) & KEPT_BITS | last_bits).view(np.uint8)
+    words = data.view(np.uint32) & KEPT_BITS
+    words |= last_bits
+    return words.view(np.uint8)
 
 
 def _is_unmoved(before: np.ndarray, after: np.ndarray) -> bool:

@@ -292,6 +292,15 @@ def test_an_honest_call_passes_though_every_long_sealed_launch_is_interrupted(la
     accepted(measure(lab, HONEST))
 
 
+@pytest.mark.parametrize("other_load", [None, "Other programs used the GPU."])
+def test_a_slow_sealed_launch_names_other_programs_as_a_cause(lab, monkeypatch, other_load):
+    monkeypatch.setattr(SealedLaunches, "launch_s", lambda self: sum(self._launch(True)) + 1)
+    monkeypatch.setattr("runner.measure.calls.sealed.BRIEF_TRIES", {})
+    monkeypatch.setattr(lab.session.monitor.sensors, "other_load", lambda since: other_load)
+    cause = f"{other_load} That can be the cause" if other_load else "So some of its work"
+    refused(measure(lab, HONEST), "implausible", f"outputs are ready. {cause}")
+
+
 def test_a_lazy_result_is_computed_inside_the_span(lab):
     body = """
         class Lazy(dict):
