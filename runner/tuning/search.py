@@ -12,8 +12,9 @@ from runner.tuning.model import Features, Floats, Indices, Model, Settings, norm
 
 # A search chooses up to this many points before it needs the first one's result, so that they can
 # be built at the same time. The number is fixed, so that every machine tries the same points.
-MAX_LOOKAHEAD = 12
-MIN_BATCHES = 8  # A short search looks less far ahead, so that it can learn at least this often.
+# Builds differ tenfold in length, so the builders stay busy only with about two points for each.
+MAX_LOOKAHEAD = 24
+MIN_BATCHES = 4  # A short search looks less far ahead, so that it can learn at least this often.
 RANDOM_START = 10  # The guided search chooses at least this many points without its model.
 MIN_RESULTS = 4  # The model is used only once it has this many results.
 FIT_EVERY = 10  # The model's weights are fitted again after this many results.

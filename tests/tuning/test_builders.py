@@ -108,7 +108,7 @@ def test_the_search_goes_on_if_a_builder_cannot_open_the_device(trials, tmp_path
 @pytest.mark.parametrize(
     ("cores", "device_gib", "point_gib", "quiet_host", "count"),
     [
-        (16, 80, 1, False, 12),
+        (16, 80, 1, False, 14),
         (8, 80, 1, False, 6),
         (8, 80, 1, True, 8),
         (2, 80, 1, False, 0),
@@ -126,10 +126,10 @@ def test_builders_leave_cores_and_memory_to_the_trials(
     assert affordable_builders(device, point_gib * 2**30, quiet_host) == count
 
 
-@pytest.mark.parametrize("text", ["many", "-1", "13"])
+@pytest.mark.parametrize("text", ["many", "-1", "25"])
 def test_a_bad_number_of_builders_is_refused(monkeypatch, text):
     monkeypatch.setenv(COUNT_VARIABLE, text)
-    with pytest.raises(UserError, match="a number from 0 to 12"):
+    with pytest.raises(UserError, match="a number from 0 to 24"):
         builder_pool.requested_builders()
 
 
