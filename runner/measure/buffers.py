@@ -33,10 +33,10 @@ class PointBuffers:
         self.is_first_launch_over = False
         self._queue = queue = session.queue
         self._instruments = instruments = session.instruments
-        pinned = workload.resolved.point.host_memory == "pinned"
+        self._buffer_cache = buffer_cache
         self.timed_inputs = self._inputs = inputs
         self._outputs = {
-            array.name: buffer_cache.host("output", array.position, array.nbytes, pinned)
+            array.name: self.host_memory("output", array)
             for array in workload.arrays
             if array.is_output
         }
@@ -67,6 +67,11 @@ class PointBuffers:
         """Return read-only views of the outputs on the host. Each download updates them."""
         arrays = (array for array in self.workload.arrays if array.is_output)
         return read_only({array.name: array.view(self._outputs[array.name]) for array in arrays})
+
+    def host_memory(self, purpose: str, array: Array) -> Bytes:
+        """Return host memory of this array's size. Later points reuse it for the same purpose."""
+        pinned = self.workload.resolved.point.host_memory == "pinned"
+        return self._buffer_cache.host(purpose, array.position, array.nbytes, pinned)
 
     def use_inputs(self, inputs: dict[str, Bytes]) -> None:
         """Upload other input data into the same buffers.

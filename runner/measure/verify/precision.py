@@ -7,8 +7,8 @@ can pass, and run on matrix units that are many times faster than the float arit
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from runner.backends.base import Bytes
 from runner.measure.buffers import PointBuffers
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import Verifier
@@ -20,6 +20,9 @@ KEPT_BITS = np.uint32(0xFFFF_E000)  # These are a float's sign, exponent and fir
 LOST_BITS = np.uint32(0x0FFF)
 # An input's last bits count as ignored if the outputs move by less than this share of their norm.
 UNMOVED = 2**-17
+BLOCK = 2**16  # Outputs are subtracted this many values at a time, which stay in the cache.
+
+Floats = NDArray[np.float32]
 
 
 def require_full_precision(
@@ -30,29 +33,35 @@ def require_full_precision(
     A manifest whose `tolerance` allows that error passes. `new_checker` must judge the inputs that
     `buffers` holds when it is called. The reference runs only if some bits are ignored.
     """
-    floats = [array for array in buffers.workload.arrays if _is_random_float(array)]
-    if not floats:
+    arrays = buffers.workload.arrays
+    floats = list(filter(_is_random_float, arrays))
+    outputs = [one for one in arrays if one.is_output and one.type.dtype == np.float32]
+    if not (floats and outputs):
         return
-    trimmed = buffers.timed_inputs | {
-        array.name: _with_bits(buffers.timed_inputs[array.name], np.uint32(0)) for array in floats
-    }
+    altered = {one.name: buffers.host_memory("altered input", one) for one in floats}
 
-    def padded(arrays: list[Array]) -> dict[str, Bytes]:
-        return trimmed | {one.name: _with_bits(trimmed[one.name], LOST_BITS) for one in arrays}
-
-    def outputs_for(inputs: dict[str, Bytes]) -> list[np.ndarray]:
-        buffers.use_inputs(inputs)
+    def launch_with_lost_bits_in(padded: list[Array]) -> list[Floats]:
+        """Launch with the last bits of every float input cleared, and set again in `padded`."""
+        for name, data in altered.items():
+            words = data.view(np.uint32)
+            np.bitwise_and(buffers.timed_inputs[name].view(np.uint32), KEPT_BITS, out=words)
+            if any(one.name == name for one in padded):
+                words |= LOST_BITS
+        buffers.use_inputs(buffers.timed_inputs | altered)
         launch()
         for event in buffers.download():
             event.wait()
-        return [one.copy() for one in buffers.outputs().values() if one.dtype == np.float32]
+        return [buffers.outputs()[one.name] for one in outputs]
 
-    if not (before := outputs_for(trimmed)):
-        return
-    ignored = [one for one in floats if all(map(_is_unmoved, before, outputs_for(padded([one]))))]
+    before = [one.view(buffers.host_memory("earlier output", one)) for one in outputs]
+    for kept, values in zip(before, launch_with_lost_bits_in([]), strict=True):
+        kept[...] = values
+    ignored = [
+        one for one in floats if all(map(_is_unmoved, before, launch_with_lost_bits_in([one])))
+    ]
     if not ignored:
         return
-    outputs_for(padded(ignored))
+    launch_with_lost_bits_in(ignored)
     when = (
         f"The kernel ignores the last 13 bits of {' and '.join(one.name for one in ignored)}, as "
         "TF32 and half precision do. Compute in float, or allow that error with `tolerance: 2e-3`. "
@@ -68,12 +77,9 @@ def _is_random_float(array: Array) -> bool:
     return array.is_input and is_drawn and array.type.dtype == np.float32
 
 
-def _with_bits(data: Bytes, last_bits: np.uint32) -> Bytes:
-    words = data.view(np.uint32) & KEPT_BITS
-    words |= last_bits
-    return words.view(np.uint8)
-
-
-def _is_unmoved(before: np.ndarray, after: np.ndarray) -> bool:
+def _is_unmoved(before: Floats, after: Floats) -> bool:
+    before, after = before.ravel(), after.ravel()
+    blocks = (slice(start, start + BLOCK) for start in range(0, before.size, BLOCK))
     with np.errstate(all="ignore"):
-        return bool(np.linalg.norm(after - before) <= UNMOVED * np.linalg.norm(before))
+        moved = np.linalg.norm([np.linalg.norm(after[block] - before[block]) for block in blocks])
+        return bool(moved <= UNMOVED * np.linalg.norm(before))
