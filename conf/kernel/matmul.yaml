@@ -26,11 +26,19 @@ variants:
       PTX: [0, 1] # NVIDIA's asynchronous copies, and in double its matrix units
     tuned: # from `tune`; docs/performance.md has the commands
       - devices: &hopper [H100, H200]
-        when: itemsize == 8 and m * n <= 640**2 and k < 4096
+        when: itemsize == 8 and m * n <= 800**2 and k < 4096
         params: {ROWS: 2, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
         local_size: 8x16
+      - devices: *hopper # Each compute unit gets at most one tile.
+        when: itemsize == 8 and cdiv(m, 128) * cdiv(n, 64) <= compute_units and k < 4096
+        params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 0, PTX: 1}
+        local_size: 8x16
       - devices: *hopper
-        when: itemsize == 8 and m * n <= 1536**2
+        when: itemsize == 8 and cdiv(m, 64) * cdiv(n, 64) <= 3 * compute_units and k < 4096
+        params: {ROWS: 4, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
+        local_size: 8x16
+      - devices: *hopper
+        when: itemsize == 8 and m * n <= 1216**2
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 2, PTX: 1}
         local_size: 8x16
       - devices: *hopper
@@ -38,9 +46,25 @@ variants:
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 8, PER_UNIT: 1, PTX: 1}
         local_size: 16x16
       - devices: *hopper
-        when: m * n <= 544**2 and k < 4096 # A longer k goes to a later row, which splits k.
+        when: m * n <= 512**2 and k < 4096 # A longer k goes to a later row, which splits k.
         params: {ROWS: 4, COLUMNS: 4, DEPTH: 32, PER_UNIT: 0, PTX: 1}
         local_size: 8x8
+      # Sharing tiles out costs a second launch. So in the next three rows each compute unit gets at
+      # most one tile, if the work that the idle units could take over is too little to pay for that.
+      - devices: *hopper
+        when: 0 <= (1 - cdiv(m, 64) * cdiv(n, 64) / compute_units) * k <= 240
+        params: {ROWS: 4, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
+        local_size: 8x16
+      - devices: *hopper
+        when: 0 <= (1 - cdiv(m, 128) * cdiv(n, 64) / compute_units) * k <= 240
+        params: {ROWS: 8, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}
+        local_size: 8x16
+      - devices: *hopper
+        when: >-
+          0 <= (1 - cdiv(m, 128) * cdiv(n, 256) / compute_units) * k <= 160
+          and m * n >= 0.88 * compute_units * 128 * 256
+        params: {ROWS: 8, COLUMNS: 16, DEPTH: 8, PER_UNIT: 0, PTX: 1}
+        local_size: 16x16
       - devices: *hopper
         when: m * n <= 960**2
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 16, PER_UNIT: 4, PTX: 1}

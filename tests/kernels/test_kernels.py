@@ -87,8 +87,8 @@ def test_the_gpu_matmul_shares_out_tiles_at_any_shape(any_lab, params, local_siz
 def test_the_tuned_matmul_is_right_in_every_row(tmp_path, dtype):
     manifest = built_in("matmul")
     point_runner = Lab(Lab.open("gpu"), tmp_path).point_runner(manifest)
-    sizes = [7, 300, 801, 1023, 1441, 1663, (5, 200_000, 3), (200_000, 5, 17), (70, 70, 50_001)]
-    for size in sizes:
+    squares = [7, 300, 601, 801, 1023, 1201, 1441, 1663, 2047]
+    for size in [*squares, (5, 200_000, 3), (200_000, 5, 17), (70, 70, 50_001)]:
         result = point_runner.measure(point(manifest, size, dtype=dtype), 0).result
         assert (result.status, result.reason, result.verified) == ("ok", "", True), size
 
