@@ -179,7 +179,7 @@ class Lab:
         source = self._subject.source.with_name(f"planted_{name}_{index}.cl")
         source.write_text(text)
         own = (manifest.data.get("variants") or {}).get(name) or {}
-        judged = own | {"source": str(source)}
+        judged = own | {"source": str(source), "default_when": None}  # It is the only variant.
         saved = judged | {"check": f"{self._dump}:dump"}
         return {
             f"{use} {index}": parse_manifest(
