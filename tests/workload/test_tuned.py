@@ -48,7 +48,7 @@ def test_the_first_matching_row_gives_the_defaults(tmp_path):
 def test_the_matmul_rows_are_all_used_and_pass_its_constraints(dtype):
     manifest = built_in("matmul")
     used = set()
-    for size in range(1, 8193, 37):
+    for size in [*range(1, 8193, 37), (500, 500, 20_000)]:  # Some rows are only for a long k.
         workload = build_workload(resolve_point(point(manifest, size, dtype=dtype), manifest, H100))
         assert ("PTX", "1") in workload.defines
         used.add((*workload.resolved.params.values(), workload.resolved.local_size))
