@@ -121,7 +121,7 @@ class Comparison:
 
     def _apply_cheap_bound(self) -> tuple[NDArray[np.intp], ErrorFigures]:
         suspects, error_norm, max_error = [np.empty(0, np.intp)], 0.0, 0.0
-        for part in _chunks(self.actual.size):
+        for part in chunks(self.actual.size):
             distance, magnitude = self._distances(part, self.expected)
             if not math.isfinite(largest := magnitude.max()):
                 finite = np.isfinite(magnitude)
@@ -160,7 +160,7 @@ class Comparison:
             return
         rounded = rounded.reshape(-1)
         logs, counts = np.zeros(2 * _EXPONENTS), np.zeros(2 * _EXPONENTS)
-        for part in _chunks(rounded.size):
+        for part in chunks(rounded.size):
             expected = self.expected[part].astype(np.float64)
             least = np.maximum(self.epsilon / 100 * np.abs(expected), np.finfo(np.float64).tiny)
             log_errors = np.log(np.maximum(np.abs(rounded[part] - expected), least))
@@ -278,7 +278,7 @@ class Comparison:
         """The smallest `atol` that would let every element pass, together with this `rtol`."""
         needed = 0.0
         references = [self.expected] if self._other is None else [self.expected, self._other]
-        for part in _chunks(self.actual.size):
+        for part in chunks(self.actual.size):
             pairs = (self._distances(part, values) for values in references)
             excesses = [distance - rtol * _finite_or_zero(size) for distance, size in pairs]
             needed = max(needed, float(np.min(excesses, axis=0).max()))
@@ -451,5 +451,6 @@ def _norm(magnitudes: Doubles, largest: float) -> float:
     return float(largest * np.sqrt(np.einsum("i,i", scaled, scaled)))
 
 
-def _chunks(size: int) -> Iterator[slice]:
+def chunks(size: int) -> Iterator[slice]:
+    """Split `size` elements into slices whose temporary arrays fit in the cache."""
     return (slice(start, start + CHUNK) for start in range(0, size, CHUNK))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.measure.buffers import PointBuffers
+from runner.measure.verify.bound import chunks
 from runner.measure.verify.outputs import OutputChecker
 from runner.measure.verify.verifier import Verifier
 from runner.workload.arguments import Array
@@ -20,7 +21,6 @@ KEPT_BITS = np.uint32(0xFFFF_E000)  # These are a float's sign, exponent and fir
 LOST_BITS = np.uint32(0x0FFF)
 # An input's last bits count as ignored if the outputs move by less than this share of their norm.
 UNMOVED = 2**-17
-BLOCK = 2**16  # Outputs are subtracted this many values at a time, which stay in the cache.
 
 Floats = NDArray[np.float32]
 
@@ -40,12 +40,15 @@ def require_full_precision(
         return
     altered = {one.name: buffers.host_memory("altered input", one) for one in floats}
 
-    def launch_with_lost_bits_in(padded: list[Array]) -> list[Floats]:
-        """Launch with the last bits of every float input cleared, and set again in `padded`."""
-        for name, data in altered.items():
-            words = data.view(np.uint32)
-            np.bitwise_and(buffers.timed_inputs[name].view(np.uint32), KEPT_BITS, out=words)
-            if any(one.name == name for one in padded):
+    def launch_with_lost_bits_in(chosen: list[Array]) -> list[Floats]:
+        """Launch on altered float inputs, and return the float outputs.
+
+        Each value's last 13 bits become `LOST_BITS` in the `chosen` inputs, and 0 in the others.
+        """
+        for array in floats:
+            words = altered[array.name].view(np.uint32)
+            np.bitwise_and(buffers.timed_inputs[array.name].view(np.uint32), KEPT_BITS, out=words)
+            if array in chosen:
                 words |= LOST_BITS
         buffers.use_inputs(buffers.timed_inputs | altered)
         launch()
@@ -79,7 +82,6 @@ def _is_random_float(array: Array) -> bool:
 
 def _is_unmoved(before: Floats, after: Floats) -> bool:
     before, after = before.ravel(), after.ravel()
-    blocks = (slice(start, start + BLOCK) for start in range(0, before.size, BLOCK))
     with np.errstate(all="ignore"):
-        moved = np.linalg.norm([np.linalg.norm(after[block] - before[block]) for block in blocks])
-        return bool(moved <= UNMOVED * np.linalg.norm(before))
+        norms = [np.linalg.norm(after[part] - before[part]) for part in chunks(before.size)]
+        return bool(np.linalg.norm(norms) <= UNMOVED * np.linalg.norm(before))
