@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from kit import RIGHT, wait_for, write_kernel
+from kit import wait_for, write_kernel
 from sweeps import measured, write_sweep
 
 import runner
@@ -20,23 +20,6 @@ from runner.results.outputs import saved_answer
 from runner.sweep.answer import save_answer
 from runner.sweep.progress import NoticeCollector
 from runner.sweep.run import SweepStopped, run_sweep
-
-# An `init` function that, for n = 16, creates the file `waiting` and waits for the file `go`.
-GATED = """
-import os, pathlib, time, numpy
-def data(n):
-    while n == 16 and not os.path.exists("go"):
-        pathlib.Path("waiting").touch()
-        time.sleep(0.05)
-    return numpy.ones(n)
-"""
-
-
-@pytest.fixture
-def gated(tmp_path):
-    (tmp_path / "host.py").write_text(GATED)
-    write_kernel(tmp_path, RIGHT, args={"x": {"init": "host.py:data"}})
-    return "kernel=twice.yaml"
 
 
 def test_a_script_that_hangs_at_the_first_point_ends_with_the_budget(cli, gated):
@@ -79,7 +62,7 @@ def test_closing_the_terminal_still_writes_the_report(cli, tmp_path, gated):
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     process = cli.start(*cli.quick(), gated, "size=8,16", preexec_fn=default_hang_up)
-    wait_for((tmp_path / "waiting").exists)
+    wait_for((tmp_path / "began16").exists)
     os.kill(process.pid, signal.SIGHUP)
     assert (process.wait(60), (tmp_path / "sweep/report.html").is_file()) == (130, True)
 

@@ -17,15 +17,6 @@ if "runner.process.child_main" not in sys.orig_argv:
     from runner.sweep import scheduler
     scheduler.needs_quiet_host = lambda *_: False
 """
-# This `init` function creates a file for each size. For n = 16, it then waits for the file `go`.
-GATED = """
-import os, pathlib, time, numpy
-def data(n):
-    pathlib.Path(f"began{n}").touch()
-    while n == 16 and not os.path.exists("go"):
-        time.sleep(0.05)
-    return numpy.ones(n)
-"""
 
 
 @pytest.fixture
@@ -45,11 +36,9 @@ def test_each_fault_fails_only_its_own_point(cli, tmp_path, like_a_gpu):
 
 
 def test_the_worker_goes_on_without_the_parent_and_a_suspended_point_is_repeated(
-    cli, tmp_path, like_a_gpu
+    cli, tmp_path, like_a_gpu, gated
 ):
-    (tmp_path / "host.py").write_text(GATED)
-    write_kernel(tmp_path, RIGHT, args={"x": {"init": "host.py:data"}})
-    process = cli.start(*cli.quick(), "kernel=twice.yaml", "size=16,32", env=like_a_gpu)
+    process = cli.start(*cli.quick(), gated, "size=16,32", env=like_a_gpu)
     wait_for((tmp_path / "began16").exists)
     parent = psutil.Process(process.pid)
     (worker,) = parent.children()
