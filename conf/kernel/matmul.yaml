@@ -49,8 +49,9 @@ variants:
         when: m * n <= 512**2 and k < 4096 # A longer k goes to a later row, which splits k.
         params: {ROWS: 4, COLUMNS: 4, DEPTH: 32, PER_UNIT: 0, PTX: 1}
         local_size: 8x8
-      # Sharing tiles out costs a second launch. So in the next three rows each compute unit gets at
-      # most one tile, if the work that the idle units could take over is too little to pay for that.
+      # With fewer tiles than compute units, some units are idle. Splitting k would give them work,
+      # but it needs a second launch that adds up the parts. The next three rows do not split k. Each
+      # applies if the idle share of the units, times k, is too small to pay for that launch.
       - devices: *hopper
         when: 0 <= (1 - cdiv(m, 64) * cdiv(n, 64) / compute_units) * k <= 240
         params: {ROWS: 4, COLUMNS: 8, DEPTH: 16, PER_UNIT: 0, PTX: 1}

@@ -126,9 +126,9 @@ class Supervisor:
         Code on the host, such as a reference, normally has no time limit. After the time
         `kill_at`, such code fails the point if it has run for longer than the sweep's `timeout`.
 
-        `following` holds up to two points, which the next calls of `begin` must then pass in that
-        order. The worker gets the first of them now, so that it never waits for this process
-        between points. It may prepare each point while it waits for the device in the one before.
+        `following` holds the next two points, or fewer. The next calls of `begin` must be for
+        those points, in order. The first is sent now too, so that the worker can start it without
+        waiting for this process. The second tells the worker which point to prepare after that.
         """
         self._point, self._round, self._following = point, round_, following
         self._soft_timeout = SoftTimeout(self.options.timeout_s, self._warn_still_waiting, kill_at)
@@ -161,7 +161,7 @@ class Supervisor:
         self._queued = send(*self._following) if self._following else None
 
     def _retry(self, until: float) -> Outcome:
-        if self._queued:  # The worker has gone on to the next point, and cannot be called back.
+        if self._queued:  # The worker has started the next point, which cannot be cancelled.
             self.stop()
         self._send()
         return self._receive(until)

@@ -153,7 +153,7 @@ class KernelSpec(Section):
     devices: Several[Literal["gpu", "cpu"]] = ()
     """The kinds of device on which this variant can be chosen as the default variant."""
     default_when: Formula | None = None
-    """A formula such as `m <= 128`. Where it is true, this variant is the default variant.
+    """A condition such as `m <= 128`. Where it is true, this variant runs if none is named.
 
     It can use the dims, `itemsize`, and device properties such as `compute_units`. It has no effect
     if the command sets a param or `local_size`.

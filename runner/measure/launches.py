@@ -75,8 +75,8 @@ class PointLaunches:
         """Upload the inputs, launch on poisoned outputs, download, and check the result.
 
         With `may_overlap`, the host may check the outputs of a long launch while the device already
-        runs the first samples. Those samples are dropped if the outputs are wrong. Otherwise,
-        `meanwhile` is called next, so that the caller can use the rest of the wait.
+        runs the first samples. Those samples are dropped if the outputs are wrong. If they are
+        right, `meanwhile` is called, so that the caller can work while the samples finish.
         """
         sampler, verifier, checker = self._sampler, self.verifier, self._checker
 

@@ -25,7 +25,7 @@ class Lookahead:
         self._prepared: Workload | None = None
 
     def prepare(self, point: Point | None) -> None:
-        """Compute the point's workload. Errors are ignored, as measuring the point repeats them."""
+        """Compute the point's workload. An error is ignored: it recurs in the point's own turn."""
         if point:
             with suppress(PointAborted, UserError):
                 self._prepared = build_workload(self.resolve(point))
@@ -33,7 +33,7 @@ class Lookahead:
     def resolve(self, point: Point) -> ResolvedPoint:
         """Resolve the point, or reuse the resolved point from `prepare` if it is the same one."""
         ready = self._prepared.resolved if self._prepared else None
-        # The ids are compared too, because `==` takes a param of 1 for the same as one of 1.0.
+        # The ids are compared too, because `==` does not tell a param of 1 from a param of 1.0.
         if ready and ready.point == point and ready.point.id == point.id:
             return ready
         return resolve_point(point, self._manifests[point.manifest_key], self._device)

@@ -82,7 +82,7 @@ class _BusyDevice:
 
     def advance(self) -> bool:
         """Move on to the next point. Return False if there is none."""
-        wanted = 3 if self.may_overlap else 1
+        wanted = 3 if self.may_overlap else 1  # These are `point` and `following`.
         if not (points := (*self.following, *islice(self.upcoming, wanted - len(self.following)))):
             return False
         self.point, self.following = points[0], points[1:]
@@ -243,11 +243,11 @@ class Scheduler:
     def _points_that_fit(
         self, selector: str, round_: int, estimator: Estimator, until: float
     ) -> Iterator[Point]:
-        """Yield the missing points that fit in the time left.
+        """Yield the points that have no result yet, and that can be measured within the budget.
 
-        If not all points can fit, a point that needs over half of the time left is postponed. It is
-        considered again after the others, because the estimate improves with each result. So under
-        a budget, measure each point before taking the next.
+        If the budget is too short for all, a point that needs over half of the time left is
+        postponed. It is considered again after the others, because each result improves the
+        estimate. So with a budget, the caller must measure each point before it asks for the next.
         """
         measured = postponed = True
         while measured and postponed:

@@ -12,7 +12,7 @@ from runner.tuning.model import Features, Floats, Indices, Model, Settings, norm
 
 # A search chooses up to this many points before it needs the first one's result, so that they can
 # be built at the same time. The number is fixed, so that every machine tries the same points.
-# Builds differ tenfold in length, so the builders stay busy only with about two points for each.
+# Trials run in order, so one slow build would leave the builders idle if fewer points were chosen.
 MAX_LOOKAHEAD = 24
 MIN_BATCHES = 4  # A short search looks less far ahead, so that it can learn at least this often.
 RANDOM_START = 10  # The guided search chooses at least this many points without its model.

@@ -120,8 +120,8 @@ class ResolvedPoint:
 def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedPoint:
     """Decide a point's variant, params and work-group for one device.
 
-    If the point names no variant, another one replaces the default in two cases: its `default_when`
-    holds, or it is the first that the device can run.
+    A point that names no variant gets the first one whose `default_when` is true, or else the usual
+    default. If the device cannot run that default, the first variant that it can run is used.
     """
     if point.variant is not None:
         return _with_variant(point, manifest, manifest.variants[point.variant], device)
@@ -145,7 +145,10 @@ def resolve_point(point: Point, manifest: Manifest, device: Device) -> ResolvedP
 
 
 def _default_when_applies(spec: KernelSpec, point: Point, device: Device) -> bool:
-    """A point that sets a param or a work-group keeps the default that those values are for."""
+    """Whether this variant's `default_when` makes it the default at this point.
+
+    It never does if the user set a param or a work-group, as those are meant for the usual default.
+    """
     if not spec.default_when or point.params or point.local_size is not None:
         return False
     return _holds(spec.default_when, _problem_names(spec, point, device))
@@ -226,7 +229,10 @@ def _with_variant(
 
 
 def _problem_names(spec: KernelSpec, point: Point, device: Device) -> dict[str, Value]:
-    """Return the values that depend on no param: the dims, `itemsize` and device properties."""
+    """Return the names that a formula can use before the params are chosen, with their values.
+
+    They are the dims, such as `n`, `itemsize`, and device properties such as `compute_units`.
+    """
     return {
         DEVICE_KIND: device.kind,
         **dict(zip(spec.dims, point.shape, strict=True)),
@@ -239,9 +245,10 @@ def _problem_names(spec: KernelSpec, point: Point, device: Device) -> dict[str, 
 
 
 def _holds(when: str | None, names: Names) -> bool:
-    """Evaluate a `tuned` row's `when`, or a variant's `default_when`. None counts as true.
+    """Whether a condition such as `n <= 512` is true. It is a `when` or a `default_when`.
 
-    A formula that cannot be evaluated, for example because it divides by zero, counts as false.
+    A `tuned` row with no `when` always applies. A condition that cannot be evaluated, for example
+    because it divides by zero, counts as false.
     """
     try:
         return when is None or bool(formula.number(when, names))

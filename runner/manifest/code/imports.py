@@ -40,7 +40,10 @@ def _installation() -> list[Path]:
 
 @cache
 def _installed_names(folder: Path) -> set[str]:
-    """Return the top-level modules that `pip install --target` has put into `folder`."""
+    """Return the names, such as `numpy`, of the packages that pip has installed in `folder`.
+
+    `pip install --target` can install into any folder. It lists its files in a file named RECORD.
+    """
     records = (one.read_text("RECORD") or "" for one in metadata.distributions(path=[str(folder)]))
     return {re.split("[/.,]", line)[0] for record in records for line in record.splitlines()}
 

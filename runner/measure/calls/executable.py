@@ -167,9 +167,9 @@ class BoundCall:
         """
         queue = self._session.queue
         queue.wait()
-        # Free the arrays that the previous launch returned, while the device is idle. NVIDIA's
-        # OpenCL driver blocks until the device is idle when a buffer is freed. If that happened
-        # just after the timed span, a sealed launch would count the delay as hidden work.
+        # Freeing a buffer makes NVIDIA's OpenCL driver wait for the device. So the arrays that the
+        # previous launch returned are freed now, when the device is idle. Just after the timed
+        # span, that wait would look like work that the call does outside its span.
         self.returned = {}
         held_at = perf_counter()
         hold_s = min(HOLD_FACTOR * self._needs_s + HOLD_MARGIN_S, LONGEST_HOLD_S)

@@ -173,8 +173,9 @@ class SealedLaunches:
             verifier.require_later(checker, when)
             if sealed_s[-1] <= SLOWER * limit_s + noise_s:
                 return
-            # Another program may have started to use the device, and slowed down our own copies.
-            # So they are timed again. The call's work has ended, because its outputs were right.
+            # If another program has started to use the device, the runner's own copies around the
+            # span are slower now, so their usual time is measured again. No work of the call can
+            # inflate that time: its outputs were right, so it has finished.
             self._buffers.time_the_copies()
             open_s.append(self._launch(is_sealed=False)[0])
             most_s = COLDER_CACHES * (typical_s + noise_s)
