@@ -4,7 +4,9 @@ On ordinary data those roundings go both ways, and a long sum averages them out.
 can pass, and run on matrix units that are many times faster than the float arithmetic it claims.
 """
 
+import math
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +41,9 @@ def require_full_precision(
     if not (floats and outputs):
         return
     altered = {one.name: buffers.host_memory("altered input", one) for one in floats}
+    words = {name: memory.view(np.uint32) for name, memory in altered.items()}
+    for name, own in words.items():
+        np.bitwise_and(buffers.timed_inputs[name].view(np.uint32), KEPT_BITS, out=own)
 
     def launch_with_lost_bits_in(chosen: list[Array]) -> list[Floats]:
         """Launch on altered float inputs, and return the float outputs.
@@ -46,10 +51,9 @@ def require_full_precision(
         Each value's last 13 bits become `LOST_BITS` in the `chosen` inputs, and 0 in the others.
         """
         for array in floats:
-            words = altered[array.name].view(np.uint32)
-            np.bitwise_and(buffers.timed_inputs[array.name].view(np.uint32), KEPT_BITS, out=words)
-            if array in chosen:
-                words |= LOST_BITS
+            # All values of an input have the same last bits, so the first one shows their state.
+            if (words[array.name][:1] & LOST_BITS).any() != (array in chosen):
+                words[array.name] ^= LOST_BITS
         buffers.use_inputs(buffers.timed_inputs | altered)
         launch()
         for event in buffers.download():
@@ -83,5 +87,7 @@ def _is_random_float(array: Array) -> bool:
 def _is_unmoved(before: Floats, after: Floats) -> bool:
     before, after = before.ravel(), after.ravel()
     with np.errstate(all="ignore"):
-        norms = [np.linalg.norm(after[part] - before[part]) for part in chunks(before.size)]
-        return bool(np.linalg.norm(norms) <= UNMOVED * np.linalg.norm(before))
+        limit = UNMOVED * np.linalg.norm(before)
+        norms = (np.linalg.norm(after[part] - before[part]) for part in chunks(before.size))
+        # An honest kernel's output passes the limit early, and the rest is then not read.
+        return all(norm <= limit for norm in accumulate(norms, math.hypot))
