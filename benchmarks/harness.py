@@ -43,6 +43,12 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def empty_caches(folder: Path) -> dict[str, str]:
+    """Return the variables that hide all cached builds and ceilings, and cache in `folder`."""
+    names = ("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
+    return {name: str(folder / name.lower()) for name in names}
+
+
 @contextmanager
 def in_background(code: str) -> Iterator[None]:
     """Run Python code in another process. The block begins when that code has printed a line."""

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from harness import command, device, logged_points, report, scratch
+from harness import command, device, empty_caches, logged_points, report, scratch
 
 import runner
 from runner.measure.verify.fresh_data import EVERY
@@ -41,8 +41,7 @@ def main(overrides: Sequence[str] = ()) -> None:
         device("gpu")
     with scratch() as folder:
         arguments = command(folder, "kernel=matmul", "size=range(128,8193)", *overrides)
-        # With no cached ceilings, as on first use.
-        environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        environment = os.environ | empty_caches(folder)  # This is how a first use begins.
         started = time.time()
         done = subprocess.run(
             arguments, check=False, env=environment, stdout=subprocess.PIPE, text=True

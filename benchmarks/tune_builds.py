@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from harness import report, scratch
+from harness import empty_caches, report, scratch
 
 import runner
 from runner.tuning.builder_pool import COUNT_VARIABLE
@@ -38,8 +38,7 @@ MAX_SHIFT = 0.01  # Builders may move the median trial's time by this fraction.
 def trials(overrides: list[str], builders: str) -> pd.DataFrame:
     """Run one search, and return its trials. An empty `builders` lets `tune` choose."""
     with scratch() as folder:
-        caches = dict.fromkeys(("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), str(folder))
-        environment = os.environ | caches | {COUNT_VARIABLE: builders}
+        environment = os.environ | empty_caches(folder) | {COUNT_VARIABLE: builders}
         words = ["tune", "tracking=none", f"out={folder / 'sweep'}", *overrides]
         subprocess.run([sys.executable, "-m", "runner", *words], env=environment, check=True)
         results = runner.load(Path(folder, "sweep"))
