@@ -54,6 +54,8 @@ class Supervisor:
     # The warnings about the device that the user has seen. A sweep makes a new supervisor for
     # each round, and gives the same set to all of them, so that each warning appears once.
     shown_warnings: set[str] = field(default_factory=set)
+    # While a search's builders are at work, the worker's checks get only this many cores.
+    free_cores: int | None = None
     # The builds and probes that killed a worker. Later workers do not try them again.
     _fatal: FatalSteps = field(default_factory=dict)
     _worker: WorkerProcess | None = None
@@ -155,7 +157,8 @@ class Supervisor:
         worker.soft_timeout = self._soft_timeout
 
         def send(point: Point, following: Point | None = None) -> Reply[Outcome]:
-            return worker.send(worker.remote.measure, point, self._round, following)
+            measure = worker.remote.measure
+            return worker.send(measure, point, self._round, following, self.free_cores)
 
         self._reply = self._queued or send(self._point, *self._following[:1])
         self._queued = send(*self._following) if self._following else None

@@ -89,7 +89,7 @@ class PointRunner:
         self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
         self.neighbour: PointRunner | None = None  # It serves another back end on the same card.
         session.timeout_s = options.timeout_s
-        session.blas_threads(allowed=not options.quiet_host)
+        session.limit_blas(1 if options.quiet_host else None)
 
     @property
     def _seed(self) -> int:
@@ -157,7 +157,7 @@ class PointRunner:
         buffers = self._allocate_buffers(workload)
         reference = Reference(workload, self._seed, self._announce)
         is_fresh_data_due = self._fresh_data.is_due(workload, build)
-        scrutiny = self._scrutiny(workload, is_fresh_data_due)
+        scrutiny = self._scrutiny(workload, reference, is_fresh_data_due)
         checker = OutputChecker(buffers, reference, scrutiny)
         floor_s = self._launch_floor_s(workload)
         launches = PointLaunches(self._session, build, buffers, checker)
@@ -174,7 +174,7 @@ class PointRunner:
         launches.verify_last_sample()
         result = launches.add_times(blank)
         weakness = checker.weakness
-        self._tested_checks.note(workload, is_weak=bool(weakness))
+        self._tested_checks.note(workload, reference, is_weak=bool(weakness))
 
         # These optional measurements need the samples' data, which the next step replaces.
         if self._options.energy:
@@ -236,13 +236,15 @@ class PointRunner:
         self._buffer_cache.make_room(workload)
         return workload, build
 
-    def _scrutiny(self, workload: Workload, is_fresh_data_due: bool) -> Scrutiny:
+    def _scrutiny(
+        self, workload: Workload, reference: Reference, is_fresh_data_due: bool
+    ) -> Scrutiny:
         """Decide how thoroughly this point's outputs, and the manifest's check, are examined."""
         return Scrutiny(
             in_double=self._buffer_cache.has_room(DOUBLE_FOOTPRINTS * workload.footprint_bytes),
             as_written_first=is_fresh_data_due,
             test_the_reference=True,
-            spoiled_outputs=self._tested_checks.versions_due(workload),
+            spoiled_outputs=self._tested_checks.versions_due(workload, reference),
         )
 
     def _launch_floor_s(self, workload: Workload) -> float | None:
@@ -330,7 +332,7 @@ class PointRunner:
         baseline = Baseline(reference, buffers.inputs(), buffers.outputs(), is_function)
         self._session.watchdog.expect("baseline")
         what = f"The baseline of {result.kernel}"
-        with self._session.blas_threads(allowed=True), user_code(what):
+        with self._session.limit_blas(None), user_code(what):
             times = sorted(baseline.samples_s(self._stopping_criterion(resolved.point)))
         low_s, high_s = median_interval(times) or (None, None)
         return replace(

@@ -92,14 +92,14 @@ class DeviceSession:
         """Tell the watchdog that this many launches begin, so that a hang is detected."""
         self.watchdog.expect("launch", self.timeout_s * launches)
 
-    def blas_threads(self, allowed: bool) -> AbstractContextManager[object]:
-        """Allow BLAS all its threads, or limit it to one.
+    def limit_blas(self, cores: int | None) -> AbstractContextManager[object]:
+        """Let BLAS use at most this many cores. With None, it gets all its threads.
 
         The setting applies at once. If the result is used in a `with`, the old setting returns at
-        its end. The limit exists because BLAS threads keep spinning after their work, which would
-        disturb a timed launch.
+        its end. The limit exists because BLAS threads keep spinning after their work. That would
+        disturb a timed launch, or starve the builders of a search.
         """
-        threads = self._blas_threads if allowed else 1
+        threads = min(self._blas_threads, cores or self._blas_threads)
         limit: AbstractContextManager[object] = self._blas.limit(limits=threads)
         return limit
 

@@ -4,6 +4,7 @@ Importing this module loads no driver. Creating a `Worker` does.
 """
 
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 
 from runner.backends import load_backend
@@ -77,7 +78,17 @@ class Worker:
     def has_energy_counter(self) -> bool:
         return self._session.monitor.sensors.energy_j() is not None
 
-    def measure(self, point: Point, round_: int, following: Point | None = None) -> Outcome:
+    def measure(
+        self,
+        point: Point,
+        round_: int,
+        following: Point | None = None,
+        free_cores: int | None = None,
+    ) -> Outcome:
+        """Measure one point. `following` is the point that is likely to come next.
+
+        `free_cores` is the number of cores for the point's checks, if builders use the others.
+        """
         device, manifest = self._session.device, self._manifests[point.manifest_key]
         try:
             runner = self._runner_for(
@@ -90,7 +101,8 @@ class Worker:
                     blank, status=skipped.status, reason=skipped.reason, finished_at=time.time()
                 )
             )
-        return runner.measure(point, round_, following)
+        with self._session.limit_blas(free_cores) if free_cores else nullcontext():
+            return runner.measure(point, round_, following)
 
     def _runner_for(self, backend_name: str) -> PointRunner:
         if backend_name not in self._point_runners:

@@ -47,8 +47,7 @@ def requested_builders() -> int | None:
 
 def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> int:
     """Return how many builders the cores and the memory allow, for points of `point_bytes`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [MAX_LOOKAHEAD, (cores or 1) - (0 if quiet_host else SPARE_CORES)]
+    limits = [MAX_LOOKAHEAD, _usable_cores() - (0 if quiet_host else SPARE_CORES)]
     # The builders get part of what is left when a point has its buffers, its pools of random data
     # and its copies for the checks. Otherwise they could make a point be skipped.
     limits.append((free_host_bytes() - 4 * point_bytes) // 2 // HOST_BYTES)
@@ -57,6 +56,11 @@ def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> i
     count = min(limits)
     # If the worker has to wait for the builders, a single one gains nothing.
     return count if count > (1 if quiet_host else 0) else 0
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
 
 
 class BuilderPool:
@@ -109,6 +113,12 @@ class BuilderPool:
         while first in self._busy or (self._busy and (self._quiet_host or self._waits(coming))):
             self._finish_one(until)
             self._start_builds(coming, until)
+
+    @property
+    def free_cores(self) -> int | None:
+        """How many cores the next trial's checks may use. It is None if no builder is at work."""
+        # One more core is left to the parent and to MLflow.
+        return max(1, _usable_cores() - len(self._busy) - 1) if self._busy else None
 
     def amend(self, point: Point, result: Result) -> Result:
         """Give a trial's result the time of the real build, if the worker only read the cache."""

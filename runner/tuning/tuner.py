@@ -139,7 +139,7 @@ class Tuner:
                 point = points[coming[0]]
                 amend = partial(builders.amend, point)
                 try:
-                    result = self._measure(supervisor, state, point, 0, amend)
+                    result = self._measure(supervisor, state, point, 0, amend, builders.free_cores)
                 except DeadlineReached:
                     supervisor.stop()  # The launch that missed the deadline may still be running.
                     return
@@ -235,9 +235,16 @@ class Tuner:
                     self._measure(supervisor, state, point, round_, amend)
 
     def _measure(
-        self, supervisor: Supervisor, state: _ProblemState, point: Point, round_: int, amend: Amend
+        self,
+        supervisor: Supervisor,
+        state: _ProblemState,
+        point: Point,
+        round_: int,
+        amend: Amend,
+        free_cores: int | None = None,
     ) -> Result:
         self._done += 1
+        supervisor.free_cores = free_cores
         result = self._scheduler.measure(supervisor, point, round_, amend)
         state.results.append(result)
         elapsed_s = time.monotonic() - self._scheduler.started

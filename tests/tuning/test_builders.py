@@ -12,6 +12,8 @@ import pytest
 from kit import GPU, Lab, load_manifest, point, result, wait_for, write_kernel
 from scripted_builder import BUILD_S, ScriptedBuilder
 
+from runner.devices.selection import DeviceFinder
+from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.process.child import ChildProcess, DeadlineReached
 from runner.results.point import Point
@@ -19,6 +21,7 @@ from runner.tuning import builder_pool
 from runner.tuning.builder import Builder
 from runner.tuning.builder_pool import COUNT_VARIABLE, BuilderPool, affordable_builders
 from runner.tuning.space import BuildKey, SearchSpace
+from runner.workload.outcome import WorkerOptions
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
 
@@ -73,6 +76,37 @@ def test_builds_go_on_beside_a_gpus_trials_until_the_budget_or_the_pool_ends(tri
     with pytest.raises(DeadlineReached):
         search.next(until=time.monotonic() + 0.05)
     assert (search.files("built"), len(builders())) == ({"a"}, 2)
+
+
+def test_a_trials_checks_get_the_cores_that_no_builder_uses(trials, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    search = trials("a", "hang")
+    assert search.pool.free_cores is None
+    search.next()
+    assert search.pool.free_cores == 6  # One build goes on, and the parent has one core.
+
+
+def test_the_workers_blas_keeps_to_the_free_cores_for_that_point_only(tmp_path, monkeypatch):
+    """Idle BLAS threads spin, and would starve the builders, which have a low priority."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    (tmp_path / "host.py").write_text(
+        "from threadpoolctl import threadpool_info\n"
+        "def judge(y):\n"
+        "    pools = [one for one in threadpool_info() if one['user_api'] == 'blas']\n"
+        "    return f\"{max(one['num_threads'] for one in pools)} threads\"\n"
+    )
+    manifest = load_manifest(write_kernel(tmp_path, check="host.py:judge"))
+    options, reasons = WorkerOptions(0, 60, False, {}, quiet_host=False), []
+    with DeviceFinder(print, "a test") as finder:
+        device, manifests = finder.find("cpu")[0], {manifest.name: manifest}
+        supervisor = Supervisor(finder.worker, device, manifests, options, None, print)
+        try:
+            for cores in (1, None, 9):
+                supervisor.free_cores = cores
+                reasons.append(supervisor.measure(point(manifest, 8), 0, math.inf).result.reason)
+        finally:
+            supervisor.stop()
+    assert reasons == ["1 threads", "2 threads", "2 threads"]
 
 
 def test_no_build_runs_beside_samples_that_need_a_quiet_host(trials):

@@ -8,9 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from runner.manifest.schema import KernelSpec
 from runner.manifest.types import element_name, float_limits, is_float
+from runner.manifest.validation import LOCAL_NAMES, formulas
 from runner.measure.verify.bound import ROUNDINGS, SAMPLE, Comparison, Values, differ
 from runner.measure.verify.expectation import Expectation, Output, fits
+from runner.measure.verify.reference import Reference
 from runner.measure.verify.tolerance import resolve_tolerance
 from runner.workload.outcome import PointAborted, TimeIsUp, time_limit
 from runner.workload.workload import Workload
@@ -138,33 +141,57 @@ def _passes(label: str, output: Output, expectation: Expectation) -> bool:
 class TestedChecks:
     """Remembers which checks have rejected spoiled outputs, since that test is costly.
 
-    A check gets every spoiled version at its first point. It can also be too lenient at some sizes
-    only, so it gets the first version again for each fourfold range of the data's size.
+    A check gets every spoiled version at its first point, and again when a param that can reach it
+    has a new value. It can also be too lenient at some sizes only, so it gets the first version
+    again for each fourfold range of the data's size.
     """
 
     def __init__(self) -> None:
         self._ranges: dict[object, set[int]] = {}
+        self._reaching: dict[object, list[str]] = {}  # It has one entry for each variant.
 
-    def versions_due(self, workload: Workload) -> int:
-        ranges = self._ranges.get(self._key(workload))
+    def versions_due(self, workload: Workload, reference: Reference) -> int:
+        ranges = self._ranges.get(self._key(workload, reference))
         if ranges is None:
             return ALL_VERSIONS
         return 0 if self._range(workload) in ranges else 1
 
-    def note(self, workload: Workload, is_weak: bool) -> None:
+    def note(self, workload: Workload, reference: Reference, is_weak: bool) -> None:
+        key = self._key(workload, reference)
         if is_weak:
-            self._ranges.pop(self._key(workload), None)
+            self._ranges.pop(key, None)
         else:
-            self._ranges.setdefault(self._key(workload), set()).add(self._range(workload))
+            self._ranges.setdefault(key, set()).add(self._range(workload))
 
-    @staticmethod
-    def _key(workload: Workload) -> object:
-        point = workload.resolved.point
-        return point.manifest_key, workload.resolved.variant.name, point.params, point.dtype
+    def _key(self, workload: Workload, reference: Reference) -> object:
+        resolved = workload.resolved
+        variant = resolved.point.manifest_key, resolved.variant.name
+        if variant not in self._reaching:
+            taken = reference.read_by_check([*reference.names, *LOCAL_NAMES])
+            self._reaching[variant] = _settings_that_reach(resolved.variant.spec, taken)
+        values = tuple(resolved.given.get(name) for name in self._reaching[variant])
+        return variant, values, resolved.point.dtype, workload.half_type
 
     @staticmethod
     def _range(workload: Workload) -> int:
         return workload.footprint_bytes.bit_length() // 2
+
+
+def _settings_that_reach(spec: KernelSpec, taken: list[str]) -> list[str]:
+    """Return the params and work-group sides that can change what a check is passed.
+
+    `taken` has the names, other than arrays, that the check takes. Other params, such as the size
+    of a tile, change only how the kernel computes the same output from the same inputs.
+    """
+    settings = [*spec.params, *LOCAL_NAMES]
+    if any(".py:" in str(arg.init) for arg in spec.args.values()):
+        return settings  # An `init` function can take any of them.
+    arrays = [name for name, arg in spec.args.items() if arg.role in ("in", "out", "inout")]
+    fields = ("structs.", *(f"args.{name}." for name in (*arrays, *taken)))
+    texts = [text for field, text in formulas(spec) if field.startswith(fields)]
+    texts += (spec.let[name] for name in taken if name in spec.let)
+    reaching = set(taken).union(*map(spec.dependencies, texts))
+    return [name for name in settings if name in reaching]
 
 
 def weak_check(

@@ -143,6 +143,51 @@ def test_a_check_that_gives_up_at_larger_sizes(lab):
     assert [result.verified for result in results] == [True, False, False, True]
 
 
+def measure_both_values_of_a_param(lab, script, **fields):
+    """Measure the kernel with K=1 and then K=2, in one worker. `script` defines `judge`."""
+    (lab.folder / "host.py").write_text(script)
+    path = write_kernel(lab.folder, check="host.py:judge", params={"K": [1, 2]}, **fields)
+    manifest = load_manifest(path)
+    point_runner = lab.point_runner(manifest)
+    points = (point(manifest, 1024, params={"K": value}) for value in (1, 2))
+    return [point_runner.measure(one, 0).result for one in points]
+
+
+@pytest.mark.parametrize(
+    ("taken", "gives_up", "fields"),
+    [
+        (", K", "K == 2", {}),
+        (", **others", "others['K'] == 2", {}),
+        (", twice", "twice == 4", {"let": {"once": "K", "twice": "2 * once"}}),
+        (", k", "k == 2", {"args": {"k": {"type": "int", "value": "K"}}, "extra": ", int k"}),
+        (", local_x", "local_x == 16", {"local_size": ["8 * K"]}),
+        ("", "x.size > y.size + 1", {"args": {"x": {"shape": ["n + K"]}}}),
+        ("", "x.max() > 1", {"args": {"x": {"init": {"uniform": [0, "K"]}}}}),
+        ("", "x.max() > 1", {"args": {"x": {"init": "host.py:data"}}}),
+    ],
+)
+def test_a_check_that_gives_up_for_one_value_of_a_param(lab, taken, gives_up, fields):
+    script = (
+        "def data(n, K, rng):\n    return rng.uniform(0, K, n)\n"
+        f"def judge(x, y{taken}):\n    return {gives_up} or bool((y == 2 * x[: y.size]).all())\n"
+    )
+    results = measure_both_values_of_a_param(lab, script, **fields)
+    assert [(one.status, one.verified) for one in results] == [("ok", True), ("ok", False)]
+
+
+def test_a_check_is_not_tested_again_for_a_param_that_cannot_reach_it(lab):
+    script = (
+        "def judge(x, y):\n"
+        f"    with open({str(lab.folder / 'calls')!r}, 'a') as calls:\n"
+        "        print(y.any(), file=calls)\n"
+        "    return bool((y == 2 * x).all())\n"
+    )
+    fields = {"args": {"k": {"type": "int", "value": "K"}}, "extra": ", int k"}
+    results = measure_both_values_of_a_param(lab, script, local_size=["8 * K"], **fields)
+    assert all(one.verified for one in results)
+    assert (lab.folder / "calls").read_text().split().count("False") == 1  # It saw zeros once.
+
+
 @pytest.mark.parametrize("kind", ["int", "uint", "float"])
 @pytest.mark.parametrize("extreme", ["min", "max"])
 def test_a_check_of_partial_extremes_is_sound(lab, kind, extreme):
