@@ -97,8 +97,7 @@ class Sampler:
     def kernels(
         self, count: int, meanwhile: Callable[[], None], strict: bool = True
     ) -> list[Sample]:
-        """Enqueue `count` samples of `kernel` mode, and call `meanwhile` while the device runs
-        them.
+        """Enqueue `count` samples of `kernel` mode, and call `meanwhile` while they run.
 
         On an idle queue, an event also includes the host's latency. So the first launch waits
         behind a spinning kernel. Each later launch waits behind the one before it, so use a `count`
@@ -116,17 +115,13 @@ class Sampler:
         self._session.queue.submit()
         try:
             meanwhile()
+            self._session.expect_launch(count * self._timeout_factor)
+            # These are read while the device runs the later ones, so that it does not stand idle.
+            earlier = [self._read_events(*launch, strict) for launch in launched[:-1]]
         finally:
             self._session.expect_launch(count * self._timeout_factor)
             self._session.queue.wait()
-        ended, samples = perf_counter(), []
-        for events, started, enqueue_s in launched:
-            self._wait_for(events)
-            kernel_s = clock.total_s(events, ended - started)
-            if kernel_s is None and strict:
-                raise clock.refusal(events, ended - started)
-            samples.append(self._sample(kernel_s or ended - started, enqueue_s, kernel_s, events))
-        return samples
+        return [*earlier, self._read_events(*launched[-1], strict)]
 
     def wall(self) -> Sample:
         """Take one sample of `wall` mode: a launch and the wait for it, by the host's clock."""
@@ -200,6 +195,17 @@ class Sampler:
                 self._buffers.restore()
         if self._cold:
             self._session.instruments.flush()
+
+    def _read_events(
+        self, events: Sequence[Event], started: float, enqueue_s: float, strict: bool
+    ) -> Sample:
+        """Wait for a launch that was enqueued at the time `started`, and return its sample."""
+        events[-1].wait()
+        clock, host_s = self._session.clock, perf_counter() - started
+        kernel_s = clock.total_s(events, host_s)
+        if kernel_s is None and strict:
+            raise clock.refusal(events, host_s)
+        return self._sample(kernel_s or host_s, enqueue_s, kernel_s, events)
 
     def _launch_and_wait(self) -> tuple[Sequence[Event], float, float]:
         """Return the launch's events, the time to enqueue it, and the time until it finished."""
