@@ -16,7 +16,13 @@ from runner.results.device import Device
 from runner.results.naming import size_text
 from runner.results.point import Point
 from runner.results.result import Status
-from runner.workload.outcome import WRONG_RESULTS, FatalSteps, Outcome, WorkerOptions
+from runner.workload.outcome import (
+    WRONG_RESULTS,
+    FatalSteps,
+    Outcome,
+    RunningBuilders,
+    WorkerOptions,
+)
 from runner.workload.resolved_point import resolve_point
 
 # A job scheduler such as Slurm ends a job by signalling each of its processes. If the worker gets
@@ -54,8 +60,7 @@ class Supervisor:
     # The warnings about the device that the user has seen. A sweep makes a new supervisor for
     # each round, and gives the same set to all of them, so that each warning appears once.
     shown_warnings: set[str] = field(default_factory=set)
-    # While a search's builders are at work, the worker's checks get only this many cores.
-    free_cores: int | None = None
+    builders: RunningBuilders | None = None  # A search sets this before each point.
     # The builds and probes that killed a worker. Later workers do not try them again.
     _fatal: FatalSteps = field(default_factory=dict)
     _worker: WorkerProcess | None = None
@@ -158,7 +163,7 @@ class Supervisor:
 
         def send(point: Point, following: Point | None = None) -> Reply[Outcome]:
             measure = worker.remote.measure
-            return worker.send(measure, point, self._round, following, self.free_cores)
+            return worker.send(measure, point, self._round, following, self.builders)
 
         self._reply = self._queued or send(self._point, *self._following[:1])
         self._queued = send(*self._following) if self._following else None

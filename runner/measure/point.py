@@ -40,7 +40,7 @@ from runner.measure.verify.weakness import TestedChecks
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.workload.audit_inputs import AuditPoint
-from runner.workload.memory import host_bytes
+from runner.workload.memory import host_bytes, usable_cores
 from runner.workload.outcome import (
     WRONG_RESULTS,
     FatalSteps,
@@ -58,6 +58,7 @@ MAX_FLOOR_LAUNCHES = 16
 # Checking the outputs in double precision may need this many times the size of a point's buffers in
 # host memory.
 DOUBLE_FOOTPRINTS = 8
+BLAS_SHARE = 0.75  # Beside a GPU, references and checks get this share of the host's cores.
 
 
 class PointRunner:
@@ -89,7 +90,9 @@ class PointRunner:
         self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
         self.neighbour: PointRunner | None = None  # It serves another back end on the same card.
         session.timeout_s = options.timeout_s
-        session.limit_blas(1 if options.quiet_host else None)
+        # If BLAS threads spin on every core, the parent takes the worker's core when a result wakes
+        # it. The GPU then stands idle for a millisecond after each point.
+        session.limit_blas(1 if options.quiet_host else math.ceil(BLAS_SHARE * usable_cores()))
 
     @property
     def _seed(self) -> int:

@@ -1,6 +1,7 @@
 """An open device, with the instruments and the clock that all its points share."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,8 @@ from runner.process.watchdog import Watchdog
 from runner.results.device import API_NAMES, Device
 from runner.telemetry.monitor import DeviceMonitor, find_sensors
 from runner.telemetry.sensors import Sensors
-from runner.workload.outcome import skip
+from runner.workload.memory import usable_cores
+from runner.workload.outcome import RunningBuilders, skip
 
 # The runner's own builds and probes get this long, whatever the user's `timeout` is.
 INTERNAL_TIMEOUT_S = 120.0
@@ -60,8 +62,7 @@ class DeviceSession:
         # New sensors would find this process on the card already, and take it for another program.
         self.monitor: DeviceMonitor = first.monitor if first else DeviceMonitor(sensors)
         self._blas = ThreadpoolController().select(user_api="blas")
-        threads = max((blas["num_threads"] for blas in self._blas.info()), default=1)
-        self._blas_threads: int = first._blas_threads if first else threads
+        self._blas_threads: int = first._blas_threads if first else self._threads_in_use()
 
     def through(self, backend_name: str) -> "DeviceSession":
         """Return the session in which this back end reaches the same card, and open it if need be.
@@ -92,16 +93,35 @@ class DeviceSession:
         """Tell the watchdog that this many launches begin, so that a hang is detected."""
         self.watchdog.expect("launch", self.timeout_s * launches)
 
+    @contextmanager
+    def beside(self, builders: RunningBuilders) -> Iterator[None]:
+        """Leave the builders their cores, and do not take them for other programs on the device.
+
+        A builder runs no kernel. But NVIDIA's driver loads each build into the card, and NVML then
+        counts the builder as a user of the card.
+        """
+        sensors, in_use = self.monitor.sensors, self._threads_in_use()
+        sensors.builder_pids = builders.pids
+        try:
+            # One more core is left to the parent and to MLflow.
+            with self.limit_blas(min(in_use, max(1, usable_cores() - builders.busy - 1))):
+                yield
+        finally:
+            sensors.builder_pids = frozenset()
+
     def limit_blas(self, cores: int | None) -> AbstractContextManager[object]:
         """Let BLAS use at most this many cores. With None, it gets all its threads.
 
         The setting applies at once. If the result is used in a `with`, the old setting returns at
         its end. The limit exists because BLAS threads keep spinning after their work. That would
-        disturb a timed launch, or starve the builders of a search.
+        disturb a timed launch on the host, and starve the sweep's other processes.
         """
         threads = min(self._blas_threads, cores or self._blas_threads)
         limit: AbstractContextManager[object] = self._blas.limit(limits=threads)
         return limit
+
+    def _threads_in_use(self) -> int:
+        return int(max((blas["num_threads"] for blas in self._blas.info()), default=1))
 
     def _open_through(self, backend_name: str) -> "DeviceSession":
         self.watchdog.expect("start", INTERNAL_TIMEOUT_S)

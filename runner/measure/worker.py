@@ -17,7 +17,13 @@ from runner.measure.session import DeviceSession
 from runner.process.watchdog import Watchdog
 from runner.results.device import Ceilings, Device, backend_of
 from runner.results.point import Point
-from runner.workload.outcome import FatalSteps, Outcome, PointAborted, WorkerOptions
+from runner.workload.outcome import (
+    FatalSteps,
+    Outcome,
+    PointAborted,
+    RunningBuilders,
+    WorkerOptions,
+)
 from runner.workload.resolved_point import resolve_point
 
 
@@ -83,12 +89,9 @@ class Worker:
         point: Point,
         round_: int,
         following: Point | None = None,
-        free_cores: int | None = None,
+        builders: RunningBuilders | None = None,
     ) -> Outcome:
-        """Measure one point. `following` is the point that is likely to come next.
-
-        `free_cores` is the number of cores for the point's checks, if builders use the others.
-        """
+        """Measure one point. `following` is the point that is likely to come next."""
         device, manifest = self._session.device, self._manifests[point.manifest_key]
         try:
             runner = self._runner_for(
@@ -101,7 +104,7 @@ class Worker:
                     blank, status=skipped.status, reason=skipped.reason, finished_at=time.time()
                 )
             )
-        with self._session.limit_blas(free_cores) if free_cores else nullcontext():
+        with self._session.beside(builders) if builders else nullcontext():
             return runner.measure(point, round_, following)
 
     def _runner_for(self, backend_name: str) -> PointRunner:

@@ -117,6 +117,10 @@ class ChildProcess(Generic[Served]):
         os.close(lifeline)
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def remote(self) -> Served:
         """A proxy for the child's object. A call to one of its methods waits for the reply."""
         return cast(Served, _Proxy(self))

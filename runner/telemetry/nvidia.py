@@ -92,7 +92,7 @@ class NvidiaSensors(Sensors):
 
     def _describe_busy(self, period_s: float) -> str | None:
         """Name the other processes that used the card in the last `period_s`."""
-        others = self._pids() - self._own_pids
+        others = self._pids() - self._own_pids - self.builder_pids
         if not others:
             return None
         since_us = int((time.time() - period_s) * 1e6)

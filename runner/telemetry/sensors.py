@@ -22,6 +22,9 @@ class Sensors:
     method may raise an error, because a point must never fail for lack of telemetry.
     """
 
+    # These processes build kernels for this sweep, so they do not count as other programs.
+    builder_pids: frozenset[int] = frozenset()
+
     def note_opened(self) -> None:
         """Called once this process has opened the device. The object is created before that."""
 

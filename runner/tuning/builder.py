@@ -33,9 +33,10 @@ class Builder:
         return set(self._precompilers)
 
     def build(self, point: Point, timeout_s: float) -> float | None:
-        """Compile the point's source, and return the seconds that it took, or None if it failed."""
+        """Compile the point's source, and return the seconds that it took, or None if it cannot."""
         self._watchdog.expect("build", timeout_s)
         resolved = resolve_point(point, self._manifests[point.manifest_key], self._device)
         variant = resolved.variant
         scripts.set_start_folder(variant.sources.folder, variant.sources.started_in)
-        return self._precompilers[variant.spec.backend_name].precompile(build_workload(resolved))
+        precompiler = self._precompilers.get(variant.spec.backend_name)
+        return precompiler.precompile(build_workload(resolved)) if precompiler else None

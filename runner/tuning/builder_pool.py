@@ -19,7 +19,8 @@ from runner.results.result import Result
 from runner.tuning.builder import Builder
 from runner.tuning.search import MAX_LOOKAHEAD
 from runner.tuning.space import BuildKey, SearchSpace
-from runner.workload.memory import free_host_bytes
+from runner.workload.memory import free_host_bytes, usable_cores
+from runner.workload.outcome import RunningBuilders
 
 COUNT_VARIABLE = "OPENCL_RUNNER_BUILDERS"  # It sets the number of builders. With 0, there are none.
 # Starting the builders takes seconds, so it waits until the builds ahead would take this long.
@@ -47,7 +48,7 @@ def requested_builders() -> int | None:
 
 def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> int:
     """Return how many builders the cores and the memory allow, for points of `point_bytes`."""
-    limits = [MAX_LOOKAHEAD, _usable_cores() - (0 if quiet_host else SPARE_CORES)]
+    limits = [MAX_LOOKAHEAD, usable_cores() - (0 if quiet_host else SPARE_CORES)]
     # The builders get part of what is left when a point has its buffers, its pools of random data
     # and its copies for the checks. Otherwise they could make a point be skipped.
     limits.append((free_host_bytes() - 4 * point_bytes) // 2 // HOST_BYTES)
@@ -56,11 +57,6 @@ def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> i
     count = min(limits)
     # If the worker has to wait for the builders, a single one gains nothing.
     return count if count > (1 if quiet_host else 0) else 0
-
-
-def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
 
 
 class BuilderPool:
@@ -115,10 +111,11 @@ class BuilderPool:
             self._start_builds(coming, until)
 
     @property
-    def free_cores(self) -> int | None:
-        """How many cores the next trial's checks may use. It is None if no builder is at work."""
-        # One more core is left to the parent and to MLflow.
-        return max(1, _usable_cores() - len(self._busy) - 1) if self._busy else None
+    def running(self) -> RunningBuilders | None:
+        """What the worker must know about the builders in the next trial, if there are any."""
+        builders = [*self._idle, *(reply.child for reply in self._busy.values())]
+        pids = frozenset(builder.pid for builder in builders)
+        return RunningBuilders(pids, len(self._busy)) if pids else None
 
     def amend(self, point: Point, result: Result) -> Result:
         """Give a trial's result the time of the real build, if the worker only read the cache."""
@@ -159,23 +156,18 @@ class BuilderPool:
         return bool(self._unbuilt(coming[:1]))
 
     def _start_builds(self, coming: Sequence[Point], until: float) -> None:
-        if self._wanted and self._unbuilt(coming):
-            self._start_builders(self._wanted - len(self._idle) - len(self._busy), until)
-        for key, point in list(self._unbuilt(coming).items())[: len(self._idle)]:
-            builder = self._idle.pop()
-            self._busy[key] = builder.send(builder.remote.build, point, self._timeout_s)
+        """Give each idle builder a point, and start new builders if some are missing.
 
-    def _start_builders(self, count: int, until: float) -> None:
-        """Start builders and wait for them, so that none opens the device during a sample."""
-        replies = []
+        This waits until the new ones have opened the device, so that none does so during a sample.
+        The driver lets them in one at a time, so each already has the point to build after that.
+        """
+        missing = self._wanted - len(self._idle) - len(self._busy) if self._wanted else 0
         try:
-            for _ in range(count):
-                self._idle.append(ChildProcess(Builder))
-                self._idle[-1].poll_s = min(1.0, self._timeout_s / 4)
-            for builder in self._idle[len(self._idle) - count :]:
-                arguments = self._device, self._space.manifests, self._backends
-                replies.append(builder.send(builder.remote.open, *arguments))
-            for reply in replies:
+            opening = [self._start_builder() for _ in range(missing) if self._unbuilt(coming)]
+            for key, point in list(self._unbuilt(coming).items())[: len(self._idle)]:
+                builder = self._idle.pop(0)
+                self._busy[key] = builder.send(builder.remote.build, point, self._timeout_s)
+            for reply in opening:
                 self._backends = self._backends & reply.wait(until)
         except (ChildFailed, UserError, OSError) as error:
             self.close()
@@ -186,6 +178,14 @@ class BuilderPool:
             )
         if not self._backends:
             self.close()
+
+    def _start_builder(self) -> Reply[set[str]]:
+        """Start one builder, and return its coming answer: the back ends that it can build for."""
+        self._idle.append(builder := ChildProcess(Builder))
+        builder.poll_s = min(1.0, self._timeout_s / 4)
+        return builder.send(
+            builder.remote.open, self._device, self._space.manifests, self._backends
+        )
 
     def _finish_one(self, until: float) -> None:
         if time.monotonic() >= until:

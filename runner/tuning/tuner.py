@@ -33,6 +33,7 @@ from runner.tuning.builder_pool import BuilderPool, with_build_time
 from runner.tuning.options import SearchOptions
 from runner.tuning.search import GuidedSearch, InOrder, Search, lookahead_for
 from runner.tuning.space import BuildKey, SearchSpace, search_spaces
+from runner.workload.outcome import RunningBuilders
 
 DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor `budget`.
 LEADERS = 4
@@ -139,7 +140,7 @@ class Tuner:
                 point = points[coming[0]]
                 amend = partial(builders.amend, point)
                 try:
-                    result = self._measure(supervisor, state, point, 0, amend, builders.free_cores)
+                    result = self._measure(supervisor, state, point, 0, amend, builders.running)
                 except DeadlineReached:
                     supervisor.stop()  # The launch that missed the deadline may still be running.
                     return
@@ -241,10 +242,10 @@ class Tuner:
         point: Point,
         round_: int,
         amend: Amend,
-        free_cores: int | None = None,
+        builders: RunningBuilders | None = None,
     ) -> Result:
         self._done += 1
-        supervisor.free_cores = free_cores
+        supervisor.builders = builders
         result = self._scheduler.measure(supervisor, point, round_, amend)
         state.results.append(result)
         elapsed_s = time.monotonic() - self._scheduler.started

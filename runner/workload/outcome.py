@@ -126,6 +126,14 @@ class WorkerOptions:
 
 
 @dataclass(frozen=True)
+class RunningBuilders:
+    """The processes that compile a search's coming points while the worker measures one."""
+
+    pids: frozenset[int]
+    busy: int  # This many of them are compiling, each on one core.
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A worker's answer for one point: the result, and what the sweep must do about it."""
 

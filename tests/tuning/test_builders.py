@@ -21,7 +21,8 @@ from runner.tuning import builder_pool
 from runner.tuning.builder import Builder
 from runner.tuning.builder_pool import COUNT_VARIABLE, BuilderPool, affordable_builders
 from runner.tuning.space import BuildKey, SearchSpace
-from runner.workload.outcome import WorkerOptions
+from runner.workload.memory import usable_cores
+from runner.workload.outcome import RunningBuilders, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
 
@@ -78,12 +79,11 @@ def test_builds_go_on_beside_a_gpus_trials_until_the_budget_or_the_pool_ends(tri
     assert (search.files("built"), len(builders())) == ({"a"}, 2)
 
 
-def test_a_trials_checks_get_the_cores_that_no_builder_uses(trials, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+def test_the_pool_names_its_builders_and_counts_the_busy_ones(trials):
     search = trials("a", "hang")
-    assert search.pool.free_cores is None
+    assert search.pool.running is None
     search.next()
-    assert search.pool.free_cores == 6  # One build goes on, and the parent has one core.
+    assert search.pool.running == RunningBuilders(frozenset(one.pid for one in builders()), 1)
 
 
 def test_the_workers_blas_keeps_to_the_free_cores_for_that_point_only(tmp_path, monkeypatch):
@@ -101,12 +101,12 @@ def test_the_workers_blas_keeps_to_the_free_cores_for_that_point_only(tmp_path, 
         device, manifests = finder.find("cpu")[0], {manifest.name: manifest}
         supervisor = Supervisor(finder.worker, device, manifests, options, None, print)
         try:
-            for cores in (1, None, 9):
-                supervisor.free_cores = cores
+            for running in (RunningBuilders(frozenset(), usable_cores()), None):
+                supervisor.builders = running
                 reasons.append(supervisor.measure(point(manifest, 8), 0, math.inf).result.reason)
         finally:
             supervisor.stop()
-    assert reasons == ["1 threads", "2 threads", "2 threads"]
+    assert reasons == ["1 threads", "2 threads"]
 
 
 def test_no_build_runs_beside_samples_that_need_a_quiet_host(trials):

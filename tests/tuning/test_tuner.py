@@ -32,7 +32,7 @@ class ScriptedScheduler:
         self.plan, self.devices, self.listener = plan, {"auto": GPU}, NoticeCollector()
         self.started, self.deadline = time.monotonic(), math.inf
         self.finder = SimpleNamespace(through_cuda=lambda card: replace(card, local_bytes=2**17))
-        self.measured, self.free_cores = [], []
+        self.measured, self.builders = [], []
         self._journal, self._stop_after, self._changes = journal, stop_after, changes
 
     def supervise(self, selector):
@@ -41,7 +41,7 @@ class ScriptedScheduler:
     def measure(self, supervisor, point, round_, amend):
         if len(self.measured) == self._stop_after:
             raise KeyboardInterrupt
-        self.free_cores.append(supervisor.free_cores)
+        self.builders.append(supervisor.builders)
         resolved = resolve_point(point, self.plan.manifests[point.manifest_key], GPU)
         time_s = 1.0 + abs(resolved.params["K"] - 7)
         result = replace(resolved.blank_result(round_, 0), verified=True, time_s=time_s)
@@ -93,10 +93,10 @@ def test_a_search_goes_on_from_any_interruption_and_repeats_nothing(tmp_path, tr
         assert answer.winner.cost == answer.trials[-1].best
 
 
-def test_only_the_trials_give_up_cores_to_the_builders(tmp_path, monkeypatch):
-    monkeypatch.setattr(BuilderPool, "free_cores", 3)
-    given = Search(tmp_path, "trials=6").run().free_cores
-    assert (given[:6], set(given[6:])) == ([3] * 6, {None})
+def test_only_the_trials_run_beside_the_builders(tmp_path, monkeypatch):
+    monkeypatch.setattr(BuilderPool, "running", "two")
+    given = Search(tmp_path, "trials=6").run().builders
+    assert (given[:6], set(given[6:])) == (["two"] * 6, {None})
 
 
 def test_an_interrupted_search_tries_the_same_points_as_one_that_is_not(tmp_path):
