@@ -1,6 +1,7 @@
 """Test the sensors: NVML through a scripted card, and a CPU's load with real processes."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +15,7 @@ from runner.telemetry import cpu, monitor, nvidia
 from runner.telemetry.cpu import Counters, CpuSensors, other_cores
 from runner.telemetry.monitor import DeviceMonitor, find_sensors
 from runner.telemetry.sensors import Sensors
+from runner.workload.outcome import RunningBuilders
 
 H100 = replace(GPU, hardware="pci 0001:3b:00.0", compute_capability=90)
 
@@ -133,6 +135,17 @@ def test_only_another_process_that_is_busy_is_load(card, own_pid):
     card.percent[20] = 48
     expected = "Other programs used the GPU: train (process 20) for 48% of the time."
     assert watching.end().other_load == expected
+
+
+def test_a_searchs_builders_are_no_load_but_a_program_beside_them_is(card, lab, monkeypatch):
+    monkeypatch.setattr(lab.session, "monitor", watching := opened(card))
+    card.computing += [20, 21]
+    card.percent = {20: 16}
+    with lab.session.beside(RunningBuilders(frozenset({20}), busy=1)):
+        assert watching.end().other_load is None
+        card.percent[21] = 9
+        assert re.findall(r"process (\d+)", watching.end().other_load) == ["21"]
+    assert re.findall(r"process (\d+)", watching.end().other_load) == ["20", "21"]
 
 
 def test_without_nvml_or_with_the_switch_off_there_is_no_state(card, monkeypatch):
