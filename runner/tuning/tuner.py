@@ -10,6 +10,7 @@ import itertools
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +40,10 @@ DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor
 LEADERS = 4
 MAX_TRIALS_WITHOUT_ENERGY = 3
 MAX_FINALS_FRACTION = 0.4  # At most this part of a budget is kept for measuring the leaders again.
+# The first results include the start of the worker and of the builders. So the time left is
+# estimated from the later ones, and is shown once there are enough of those.
+SET_UP_RESULTS = 2
+PACED_RESULTS = 8
 
 
 @dataclass
@@ -74,7 +79,8 @@ class Tuner:
 
     def run(self, scheduler: Scheduler, folder: SweepFolder) -> None:
         """Search each unfinished problem in turn. The budget is split equally between them."""
-        self._scheduler, self._done = scheduler, 0
+        self._scheduler = scheduler
+        self._ends_s: list[float] = []  # These are the times of the results, from the start.
         problems = Problems(folder.describe(), folder)
         self.spaces = search_spaces(
             scheduler.plan, scheduler.devices, problems, scheduler.finder.through_cuda
@@ -244,15 +250,21 @@ class Tuner:
         amend: Amend,
         builders: RunningBuilders | None = None,
     ) -> Result:
-        self._done += 1
         supervisor.builders = builders
         result = self._scheduler.measure(supervisor, point, round_, amend)
         state.results.append(result)
-        elapsed_s = time.monotonic() - self._scheduler.started
-        remaining_s = elapsed_s / self._done * max(self._total - self._done, 0)
-        progress = Progress(self._done, max(self._total, self._done), elapsed_s, remaining_s, 0.0)
-        self._scheduler.publish(supervisor, result, progress)
+        self._ends_s.append(time.monotonic() - self._scheduler.started)
+        self._scheduler.publish(supervisor, result, _progress(self._ends_s, self._total))
         return result
+
+
+def _progress(ends_s: Sequence[float], total: int) -> Progress:
+    """Estimate the time left for `total` results, from the times at which the first ones ended."""
+    done = len(ends_s)
+    paced = max(done - SET_UP_RESULTS, 0)
+    pace_s = (ends_s[-1] - ends_s[SET_UP_RESULTS - 1]) / paced if paced else ends_s[-1] / done
+    remaining_s = pace_s * max(total - done, 0)
+    return Progress(done, max(total, done), ends_s[-1], remaining_s, 0.0, paced >= PACED_RESULTS)
 
 
 def _nothing_left(record: SearchRecord, results: list[Result], folder: SweepFolder) -> str:

@@ -16,6 +16,7 @@ from runner.results.device_state import DeviceState
 from runner.sweep.folder import create_folder
 from runner.sweep.progress import NoticeCollector
 from runner.sweep.scheduler import PendingPoints
+from runner.tuning import tuner
 from runner.tuning.builder_pool import BuilderPool
 from runner.tuning.options import SearchOptions, search_request, split_options
 from runner.tuning.tuner import Tuner
@@ -32,7 +33,7 @@ class ScriptedScheduler:
         self.plan, self.devices, self.listener = plan, {"auto": GPU}, NoticeCollector()
         self.started, self.deadline = time.monotonic(), math.inf
         self.finder = SimpleNamespace(through_cuda=lambda card: replace(card, local_bytes=2**17))
-        self.measured, self.builders = [], []
+        self.measured, self.builders, self.progress = [], [], []
         self._journal, self._stop_after, self._changes = journal, stop_after, changes
 
     def supervise(self, selector):
@@ -51,7 +52,7 @@ class ScriptedScheduler:
         return self.measured[-1]
 
     def publish(self, supervisor, result, progress):
-        pass
+        self.progress.append(progress)
 
 
 class Search:
@@ -97,6 +98,21 @@ def test_only_the_trials_run_beside_the_builders(tmp_path, monkeypatch):
     monkeypatch.setattr(BuilderPool, "running", "two")
     given = Search(tmp_path, "trials=6").run().builders
     assert (given[:6], set(given[6:])) == (["two"] * 6, {None})
+
+
+def test_the_time_left_does_not_multiply_the_start_by_the_number_of_trials(tmp_path, monkeypatch):
+    """The first trial takes 6 s, the second 4 s with the builders' start, and the others 0.1 s."""
+    clock = SimpleNamespace(now=time.monotonic(), steps=iter([6.0, 4.0]))
+
+    def advance(_):
+        clock.now += next(clock.steps, 0.1)
+        return {}
+
+    monkeypatch.setattr(tuner, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    progress = Search(tmp_path).run(changes=advance).progress
+    first = next(one for one in progress if one.is_reliable)
+    assert (first.done, first.total) == (10, 45)
+    assert first.remaining_s == pytest.approx(3.5)
 
 
 def test_an_interrupted_search_tries_the_same_points_as_one_that_is_not(tmp_path):
