@@ -12,9 +12,9 @@ from runner.tuning.model import Features, Floats, Indices, Model, Settings, norm
 
 # A search chooses up to this many points before it needs the first one's result, so that they can
 # be built at the same time. The number is fixed, so that every machine tries the same points.
-# Trials run in order, so one slow build would leave the builders idle if fewer points were chosen.
-MAX_LOOKAHEAD = 24
-MIN_BATCHES = 4  # A short search looks less far ahead, so that it can learn at least this often.
+# With fewer, one slow build leaves the builders idle. With more, the search finds worse points.
+MAX_LOOKAHEAD = 16
+MIN_BATCHES = 6  # A short search looks less far ahead, so that it can learn at least this often.
 RANDOM_START = 10  # The guided search chooses at least this many points without its model.
 MIN_RESULTS = 4  # The model is used only once it has this many results.
 FIT_EVERY = 10  # The model's weights are fitted again after this many results.

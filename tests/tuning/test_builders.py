@@ -160,10 +160,10 @@ def test_builders_leave_cores_and_memory_to_the_trials(
     assert affordable_builders(device, point_gib * 2**30, quiet_host) == count
 
 
-@pytest.mark.parametrize("text", ["many", "-1", "25"])
+@pytest.mark.parametrize("text", ["many", "-1", "17"])
 def test_a_bad_number_of_builders_is_refused(monkeypatch, text):
     monkeypatch.setenv(COUNT_VARIABLE, text)
-    with pytest.raises(UserError, match="a number from 0 to 24"):
+    with pytest.raises(UserError, match="a number from 0 to 16"):
         builder_pool.requested_builders()
 
 
