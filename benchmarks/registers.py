@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-from harness import Unavailable, command, device, report, scratch, timed_s
+from harness import Unavailable, command, device, empty_caches, report, scratch, timed_s
 
 from runner.backends import load_backend
 from runner.plan.request import Request
@@ -38,11 +38,11 @@ def registers() -> None:
     report("Assembler and driver", f"ptxas {version}, driver {gpu.driver}")
     expected: Expected = {}
     with scratch() as caches:
-        variables = {"CUDA_CACHE_PATH": str(caches / "driver"), "XDG_CACHE_HOME": str(caches)}
+        variables = empty_caches(caches)
         with mock.patch.dict(os.environ, variables):
             for state in CACHES:
                 if state == CACHES[-1]:
-                    shutil.rmtree(caches / "opencl-runner" / "build-logs")
+                    shutil.rmtree(Path(variables["XDG_CACHE_HOME"], "opencl-runner", "build-logs"))
                 results, sweep_s = _sweep(gpu)
                 expected = expected or _from_ptxas(gpu)
                 _compare(state, results, expected, sweep_s)

@@ -161,10 +161,12 @@ class BuilderPool:
         This waits until the new ones have opened the device, so that none does so during a sample.
         The driver lets them in one at a time, so each already has the point to build after that.
         """
-        missing = self._wanted - len(self._idle) - len(self._busy) if self._wanted else 0
+        if not (self._wanted and (unbuilt := self._unbuilt(coming))):
+            return
+        missing = self._wanted - len(self._idle) - len(self._busy)
         try:
-            opening = [self._start_builder() for _ in range(missing) if self._unbuilt(coming)]
-            for key, point in list(self._unbuilt(coming).items())[: len(self._idle)]:
+            opening = [self._start_builder() for _ in range(missing)]
+            for key, point in list(unbuilt.items())[: len(self._idle)]:
                 builder = self._idle.pop(0)
                 self._busy[key] = builder.send(builder.remote.build, point, self._timeout_s)
             for reply in opening:
