@@ -44,7 +44,7 @@ def scratch() -> Iterator[Path]:
 
 
 def empty_caches(folder: Path) -> dict[str, str]:
-    """Return the variables that hide all cached builds and ceilings, and cache in `folder`."""
+    """Return environment variables that move the caches of builds and ceilings into `folder`."""
     names = ("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
     return {name: str(folder / name.lower()) for name in names}
 

@@ -41,7 +41,7 @@ def main(overrides: Sequence[str] = ()) -> None:
         device("gpu")
     with scratch() as folder:
         arguments = command(folder, "kernel=matmul", "size=range(128,8193)", *overrides)
-        environment = os.environ | empty_caches(folder)  # This is how a first use begins.
+        environment = os.environ | empty_caches(folder)  # A new user has nothing cached.
         started = time.time()
         done = subprocess.run(
             arguments, check=False, env=environment, stdout=subprocess.PIPE, text=True

@@ -16,7 +16,8 @@ typedef JOIN(REAL, WIDTH) vector;
 #define ROWS_AHEAD 8
 #define LINE (64 / (int)sizeof(REAL))  // This many values fill a cache line.
 
-// Intel's runtime drops OpenCL's `prefetch` on some processors, but it keeps the compiler's own.
+// On some processors, Intel's runtime compiles OpenCL's `prefetch` to nothing, so Clang's built-in
+// replaces it. The extension below is tested only to recognise that runtime.
 #ifdef cl_intel_vec_len_hint
 #define prefetch(address, count) __builtin_prefetch(address)
 #endif
@@ -79,7 +80,7 @@ kernel void matmul(int m, int n, int k, global const REAL *a, global const REAL 
         const int depth = min((long)DEPTH, k - start);
         for (int i = id; i < depth; i += LX * LY) {
             prefetch_row(b + min(start + i + ROWS_AHEAD, k - 1L) * n, columns);
-            // Away from the edges, the limits are constants. The compiler then removes their tests.
+            // A full block passes its width as a constant, so the compiler drops the bounds tests.
             if (columns == BLOCK_COLUMNS) pack_row(panel, i, b + (start + i) * n, BLOCK_COLUMNS);
             else pack_row(panel, i, b + (start + i) * n, columns);
         }
@@ -109,6 +110,7 @@ kernel void matmul(int m, int n, int k, global const REAL *a, global const REAL 
                 }
                 global REAL *to = c + (size_t)y * n + strip * STRIP;
                 const int rows_left = rows - y, columns_left = columns - strip * STRIP;
+                // Here too, the usual case passes constants.
                 if (rows_left >= ROWS && columns_left >= STRIP && start > 0)
                     write_strip(sum, to, n, ROWS, STRIP, false);
                 else

@@ -25,7 +25,7 @@ class Lookahead:
         self._prepared: Workload | None = None
 
     def prepare(self, point: Point | None) -> None:
-        """Compute the point's workload. An error is ignored: it recurs in the point's own turn."""
+        """Compute the point's workload. Any error is reported later, when the point is measured."""
         if point:
             with suppress(PointAborted, UserError):
                 self._prepared = build_workload(self.resolve(point))

@@ -90,8 +90,8 @@ class PointRunner:
         self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
         self.neighbour: PointRunner | None = None  # It serves another back end on the same card.
         session.timeout_s = options.timeout_s
-        # If BLAS threads spin on every core, the parent takes the worker's core when a result wakes
-        # it. The GPU then stands idle for a millisecond after each point.
+        # Idle BLAS threads keep spinning. If they fill every core, the parent process handles each
+        # result on the worker's core, and the GPU waits for a millisecond after each point.
         session.limit_blas(1 if options.quiet_host else math.ceil(BLAS_SHARE * usable_cores()))
 
     @property

@@ -95,10 +95,11 @@ class DeviceSession:
 
     @contextmanager
     def beside(self, builders: RunningBuilders) -> Iterator[None]:
-        """Leave the builders their cores, and do not take them for other programs on the device.
+        """Return a context in which to measure a point while a search's builders compile others.
 
-        A builder runs no kernel. But NVIDIA's driver loads each build into the card, and NVML then
-        counts the builder as a user of the card.
+        In it, BLAS uses only the cores that no builder needs, and the builders do not cause the
+        finding `shared_device`. A builder runs no kernel, but NVML sometimes reports that it uses
+        the card while it compiles.
         """
         sensors, in_use = self.monitor.sensors, self._threads_in_use()
         sensors.builder_pids = builders.pids
@@ -110,7 +111,7 @@ class DeviceSession:
             sensors.builder_pids = frozenset()
 
     def limit_blas(self, cores: int | None) -> AbstractContextManager[object]:
-        """Let BLAS use at most this many cores. With None, it gets all its threads.
+        """Let NumPy's BLAS library use at most `cores` threads. None restores its own number.
 
         The setting applies at once. If the result is used in a `with`, the old setting returns at
         its end. The limit exists because BLAS threads keep spinning after their work. That would

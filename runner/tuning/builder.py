@@ -33,7 +33,10 @@ class Builder:
         return set(self._precompilers)
 
     def build(self, point: Point, timeout_s: float) -> float | None:
-        """Compile the point's source, and return the seconds that it took, or None if it cannot."""
+        """Compile the point's source, and return the seconds that it took.
+
+        Return None if the build fails, or if the point's back end cannot build ahead.
+        """
         self._watchdog.expect("build", timeout_s)
         resolved = resolve_point(point, self._manifests[point.manifest_key], self._device)
         variant = resolved.variant

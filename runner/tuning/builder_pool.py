@@ -112,7 +112,7 @@ class BuilderPool:
 
     @property
     def running(self) -> RunningBuilders | None:
-        """What the worker must know about the builders in the next trial, if there are any."""
+        """The builders that will run beside the next trial, or None if there are none."""
         builders = [*self._idle, *(reply.child for reply in self._busy.values())]
         pids = frozenset(builder.pid for builder in builders)
         return RunningBuilders(pids, len(self._busy)) if pids else None
@@ -158,8 +158,8 @@ class BuilderPool:
     def _start_builds(self, coming: Sequence[Point], until: float) -> None:
         """Give each idle builder a point, and start new builders if some are missing.
 
-        This waits until the new ones have opened the device, so that none does so during a sample.
-        The driver lets them in one at a time, so each already has the point to build after that.
+        This waits until all new builders have opened the device, so that none opens it during a
+        sample. They get their points first, so the early ones compile while the others still open.
         """
         if not (self._wanted and (unbuilt := self._unbuilt(coming))):
             return
@@ -182,7 +182,7 @@ class BuilderPool:
             self.close()
 
     def _start_builder(self) -> Reply[set[str]]:
-        """Start one builder, and return its coming answer: the back ends that it can build for."""
+        """Start one builder without waiting. Its reply will name the back ends that it supports."""
         self._idle.append(builder := ChildProcess(Builder))
         builder.poll_s = min(1.0, self._timeout_s / 4)
         return builder.send(

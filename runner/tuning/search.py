@@ -12,7 +12,8 @@ from runner.tuning.model import Features, Floats, Indices, Model, Settings, norm
 
 # A search chooses up to this many points before it needs the first one's result, so that they can
 # be built at the same time. The number is fixed, so that every machine tries the same points.
-# With fewer, one slow build leaves the builders idle. With more, the search finds worse points.
+# Trials run in order, so with a smaller number the builders stand idle behind one slow build. With
+# a larger number, each choice is based on fewer results, and the search finds slower points.
 MAX_LOOKAHEAD = 16
 MIN_BATCHES = 6  # A short search looks less far ahead, so that it can learn at least this often.
 RANDOM_START = 10  # The guided search chooses at least this many points without its model.

@@ -40,10 +40,10 @@ DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor
 LEADERS = 4
 MAX_TRIALS_WITHOUT_ENERGY = 3
 MAX_FINALS_FRACTION = 0.4  # At most this part of a budget is kept for measuring the leaders again.
-# The first results include the start of the worker and of the builders. So the time left is
-# estimated from the later ones, and is shown once there are enough of those.
-SET_UP_RESULTS = 2
-PACED_RESULTS = 8
+# This many first trials are slow, because the worker and the builders start during them. The
+# estimate of the time left ignores them.
+START_UP_TRIALS = 2
+MIN_TRIALS_FOR_ESTIMATE = 8  # The estimate is shown after this many further trials.
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Tuner:
     def run(self, scheduler: Scheduler, folder: SweepFolder) -> None:
         """Search each unfinished problem in turn. The budget is split equally between them."""
         self._scheduler = scheduler
-        self._ends_s: list[float] = []  # These are the times of the results, from the start.
+        self._ends_s: list[float] = []  # Each result arrived this many seconds after the start.
         problems = Problems(folder.describe(), folder)
         self.spaces = search_spaces(
             scheduler.plan, scheduler.devices, problems, scheduler.finder.through_cuda
@@ -259,12 +259,19 @@ class Tuner:
 
 
 def _progress(ends_s: Sequence[float], total: int) -> Progress:
-    """Estimate the time left for `total` results, from the times at which the first ones ended."""
-    done = len(ends_s)
-    paced = max(done - SET_UP_RESULTS, 0)
-    pace_s = (ends_s[-1] - ends_s[SET_UP_RESULTS - 1]) / paced if paced else ends_s[-1] / done
-    remaining_s = pace_s * max(total - done, 0)
-    return Progress(done, max(total, done), ends_s[-1], remaining_s, 0.0, paced >= PACED_RESULTS)
+    """Estimate the time left until there are `total` results.
+
+    `ends_s` has the time at which each result so far arrived, in seconds from the search's start.
+    """
+    done, elapsed_s = len(ends_s), ends_s[-1]
+    after_start_up = done - START_UP_TRIALS
+    if after_start_up > 0:
+        trial_s = (elapsed_s - ends_s[START_UP_TRIALS - 1]) / after_start_up
+    else:
+        trial_s = elapsed_s / done
+    remaining_s = trial_s * max(total - done, 0)
+    is_reliable = after_start_up >= MIN_TRIALS_FOR_ESTIMATE
+    return Progress(done, max(total, done), elapsed_s, remaining_s, 0.0, is_reliable)
 
 
 def _nothing_left(record: SearchRecord, results: list[Result], folder: SweepFolder) -> str:

@@ -116,7 +116,8 @@ class Sampler:
         try:
             meanwhile()
             self._session.expect_launch(count * self._timeout_factor)
-            # These are read while the device runs the later ones, so that it does not stand idle.
+            # Reading a sample's events takes the host some time. So each sample but the last is
+            # read while the device still runs the next one.
             earlier = [self._read_events(*launch, strict) for launch in launched[:-1]]
         finally:
             self._session.expect_launch(count * self._timeout_factor)
@@ -199,7 +200,10 @@ class Sampler:
     def _read_events(
         self, events: Sequence[Event], started: float, enqueue_s: float, strict: bool
     ) -> Sample:
-        """Wait for a launch that was enqueued at the time `started`, and return its sample."""
+        """Wait for one launch, and make a sample from its events.
+
+        `started` is the value of `perf_counter` just before the launch was enqueued.
+        """
         events[-1].wait()
         clock, host_s = self._session.clock, perf_counter() - started
         kernel_s = clock.total_s(events, host_s)

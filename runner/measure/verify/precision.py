@@ -51,8 +51,10 @@ def require_full_precision(
         Each value's last 13 bits become `LOST_BITS` in the `chosen` inputs, and 0 in the others.
         """
         for array in floats:
-            # All values of an input have the same last bits, so the first one shows their state.
-            if (words[array.name][:1] & LOST_BITS).any() != (array in chosen):
+            # An earlier launch may have set the bits. They are then set in every value, so one
+            # value is enough to tell, and the input is rewritten only if it has to change.
+            has_lost_bits = (words[array.name][:1] & LOST_BITS).any()
+            if has_lost_bits != (array in chosen):
                 words[array.name] ^= LOST_BITS
         buffers.use_inputs(buffers.timed_inputs | altered)
         launch()
@@ -89,5 +91,5 @@ def _is_unmoved(before: Floats, after: Floats) -> bool:
     with np.errstate(all="ignore"):
         limit = UNMOVED * np.linalg.norm(before)
         norms = (np.linalg.norm(after[part] - before[part]) for part in chunks(before.size))
-        # An honest kernel's output passes the limit early, and the rest is then not read.
+        # With full precision, the first chunks already exceed the limit, so the rest are skipped.
         return all(norm <= limit for norm in accumulate(norms, math.hypot))

@@ -141,14 +141,15 @@ def _passes(label: str, output: Output, expectation: Expectation) -> bool:
 class TestedChecks:
     """Remembers which checks have rejected spoiled outputs, since that test is costly.
 
-    A check gets every spoiled version at its first point, and again when a param that can reach it
-    has a new value. It can also be too lenient at some sizes only, so it gets the first version
-    again for each fourfold range of the data's size.
+    A check gets every spoiled version at its first point. It gets them again for each new value of
+    a param that changes what it is passed. It can also be too lenient at some sizes only, so it
+    gets the first version again for each fourfold range of the data's size.
     """
 
     def __init__(self) -> None:
         self._ranges: dict[object, set[int]] = {}
-        self._reaching: dict[object, list[str]] = {}  # It has one entry for each variant.
+        # For each variant, these params and work-group sides can change what its check is passed.
+        self._reaching: dict[object, list[str]] = {}
 
     def versions_due(self, workload: Workload, reference: Reference) -> int:
         ranges = self._ranges.get(self._key(workload, reference))
