@@ -67,8 +67,18 @@ variants:
         params: {ROWS: 8, COLUMNS: 16, DEPTH: 8, PER_UNIT: 0, PTX: 1}
         local_size: 16x16
       - devices: *hopper
-        when: m * n <= 960**2
+        when: m * n <= 960**2 and (k < 4096 or m * n * k < 1e9 or min(m, n) <= 128)
         params: {ROWS: 8, COLUMNS: 8, DEPTH: 16, PER_UNIT: 4, PTX: 1}
+        local_size: 8x8
+      # With a long k, A and B do not stay in the cache, and larger tiles read them less often. These
+      # two rows choose the tile that overlaps least at the edges: 96 by 96, or 64 by 128.
+      - devices: *hopper
+        when: m * n <= 960**2 and cdiv(m, 96) * cdiv(n, 96) * 96 * 96 <= cdiv(m, 64) * cdiv(n, 128) * 64 * 128
+        params: {ROWS: 12, COLUMNS: 12, DEPTH: 8, PER_UNIT: 4, PTX: 1}
+        local_size: 8x8
+      - devices: *hopper
+        when: m * n <= 960**2
+        params: {ROWS: 8, COLUMNS: 16, DEPTH: 8, PER_UNIT: 4, PTX: 1}
         local_size: 8x8
       # From here on, the tile that overlaps least at the edge: 256, 160 or 128 columns wide.
       - devices: *hopper

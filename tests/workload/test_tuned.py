@@ -48,7 +48,8 @@ def test_the_first_matching_row_gives_the_defaults(tmp_path):
 def test_the_matmul_rows_are_all_used_and_pass_its_constraints(dtype):
     manifest = built_in("matmul")
     used = set()
-    for size in [*range(1, 8193, 37), (500, 500, 20_000)]:  # Some rows are only for a long k.
+    deep = [(side, side, 40_000) for side in (192, 500)]  # Some rows are only for a long k.
+    for size in [*range(1, 8193, 37), *deep]:
         workload = build_workload(resolve_point(point(manifest, size, dtype=dtype), manifest, H100))
         assert ("PTX", "1") in workload.defines
         used.add((*workload.resolved.params.values(), workload.resolved.local_size))
@@ -169,6 +170,20 @@ def test_a_format_1_folder_of_a_tuned_pipeline_opens_as_one_curve():
 )
 def test_default_when_gives_a_thin_product_to_its_variant(size, changes, variant):
     assert chosen(built_in("matmul"), size, H100, **changes).variant == variant
+
+
+@pytest.mark.parametrize(
+    ("size", "tile"),
+    [
+        ((181, 187, 400_000), (96, 96)),
+        ((243, 250, 400_000), (64, 128)),
+        ((243, 250, 5_000), (64, 64)),
+    ],
+)
+def test_a_small_output_gets_a_larger_tile_when_k_is_long(size, tile):
+    manifest = built_in("matmul")
+    names = resolve_point(point(manifest, size), manifest, H100).names
+    assert (names["tile_m"], names["tile_n"]) == tile
 
 
 def test_the_thin_matmul_has_the_params_and_stages_of_the_usual_default():
