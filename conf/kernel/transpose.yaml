@@ -68,9 +68,13 @@ variants:
     params:
       TILE: [64, 32]
       SECTOR_BYTES: [32, 64, 128]
+      PTX: [0, 1] # NVIDIA's loads that bring the bytes around them into the cache
+    tuned:
+      - {devices: [H100, H200], when: itemsize == 4, params: {PTX: 1}, local_size: 32x16}
     let: {sector: SECTOR_BYTES // itemsize}
     defines: {SECTOR: sector}
     constraints:
+      - not PTX or compute_capability >= 80 and itemsize == 4
       - TILE % local_x == TILE % local_y == 0
       - 256 % sector == TILE % sector == 0 # a power of two
       - (sector + TILE) * (TILE + 1) * itemsize <= local_bytes

@@ -15,6 +15,18 @@
 
 #define HEIGHT (SECTOR + TILE)
 
+#if PTX
+// The loads are not aligned, so a row of the tile takes only a part of two blocks of 256 bytes. This
+// load brings its whole block into the L2 cache, where the work-group beside this one finds the rest.
+REAL load(global const REAL *from) {
+    union { uint bits; REAL value; } word;
+    asm volatile("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(word.bits) : "l"(from));
+    return word.value;
+}
+#else
+REAL load(global const REAL *from) { return *from; }
+#endif
+
 // The place in the tile from which this column of A is written. It is at most SECTOR.
 int first_place(uint column, uint rows) { return SECTOR - column * rows % SECTOR; }
 
@@ -30,7 +42,7 @@ kernel void transpose(int rows, int columns, global const REAL *restrict a, glob
         EACH_ELEMENT(HEIGHT) {
             const int row = top + Y, column = left + X, place = Y - first_place(column, rows);
             const bool needed = place >= 0 && place < TILE && row >= 0 && row < rows && column < columns;
-            values[j][i] = needed ? a[(long)row * columns + column] : 0;
+            values[j][i] = needed ? load(a + (long)row * columns + column) : 0;
         }
         EACH_ELEMENT(HEIGHT) if (Y < HEIGHT) tile[Y][X] = values[j][i];
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -63,7 +63,7 @@ def blocked(rows, columns, depth, per_unit, local_size):
 
 @pytest.mark.parametrize(
     ("params", "local_size"),
-    [blocked(4, 4, 16, 0, "8x8"), blocked(4, 12, 4, 3, "4x4"), blocked(8, 4, 8, 1, "2x8")],
+    [blocked(4, 4, 16, 0, "8x8"), blocked(12, 12, 4, 3, "4x4"), blocked(8, 4, 8, 1, "2x8")],
 )
 def test_the_gpu_matmul_shares_out_tiles_at_any_shape(any_lab, params, local_size):
     manifest = built_in("matmul")
@@ -88,9 +88,19 @@ def test_the_tuned_matmul_is_right_in_every_row(tmp_path, dtype):
     manifest = built_in("matmul")
     point_runner = Lab(Lab.open("gpu"), tmp_path).point_runner(manifest)
     squares = [7, 300, 601, 801, 1023, 1201, 1441, 1663, 2047]
-    for size in [*squares, (5, 200_000, 3), (200_000, 5, 17), (70, 70, 50_001)]:
+    deep = [(70, 70, 50_001), (181, 187, 40_003), (243, 250, 20_011)]
+    for size in [*squares, (5, 200_000, 3), (200_000, 5, 17), *deep]:
         result = point_runner.measure(point(manifest, size, dtype=dtype), 0).result
         assert (result.status, result.reason, result.verified) == ("ok", "", True), size
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float", "int", "double"])
+def test_the_tuned_transpose_is_right_at_odd_sizes(tmp_path, dtype):
+    manifest = built_in("transpose")
+    point_runner = Lab(Lab.open("gpu"), tmp_path).point_runner(manifest)
+    for size in [(3, 5), (255, 67), (1001, 2047)]:
+        accepted(point_runner.measure(point(manifest, size, "aligned", dtype=dtype), 0).result)
 
 
 @pytest.mark.parametrize(
