@@ -16,7 +16,7 @@ import pandas as pd
 from harness import empty_caches, report, scratch
 
 import runner
-from runner.tuning.builder_pool import COUNT_VARIABLE
+from runner.devices.builder_pool import COUNT_VARIABLE
 
 SPACE = (
     "kernel=matmul",

@@ -53,6 +53,9 @@ class ProgressListener:
     def joined(self, device: Device, first: Result) -> None:
         """A cluster task has delivered the sweep's first result from this model of device."""
 
+    def building(self, done: int, total: int) -> None:
+        """Other processes are building the kernels of the coming points, and `done` have ended."""
+
     def measuring(self, point: Point) -> None:
         """This point is about to be sent to a worker."""
 
@@ -100,6 +103,9 @@ class StatusLine(NoticeCollector):
 
     def waiting(self, tasks: str) -> None:
         self._update(tasks)
+
+    def building(self, done: int, total: int) -> None:
+        self._update(f"building kernels, {done} of {total}")
 
     def measured(self, result: Result, progress: Progress) -> None:
         self._measured += 1

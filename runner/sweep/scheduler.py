@@ -16,6 +16,7 @@ from runner.results.device import Ceilings, Device
 from runner.results.journal import JournalWriter
 from runner.results.point import Point
 from runner.results.result import Result, result_key
+from runner.sweep.batches import BatchBuilder
 from runner.sweep.estimate import Estimator
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import Progress, ProgressListener
@@ -69,7 +70,10 @@ class _BusyDevice:
     """A device that is measuring a point, with the points that it will measure next."""
 
     supervisor: Supervisor
-    upcoming: Iterator[Point]
+    # The points come in batches. The next batch is taken only when the worker is idle, because
+    # taking it may build its kernels.
+    batches: Iterator[Iterator[Point]]
+    amend: Amend | None
     # Whether the host may report the previous point and prepare the next one while the device is
     # measuring. This is False if work on the host would disturb the timing. It is also False under
     # a budget, because the next point is then chosen with the estimate that this result updates.
@@ -77,14 +81,19 @@ class _BusyDevice:
     # A point's cost is the time between two results, so that it includes any wait for MLflow.
     last_result_at: float = field(default_factory=time.monotonic)
     point: Point = field(init=False)
+    upcoming: Iterator[Point] = field(default_factory=lambda: iter(()))  # The rest of the batch.
     # The two points after `point`. They are taken from `upcoming` early, only with `may_overlap`.
     following: tuple[Point, ...] = ()
 
     def advance(self) -> bool:
         """Move on to the next point. Return False if there is none."""
         wanted = 3 if self.may_overlap else 1  # These are `point` and `following`.
-        if not (points := (*self.following, *islice(self.upcoming, wanted - len(self.following)))):
-            return False
+        lacking = wanted - len(self.following)
+        while not (points := (*self.following, *islice(self.upcoming, lacking))):
+            if not (batch := next(self.batches, None)):
+                return False
+            # The batch's builds are over, so their time says nothing about the time left.
+            self.upcoming, self.last_result_at = batch, time.monotonic()
         self.point, self.following = points[0], points[1:]
         return True
 
@@ -187,8 +196,7 @@ class Scheduler:
             for selector, supervisor in supervisors.items():
                 self._estimator = estimator = self._estimator or self._new_estimator(supervisor)
                 points = self._points_that_fit(selector, round_, estimator, until)
-                may_overlap = until == math.inf and not supervisor.options.quiet_host
-                device = _BusyDevice(supervisor, points, may_overlap)
+                device = self._busy_device(supervisor, points, until, len(supervisors) == 1)
                 if device.advance():
                     busy.append(device)
                     self._begin(supervisor, device.point, round_, device.following)
@@ -196,17 +204,33 @@ class Scheduler:
                 device = busy.pop(self._first_ready(busy, until) if len(busy) > 1 else 0)
                 point, supervisor = device.point, device.supervisor
                 try:
-                    result = self._collect(supervisor, point, until)
+                    result = self._collect(supervisor, point, until, device.amend)
                 except DeadlineReached:
                     supervisor.stop()
                     continue
-                if not device.may_overlap:
+                # A worker that already has its next point is given one more before the report.
+                is_working = bool(device.following)
+                if not is_working:
                     self._report(estimator, device, point, result)
                 if device.advance():
                     self._begin(supervisor, device.point, round_, device.following)
                     busy.append(device)
-                if device.may_overlap:
+                if is_working:
                     self._report(estimator, device, point, result)
+
+    def _busy_device(
+        self, supervisor: Supervisor, points: Iterator[Point], until: float, is_alone: bool
+    ) -> _BusyDevice:
+        """Decide what the host may do ahead of the device's points.
+
+        Under a budget it does nothing, because each result decides which point comes next.
+        """
+        if until < math.inf or supervisor.options.quiet_host:
+            return _BusyDevice(supervisor, iter([points]), amend=None, may_overlap=False)
+        if not is_alone:  # The other devices would stand idle during the builds.
+            return _BusyDevice(supervisor, iter([points]), amend=None, may_overlap=True)
+        builder = BatchBuilder(self.plan, supervisor.device, self.listener)
+        return _BusyDevice(supervisor, builder.batches(points), builder.amend, may_overlap=True)
 
     def _begin(
         self, supervisor: Supervisor, point: Point, round_: int, following: Sequence[Point] = ()

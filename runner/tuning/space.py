@@ -14,6 +14,7 @@ import yaml
 from runner import units
 from runner.analysis.problems import Problems
 from runner.analysis.search_record import ProblemRecord
+from runner.devices.builder_pool import NeededBuilds
 from runner.manifest.formula import Undefined
 from runner.manifest.manifest import DEFAULT_VARIANT, Manifest
 from runner.manifest.types import element_type
@@ -27,20 +28,9 @@ from runner.results.naming import axis_label, param_axis, size_text
 from runner.results.point import SETTINGS, Point
 from runner.results.result import Result
 from runner.tuning.model import Settings
-from runner.workload.memory import device_bytes
 from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import ResolvedPoint, resolve_point
 from runner.workload.workload import build_workload
-
-
-@dataclass(frozen=True)
-class BuildKey:
-    """What decides a point's build. Points with the same key share one."""
-
-    backend: str
-    manifest_key: str
-    variant: str
-    defines: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -55,9 +45,7 @@ class SearchSpace:
     # comes first, if it is among them.
     points: dict[Point, Settings]
     has_default: bool
-    builds: dict[Point, BuildKey]  # A call that has no source has no build.
-    largest_bytes: int  # No point needs more device memory than this.
-    has_calls: bool
+    builds: NeededBuilds
 
     @property
     def record(self) -> ProblemRecord:
@@ -101,11 +89,9 @@ class _Draft:
 
     default: Point
     default_settings: Settings
+    builds: NeededBuilds
     # The keys are the points' settings, so that two spellings of one point count once.
     points: dict[Hashable, tuple[Point, Settings]] = field(default_factory=dict)
-    builds: dict[Point, BuildKey] = field(default_factory=dict)
-    largest_bytes: int = 0
-    has_calls: bool = False
 
     def add(self, resolved: ResolvedPoint) -> None:
         point, settings = resolved.point, _settings(resolved)
@@ -114,14 +100,8 @@ class _Draft:
         if resolved.local_size and resolved.tuned:
             point = replace(point, local_size=units.extent(resolved.local_size))
         with suppress(PointAborted, Undefined):
-            workload, variant = build_workload(resolved), resolved.variant
+            self.builds.add(point, build_workload(resolved))
             self.points.setdefault(tuple(settings.items()), (point, settings))
-            self.largest_bytes = max(self.largest_bytes, device_bytes(workload))
-            self.has_calls |= workload.is_call
-            if variant.sources.text.strip():
-                self.builds[point] = BuildKey(
-                    variant.spec.backend_name, point.manifest_key, variant.name, workload.defines
-                )
 
     def default_first(self) -> dict[Point, Settings]:
         return dict(sorted(self.points.values(), key=lambda pair: pair[1] != self.default_settings))
@@ -172,8 +152,7 @@ def search_spaces(
         default, points = draft.default, draft.default_first()
         manifest = plan.manifests[default.manifest_key]
         has_default = draft.has_default(manifest, devices[default.device])
-        needs = draft.builds, draft.largest_bytes, draft.has_calls
-        spaces.append(SearchSpace(name, default, plan.manifests, points, has_default, *needs))
+        spaces.append(SearchSpace(name, default, plan.manifests, points, has_default, draft.builds))
     return spaces
 
 
@@ -210,7 +189,8 @@ def _drafts(
         if default not in by_default:
             own = resolve_point(default, manifest, device)
             problem = replace(default, variant=None, fields=()), problems.of(own.blank_result(0))
-            by_default[default] = by_problem.setdefault(problem, _Draft(default, _settings(own)))
+            draft = _Draft(default, _settings(own), NeededBuilds(plan.manifests))
+            by_default[default] = by_problem.setdefault(problem, draft)
         by_default[default].add(resolved)
     return list(by_problem.values())
 

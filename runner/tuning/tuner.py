@@ -20,6 +20,7 @@ from runner.analysis.search_record import Objective, SearchRecord, read_record
 from runner.analysis.series import group_by
 from runner.analysis.spans import comparable
 from runner.analysis.tuning import FINAL_ROUNDS, MIN_FINAL_ROUNDS, read_tuning
+from runner.devices.builder_pool import BuilderPool, BuildKey, with_build_time
 from runner.devices.concurrency import can_run_concurrently
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
@@ -30,10 +31,9 @@ from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.sweep.progress import Progress
 from runner.sweep.scheduler import Amend, Scheduler
-from runner.tuning.builder_pool import BuilderPool, with_build_time
 from runner.tuning.options import SearchOptions
 from runner.tuning.search import GuidedSearch, InOrder, Search, lookahead_for
-from runner.tuning.space import BuildKey, SearchSpace, search_spaces
+from runner.tuning.space import SearchSpace, search_spaces
 from runner.workload.outcome import RunningBuilders
 
 DEFAULT_TRIALS = 100  # This limit applies if the user sets neither `trials` nor `budget`.
@@ -160,9 +160,9 @@ class Tuner:
         plan, selector = self._scheduler.plan, space.default.device
         device, notify = self._scheduler.devices[selector], self._scheduler.listener.notice
         # A call's time can include the host's work between its launches.
-        quiet_host = not can_run_concurrently(plan, selector, device) or space.has_calls
+        quiet_host = not can_run_concurrently(plan, selector, device) or space.builds.has_calls
         timeout_s = plan.settings.timeout_s
-        return BuilderPool(space, device, quiet_host, timeout_s, notify, self._build_times_s)
+        return BuilderPool(space.builds, device, quiet_host, timeout_s, notify, self._build_times_s)
 
     def _strategy(self, state: _ProblemState) -> Search:
         """Choose the search strategy, and tell it the trials that the journal already has."""
@@ -170,8 +170,7 @@ class Tuner:
         fits = len(space) <= state.limit and not settings.budget_s
         search: Search = InOrder()
         if not fits and len(space) > 1:
-            has_builds = len(set(state.space.builds.values())) > 1
-            lookahead = lookahead_for(state.limit) if has_builds else 1
+            lookahead = lookahead_for(state.limit) if state.space.builds.count > 1 else 1
             search = GuidedSearch(list(space.values()), settings.seed, lookahead)
         indices = {point.id: index for index, point in enumerate(space)}
         for result in state.tried:
@@ -236,7 +235,7 @@ class Tuner:
             rotated = [leaders[(offset + round_) % len(leaders)] for offset in range(len(leaders))]
             for point in filter(None, [baseline, *rotated]):
                 if self._scheduler.pending.is_missing(point, round_):
-                    key = state.space.builds.get(point)
+                    key = state.space.builds.keys.get(point)
                     build_s = self._build_times_s.get(key) if key else None
                     amend = partial(with_build_time, build_s=build_s)
                     self._measure(supervisor, state, point, round_, amend)

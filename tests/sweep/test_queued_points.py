@@ -14,8 +14,16 @@ import runner
 LIKE_A_GPU = """
 import sys
 if "runner.process.child_main" not in sys.orig_argv:
-    from runner.sweep import scheduler
+    from runner.sweep import batches, scheduler
     scheduler.needs_quiet_host = lambda *_: False
+    batches.FIRST_POINTS = 0  # Even the first points are then queued.
+"""
+# With this after LIKE_A_GPU, every build counts as slow, and a file gets the builders' progress.
+NOTE_BUILDS = """
+    import pathlib
+    from runner.cli.display.progress import ProgressDisplay
+    batches.FIRST_POINTS, batches.SLOW_BUILD_S, noted = 1, 0, pathlib.Path("building")
+    ProgressDisplay.building = lambda _, done, total: noted.write_text(f"{done} of {total}")
 """
 
 
@@ -52,3 +60,15 @@ def test_the_worker_goes_on_without_the_parent_and_a_suspended_point_is_repeated
     assert "suspended during twice n=16, so that is measured again" in process.stdout.read()
     results = runner.load(tmp_path / "sweep")
     assert (process.wait(), list(results["size"]), set(results.status)) == (0, [16, 32], {"ok"})
+
+
+def test_a_sweep_measures_each_point_once_around_a_batch_of_builds(cli, tmp_path, like_a_gpu):
+    """PoCL caches its builds, as NVIDIA's driver does. One of these builds fails."""
+    write_kernel(tmp_path, f"\n#if K == 3\n#error\n#endif\n{RIGHT}", params={"K": [1]})
+    (tmp_path / "site/sitecustomize.py").write_text(LIKE_A_GPU + NOTE_BUILDS)
+    words = "kernel=twice.yaml", "device=Portable", "size=8,16", "params.K=1,2,3,4"
+    done = cli.sweep(*words, env=like_a_gpu | {"OPENCL_RUNNER_BUILDERS": "2"})
+    assert (tmp_path / "building").read_text() == "3 of 3"
+    rows = done.results.groupby("params.K")
+    assert list(rows.status.agg(list)) == [[s, s] for s in ("ok", "ok", "build_failed", "ok")]
+    assert list(rows.build_s.nunique()) == [1, 1, 0, 1]

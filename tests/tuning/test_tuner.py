@@ -11,13 +11,13 @@ from kit import GPU, write_kernel
 
 from runner.analysis.search_record import Objective
 from runner.analysis.tuning import read_tuning
+from runner.devices.builder_pool import BuilderPool
 from runner.errors import UserError
 from runner.results.device_state import DeviceState
 from runner.sweep.folder import create_folder
 from runner.sweep.progress import NoticeCollector
 from runner.sweep.scheduler import PendingPoints
 from runner.tuning import tuner
-from runner.tuning.builder_pool import BuilderPool
 from runner.tuning.options import SearchOptions, search_request, split_options
 from runner.tuning.tuner import Tuner
 from runner.workload.resolved_point import resolve_point

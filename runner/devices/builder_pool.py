@@ -1,4 +1,4 @@
-"""Build the coming points of a search in other processes, so that the worker finds them cached.
+"""Build the coming points in other processes, so that the worker finds them cached.
 
 The builders only save time. The worker still builds and checks every point itself, so a builder
 that fails changes no result: the worker then meets the same error, and reports it.
@@ -9,22 +9,23 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from runner.devices.builder import Builder
 from runner.errors import UserError
+from runner.manifest.manifest import Manifest
 from runner.process.child import ChildFailed, ChildProcess, DeadlineReached, Reply, first_ready
 from runner.results.device import Device
 from runner.results.point import Point
 from runner.results.result import Result
-from runner.tuning.builder import Builder
-from runner.tuning.search import MAX_LOOKAHEAD
-from runner.tuning.space import BuildKey, SearchSpace
-from runner.workload.memory import free_host_bytes, usable_cores
+from runner.workload.memory import device_bytes, free_host_bytes, usable_cores
 from runner.workload.outcome import RunningBuilders
+from runner.workload.workload import Workload
 
 COUNT_VARIABLE = "OPENCL_RUNNER_BUILDERS"  # It sets the number of builders. With 0, there are none.
+MAX_BUILDERS = 16
 # Starting the builders takes seconds, so it waits until the builds ahead would take this long.
-WORTHWHILE_S = 10.0
+WORTHWHILE_S = 5.0
 SPARE_CORES = 2  # Beside a GPU's samples, these are left to the worker and to MLflow.
 # These are allowances for one builder: for a compiler on the host, and for a context on a GPU.
 HOST_BYTES = 2**30
@@ -34,21 +35,54 @@ MAX_CACHE_MISSES = 3
 MISSED_FRACTION = 0.7
 
 
+@dataclass(frozen=True)
+class BuildKey:
+    """What decides a point's build. Points with the same key share one."""
+
+    backend: str
+    manifest_key: str
+    variant: str
+    defines: tuple[tuple[str, str], ...]
+
+
+@dataclass
+class NeededBuilds:
+    """The builds that some points need, and what else a `BuilderPool` must know about them."""
+
+    manifests: dict[str, Manifest]
+    keys: dict[Point, BuildKey] = field(default_factory=dict)  # A call may have no build.
+    largest_bytes: int = 0  # No point needs more device memory than this.
+    has_calls: bool = False
+
+    def add(self, point: Point, workload: Workload) -> None:
+        variant = workload.resolved.variant
+        self.largest_bytes = max(self.largest_bytes, device_bytes(workload))
+        self.has_calls |= workload.is_call
+        if variant.sources.text.strip():
+            self.keys[point] = BuildKey(
+                variant.spec.backend_name, point.manifest_key, variant.name, workload.defines
+            )
+
+    @property
+    def count(self) -> int:
+        return len(set(self.keys.values()))
+
+
 def requested_builders() -> int | None:
     """Return the number of builders that the user's environment asks for, if it does."""
     if not (text := os.environ.get(COUNT_VARIABLE, "").strip()):
         return None
-    if not text.isdecimal() or int(text) > MAX_LOOKAHEAD:
+    if not text.isdecimal() or int(text) > MAX_BUILDERS:
         raise UserError(
-            f"{COUNT_VARIABLE} is {text!r}; it must be a number from 0 to {MAX_LOOKAHEAD}. "
-            "Unset it, and tune chooses how many processes build kernels."
+            f"{COUNT_VARIABLE} is {text!r}; it must be a number from 0 to {MAX_BUILDERS}. "
+            "Unset it, and the runner chooses how many processes build kernels."
         )
     return int(text)
 
 
 def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> int:
     """Return how many builders the cores and the memory allow, for points of `point_bytes`."""
-    limits = [MAX_LOOKAHEAD, usable_cores() - (0 if quiet_host else SPARE_CORES)]
+    limits = [MAX_BUILDERS, usable_cores() - (0 if quiet_host else SPARE_CORES)]
     # The builders get part of what is left when a point has its buffers, its pools of random data
     # and its copies for the checks. Otherwise they could make a point be skipped.
     limits.append((free_host_bytes() - 4 * point_bytes) // 2 // HOST_BYTES)
@@ -60,15 +94,16 @@ def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> i
 
 
 class BuilderPool:
-    """The builder processes for the trials of one problem. Its creator must close it.
+    """The builder processes for some points on one device. Its creator must close it.
 
-    Call `prepare` before each trial, and pass the trial's result through `amend`. The pool has no
-    thread, so it starts processes and builds only inside `prepare`, when no point is measured.
+    A search calls `prepare` before each trial, and passes the trial's result through `amend`. A
+    sweep calls `build_all`. The pool has no thread, so it starts processes and builds only inside
+    those calls, when no point is measured.
     """
 
     def __init__(
         self,
-        space: SearchSpace,
+        needed: NeededBuilds,
         device: Device,
         quiet_host: bool,
         timeout_s: float,
@@ -80,9 +115,9 @@ class BuilderPool:
         `build_times_s` has the builds that need no builder any more, with the time of each that
         succeeded. All problems of one device share it.
         """
-        self._space, self._device, self._quiet_host = space, device, quiet_host
+        self._needed, self._device, self._quiet_host = needed, device, quiet_host
         self._timeout_s, self._notify, self._build_times_s = timeout_s, notify, build_times_s
-        self._keys = set(space.builds.values())
+        self._keys = set(needed.keys.values())
         self._backends = {key.backend for key in self._keys}
         self._wanted = requested_builders()  # It is None until the builders are worth starting.
         self._idle: list[ChildProcess[Builder]] = []
@@ -96,13 +131,11 @@ class BuilderPool:
 
         Raises DeadlineReached if the time `until` comes first.
         """
-        if self._wanted is None and self._is_worthwhile(trials_left):
-            point_bytes = self._space.largest_bytes
-            self._wanted = affordable_builders(self._device, point_bytes, self._quiet_host)
+        self._choose_count(trials_left)
         for key, reply in list(self._busy.items()):
             if reply.child.has_reply() or reply.child.is_lost():
                 self._finish(key)
-        first = self._space.builds.get(coming[0])
+        first = self._needed.keys.get(coming[0])
         if self._quiet_host and first not in self._unbuilt(coming):
             return  # The worker has to wait for builders, so they only work in full batches.
         self._start_builds(coming, until)
@@ -110,16 +143,32 @@ class BuilderPool:
             self._finish_one(until)
             self._start_builds(coming, until)
 
+    def build_all(self, alone_s: float, on_progress: Callable[[int, int], None]) -> None:
+        """Make every build that is still needed, if that is worthwhile, and wait for them.
+
+        `alone_s` is the time of one build in the worker. `on_progress` gets the number of builds
+        that have ended, and the number of all.
+        """
+        self._alone_s = alone_s
+        points = list(self._unbuilt(list(self._needed.keys)).values())
+        self._choose_count(len(points))
+        if self._wanted and points:
+            on_progress(0, len(points))
+        self._start_builds(points, math.inf)
+        while self._busy:
+            self._finish_one(math.inf)
+            self._start_builds(points, math.inf)
+            on_progress(len(points) - len(self._unbuilt(points)) - len(self._busy), len(points))
+
     @property
     def running(self) -> RunningBuilders | None:
         """The builders that will run beside the next trial, or None if there are none."""
-        builders = [*self._idle, *(reply.child for reply in self._busy.values())]
-        pids = frozenset(builder.pid for builder in builders)
+        pids = frozenset(builder.pid for builder in self._builders())
         return RunningBuilders(pids, len(self._busy)) if pids else None
 
     def amend(self, point: Point, result: Result) -> Result:
         """Give a trial's result the time of the real build, if the worker only read the cache."""
-        key = self._space.builds.get(point)
+        key = self._needed.keys.get(point)
         if key and result.build_s is not None:
             if key not in self._build_times_s:
                 self._build_times_s[key] = self._alone_s = result.build_s
@@ -131,22 +180,32 @@ class BuilderPool:
     def close(self) -> None:
         """Kill every builder. The worker then builds the remaining points by itself."""
         self._wanted = 0
-        while self._idle:
-            self._idle.pop().close()
-        while self._busy:
-            self._busy.popitem()[1].child.close()
+        builders = self._builders()
+        self._idle, self._busy = [], {}
+        for builder in builders:  # A driver takes a while to close, so they all begin at once.
+            builder.interrupt()
+        for builder in builders:
+            builder.close()
 
-    def _is_worthwhile(self, trials_left: int) -> bool:
+    def _builders(self) -> list[ChildProcess[Builder]]:
+        return [*self._idle, *(reply.child for reply in self._busy.values())]
+
+    def _choose_count(self, points_left: int) -> None:
+        """Decide on the number of builders, once they are worth starting."""
         built = sum(key in self._keys for key in self._build_times_s)
-        builds_left = min(trials_left, len(self._keys) - built)
-        return builds_left > 1 and builds_left * self._alone_s >= WORTHWHILE_S
+        builds_left = min(points_left, len(self._keys) - built)
+        is_worthwhile = builds_left > 1 and builds_left * self._alone_s >= WORTHWHILE_S
+        if self._wanted is None and is_worthwhile:
+            point_bytes = self._needed.largest_bytes
+            affordable = affordable_builders(self._device, point_bytes, self._quiet_host)
+            self._wanted = min(affordable, builds_left)
 
     def _unbuilt(self, points: Sequence[Point]) -> dict[BuildKey, Point]:
         """Return the builds that these points need and that no builder has begun, in order."""
         return {
             key: point
             for point in points
-            if (key := self._space.builds.get(point))
+            if (key := self._needed.keys.get(point))
             and key.backend in self._backends
             and not (key in self._build_times_s or key in self._busy)
         }
@@ -175,7 +234,7 @@ class BuilderPool:
             self.close()
             cause = str(error).partition("\n")[0].rstrip(".")
             self._notify(
-                f"A process that builds kernels ahead could not start: {cause}. The search goes on "
+                f"A process that builds kernels ahead could not start: {cause}. The runner goes on "
                 f"with one build at a time. {COUNT_VARIABLE}=0 turns these processes off."
             )
         if not self._backends:
@@ -186,7 +245,7 @@ class BuilderPool:
         self._idle.append(builder := ChildProcess(Builder))
         builder.poll_s = min(1.0, self._timeout_s / 4)
         return builder.send(
-            builder.remote.open, self._device, self._space.manifests, self._backends
+            builder.remote.open, self._device, self._needed.manifests, self._backends
         )
 
     def _finish_one(self, until: float) -> None:

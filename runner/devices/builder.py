@@ -1,4 +1,4 @@
-"""The object in a builder process, which compiles the points that a search will measure next.
+"""The object in a builder process, which compiles points before the worker measures them.
 
 Importing this module loads no driver. `Builder.open` does.
 """

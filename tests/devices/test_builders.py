@@ -1,4 +1,4 @@
-"""Tests of building a search's coming points in other processes."""
+"""Tests of building the coming points in other processes."""
 
 import math
 import os
@@ -12,15 +12,20 @@ import pytest
 from kit import GPU, Lab, load_manifest, point, result, wait_for, write_kernel
 from scripted_builder import BUILD_S, ScriptedBuilder
 
+from runner.devices import builder_pool
+from runner.devices.builder import Builder
+from runner.devices.builder_pool import (
+    COUNT_VARIABLE,
+    BuilderPool,
+    BuildKey,
+    NeededBuilds,
+    affordable_builders,
+)
 from runner.devices.selection import DeviceFinder
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.process.child import ChildProcess, DeadlineReached
 from runner.results.point import Point
-from runner.tuning import builder_pool
-from runner.tuning.builder import Builder
-from runner.tuning.builder_pool import COUNT_VARIABLE, BuilderPool, affordable_builders
-from runner.tuning.space import BuildKey, SearchSpace
 from runner.workload.memory import usable_cores
 from runner.workload.outcome import RunningBuilders, WorkerOptions
 from runner.workload.resolved_point import resolve_point
@@ -34,8 +39,8 @@ class Trials:
         self.folder, self.notices = folder, []
         self.coming = [Point("k", None, (1,), params=(("K", name),)) for name in names]
         builds = {one: BuildKey("opencl", "k", "", one.params) for one in self.coming}
-        space = SearchSpace("k", self.coming[0], {}, {}, True, builds, 0, False)
-        self.pool = BuilderPool(space, GPU, quiet_host, timeout_s, self.notices.append, {})
+        needed = NeededBuilds({}, builds)
+        self.pool = BuilderPool(needed, GPU, quiet_host, timeout_s, self.notices.append, {})
 
     def next(self, worker_s=0.01, until=math.inf):
         """Go through one trial, whose build takes the worker `worker_s`. Return its `build_s`."""
