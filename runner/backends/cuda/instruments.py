@@ -35,7 +35,7 @@ class Instruments:
         self._flush = module.function("flush")
         self.enqueue_empty = module.function("empty").prepare_1d(1, 1)
         self._sink = queue.allocate(4)
-        self._reports = queue.allocate(REPORT_BYTES)
+        self._reports = guards.Reports(queue, self._allocate)
         self._flush_data: Memory | None = None
         self._last_spin: Event | None = None
         self._gate_timeout_s = 0.0
@@ -55,16 +55,12 @@ class Instruments:
     def inspect(self, buffers: Sequence[Guarded]) -> list[Inspection]:
         if not buffers:
             return []
-        device = self._queue.device
-        room = REPORT_BYTES * guards.most_groups(device) * len(buffers)
-        if self._reports.nbytes < room:
-            self._reports = self._allocate(room)
-        ranges = guards.report_ranges(device, buffers)
+        ranges = self._reports.make_room(buffers)
         for buffer, positions in zip(buffers, ranges, strict=True):
-            reports = self._reports.after(REPORT_BYTES * positions.start)
+            reports = self._reports.memory.after(REPORT_BYTES * positions.start)
             arguments = buffer.whole, np.uint64(buffer.nbytes), np.uint32(buffer.salt), reports
             self._inspect.prepare_1d(len(positions), _THREADS, *arguments)()
-        return guards.read_reports(self._queue, self._reports, buffers, ranges)
+        return self._reports.read(buffers, ranges)
 
     def spin(self, iterations: int) -> Event:
         launch = self._spin.prepare_1d(1, 1, self._sink, np.uint32(iterations))

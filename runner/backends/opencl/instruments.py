@@ -34,7 +34,7 @@ class Instruments:
         self._start = max(GUARD_BYTES, queue.handle.mem_base_addr_align // 8)
         self.guard_overhead = self._start + GUARD_BYTES
         self._sink = queue.allocate(4)
-        self._reports = queue.allocate(16)
+        self._reports = guards.Reports(queue, queue.allocate)
         self._flush_data: Buffer | None = None
 
     def allocate_block(self, nbytes: int, exact: bool = False) -> Block:
@@ -66,21 +66,17 @@ class Instruments:
         """Run the `inspect` kernel on each buffer, and combine the reports of its work-groups."""
         if not buffers:
             return []
-        device = self._queue.device
-        room = guards.REPORT_BYTES * guards.most_groups(device) * len(buffers)
-        if self._reports.size < room:
-            self._reports = self._queue.allocate(room)
-        ranges = guards.report_ranges(device, buffers)
+        ranges = self._reports.make_room(buffers)
         for buffer, positions in zip(buffers, ranges, strict=True):
             self._inspect.bind(
                 buffer.whole,
                 np.uint64(self._start),
                 np.uint64(buffer.nbytes),
                 np.uint32(buffer.salt),
-                self._reports,
+                self._reports.memory,
                 np.uint32(positions.start),
             ).launch([len(positions) * self._group], [self._group])
-        return guards.read_reports(self._queue, self._reports, buffers, ranges)
+        return self._reports.read(buffers, ranges)
 
     def spin(self, iterations: int) -> Event:
         self._spin.bind(self._sink, np.uint32(iterations))
