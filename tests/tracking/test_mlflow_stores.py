@@ -26,7 +26,7 @@ from runner.plan.request import Request
 from runner.plan.stored import read_stored
 from runner.process.watchdog import Watchdog
 from runner.results.folder import SweepFolder
-from runner.sweep import resume
+from runner.sweep import mirror_client, resume
 from runner.sweep.folder import create_folder
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import ProgressListener
@@ -72,6 +72,20 @@ def test_a_mirror_that_is_told_to_stop_is_reported_with_the_sync_command(folder,
     assert not link.is_complete
     assert "stopped by a signal, after 2 runs" in notice
     assert f"sync {folder.path} tracking.uri={store} tracking.experiment=other`" in notice
+
+
+def test_a_mirror_that_is_logging_the_last_results_still_begins_the_summary(
+    folder, store, monkeypatch
+):
+    """It then works on the series while the parent reads the results and writes the report."""
+    monkeypatch.setattr(mirror_client, "LAST_RESULTS_S", 60)
+    with closing(MirrorClient(folder, Target(store, "last"), ProgressListener())) as link:
+        link._start_logging()
+        link.wait_until_idle()
+        link._start_logging()
+        link.begin_summary()
+        link.wait_until_idle()
+    assert link.logged.series == 1
 
 
 def test_a_busy_server_is_asked_again_and_one_that_stays_busy_is_given_up():
