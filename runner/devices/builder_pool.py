@@ -94,11 +94,11 @@ def affordable_builders(device: Device, point_bytes: int, quiet_host: bool) -> i
 
 
 class BuilderPool:
-    """The builder processes for some points on one device. Its creator must close it.
+    """The builder processes for some points on one device.
 
-    A search calls `prepare` before each trial, and passes the trial's result through `amend`. A
-    sweep calls `build_all`. The pool has no thread, so it starts processes and builds only inside
-    those calls, when no point is measured.
+    A search calls `prepare` before each trial, and must close the pool. A sweep calls `build_all`
+    for each batch, which leaves no builder running. Both pass their results through `amend`. The
+    pool has no thread, so it starts processes and builds only when no point is measured.
     """
 
     def __init__(
@@ -113,7 +113,7 @@ class BuilderPool:
         """With `quiet_host`, no builder runs beside a sample.
 
         `build_times_s` has the builds that need no builder any more, with the time of each that
-        succeeded. All problems of one device share it.
+        succeeded. In a search, all problems of one device share it.
         """
         self._needed, self._device, self._quiet_host = needed, device, quiet_host
         self._timeout_s, self._notify, self._build_times_s = timeout_s, notify, build_times_s
@@ -131,7 +131,8 @@ class BuilderPool:
 
         Raises DeadlineReached if the time `until` comes first.
         """
-        self._choose_count(trials_left)
+        built = sum(key in self._keys for key in self._build_times_s)
+        self._choose_count(min(trials_left, len(self._keys) - built), self._needed.largest_bytes)
         for key, reply in list(self._busy.items()):
             if reply.child.has_reply() or reply.child.is_lost():
                 self._finish(key)
@@ -143,22 +144,37 @@ class BuilderPool:
             self._finish_one(until)
             self._start_builds(coming, until)
 
-    def build_all(self, alone_s: float, on_progress: Callable[[int, int], None]) -> None:
-        """Make every build that is still needed, if that is worthwhile, and wait for them.
+    def build_all(
+        self, points: Sequence[Point], held_bytes: int, on_progress: Callable[[int, int], None]
+    ) -> None:
+        """Make the different builds of these points, if that is worthwhile, and end the builders.
 
-        `alone_s` is the time of one build in the worker. `on_progress` gets the number of builds
-        that have ended, and the number of all.
+        The worker holds buffers of `held_bytes`. `on_progress` gets the number of builds that have
+        ended, and the number of all.
         """
-        self._alone_s = alone_s
-        points = list(self._unbuilt(list(self._needed.keys)).values())
-        self._choose_count(len(points))
-        if self._wanted and points:
-            on_progress(0, len(points))
-        self._start_builds(points, math.inf)
-        while self._busy:
-            self._finish_one(math.inf)
+        wanted, total = self._wanted, len(points)
+        self._backends = {self._needed.keys[point].backend for point in points}
+        self._choose_count(total, held_bytes)
+        if not (self._wanted and points):
+            self._wanted = wanted
+            return
+        self._wanted = min(self._wanted, total)
+        try:
+            on_progress(0, total)
             self._start_builds(points, math.inf)
-            on_progress(len(points) - len(self._unbuilt(points)) - len(self._busy), len(points))
+            while self._busy:
+                self._finish_one(math.inf)
+                self._start_builds(points, math.inf)
+                on_progress(total - len(self._unbuilt(points)) - len(self._busy), total)
+        finally:
+            self._end_builders()
+        if not self.is_closed:
+            self._wanted = wanted  # The next batch may need another number.
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether no builder will be started any more."""
+        return self._wanted == 0
 
     @property
     def running(self) -> RunningBuilders | None:
@@ -180,6 +196,9 @@ class BuilderPool:
     def close(self) -> None:
         """Kill every builder. The worker then builds the remaining points by itself."""
         self._wanted = 0
+        self._end_builders()
+
+    def _end_builders(self) -> None:
         builders = self._builders()
         self._idle, self._busy = [], {}
         for builder in builders:  # A driver takes a while to close, so they all begin at once.
@@ -190,13 +209,10 @@ class BuilderPool:
     def _builders(self) -> list[ChildProcess[Builder]]:
         return [*self._idle, *(reply.child for reply in self._busy.values())]
 
-    def _choose_count(self, points_left: int) -> None:
+    def _choose_count(self, builds_left: int, point_bytes: int) -> None:
         """Decide on the number of builders, once they are worth starting."""
-        built = sum(key in self._keys for key in self._build_times_s)
-        builds_left = min(points_left, len(self._keys) - built)
         is_worthwhile = builds_left > 1 and builds_left * self._alone_s >= WORTHWHILE_S
         if self._wanted is None and is_worthwhile:
-            point_bytes = self._needed.largest_bytes
             affordable = affordable_builders(self._device, point_bytes, self._quiet_host)
             self._wanted = min(affordable, builds_left)
 
@@ -277,11 +293,11 @@ class BuilderPool:
         """Stop the builders if the worker does not find their builds, as with no cache."""
         is_miss = worker_s > MISSED_FRACTION * max(builder_s, self._alone_s or math.inf)
         self._cache_misses = self._cache_misses + 1 if is_miss else 0
-        if self._cache_misses == MAX_CACHE_MISSES and self._wanted:
+        if self._cache_misses == MAX_CACHE_MISSES and not self.is_closed:
             self.close()
             self._notify(
                 f"The driver of {self._device.label} does not seem to cache its builds, so "
-                "building kernels ahead gains nothing. The search goes on with one build at a time."
+                "building kernels ahead gains nothing. The runner goes on with one build at a time."
             )
 
 

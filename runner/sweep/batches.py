@@ -1,13 +1,15 @@
 """Build the kernels of a sweep's coming points in parallel, before those points are measured.
 
 A sweep over params needs a build for each point, and `tuned` rows give a sweep over sizes several.
-So the points are taken in *batches*. Builder processes put a batch's kernels into the driver's
-cache, and they end before its first point is measured. So they cannot disturb a sample.
+So when the worker has made a slow build, the next points are taken as a *batch*. Builder processes
+put that batch's kernels into the driver's cache, and they end before its first point is measured.
 """
 
+import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
 
 from runner.devices.builder_pool import BuilderPool, BuildKey, NeededBuilds, with_build_time
 from runner.errors import UserError
@@ -20,15 +22,21 @@ from runner.workload.outcome import PointAborted
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload
 
-# The worker builds up to this many first points itself. If none of those builds is slow, then the
-# driver has this sweep's kernels cached, or they are too small to need builders.
-FIRST_POINTS = 4
-SLOW_BUILD_S = 0.1
-# A batch has at most this many new builds, so that they fit the driver's cache and results keep
-# coming.
+SLOW_BUILD_S = 0.1  # A faster build came from the driver's cache, or is too small to need builders.
+# A batch is full with this many new builds. They then fit the driver's cache, and the user does not
+# wait long for the next result.
 MAX_BUILDS = 256
-# The last batch ends after this many points in a row that need no new build.
-MAX_WITHOUT_BUILD = 100
+MAX_WITHOUT_BUILD = 100  # A batch also ends after this many points in a row with no new build.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Points that the worker can measure one after another, with no pause for builders."""
+
+    points: Iterator[Point]
+    # If more batches like this one are likely, this is each point's share of the builders' time.
+    # The estimate of the time left needs it.
+    build_share_s: float = 0.0
 
 
 class BatchBuilder:
@@ -38,64 +46,73 @@ class BatchBuilder:
     """
 
     def __init__(self, plan: Plan, device: Device, listener: ProgressListener) -> None:
-        self._plan, self._device, self._listener = plan, device, listener
-        self._worker_build_s = 0.0  # This is the `build_s` of the worker's latest result.
-        # These builds need no builder any more. Each has its time if a builder made it.
-        self._build_times_s: dict[BuildKey, float | None] = {}
-        self._keys: dict[str, BuildKey] = {}  # The builds of the current batch, by point id.
+        self._device, self._listener = device, listener
+        self._needed = NeededBuilds(plan.manifests)
+        self._build_times_s: dict[BuildKey, float | None] = {}  # The pool fills this.
+        self._pool = BuilderPool(
+            self._needed,
+            device,
+            quiet_host=True,
+            timeout_s=plan.settings.timeout_s,
+            notify=listener.notice,
+            build_times_s=self._build_times_s,
+        )
+        self._wants_builders = False
+        self._largest_bytes = 0  # The worker may still hold the buffers of its largest point.
         # A worker gives all results of one build the same `build_s`, so that value identifies the
-        # build. This holds the builder's time for each such value.
-        self._true_build_s: dict[float, float] = {}
+        # build. This maps it to the time of the real build, which a builder may have made.
+        self._real_build_s: dict[float, float | None] = {}
 
-    def batches(self, points: Iterator[Point]) -> Iterator[Iterator[Point]]:
+    def batches(self, points: Iterator[Point]) -> Iterator[Batch]:
         """Yield all the points, in their order."""
-        measured = []
-        for point in islice(points, FIRST_POINTS):
-            yield iter([point])
-            measured.append(point)
-            if self._worker_build_s >= SLOW_BUILD_S:
-                _, needed, _ = self._next_batch(iter(measured))
-                self._build_times_s = dict.fromkeys(needed.keys.values())
-                yield from self._built_batches(points, self._worker_build_s)
-                break
-        yield points
+        yield Batch(islice(points, 1))  # Its build shows whether the driver's cache is empty.
+        for first in points:
+            rest = chain([first], points)
+            yield self._built_batch(rest) if self._is_due else Batch(self._until_due(rest))
 
-    def amend(self, result: Result) -> Result:
+    def amend(self, point: Point, result: Result) -> Result:
         """Give a result the time of the real build, if the worker only read it from the cache."""
-        if result.build_s is None:
+        self._largest_bytes = max(self._largest_bytes, result.footprint_bytes or 0)
+        if (worker_s := result.build_s) is None:
             return result
-        self._worker_build_s, key = result.build_s, self._keys.get(result.point_id)
-        if key and (builder_s := self._build_times_s.get(key)):
-            self._true_build_s[result.build_s] = builder_s
-        return with_build_time(result, self._true_build_s.get(result.build_s))
+        if worker_s not in self._real_build_s:
+            is_new = self._note_build(point) is not None
+            self._wants_builders |= is_new and worker_s >= SLOW_BUILD_S
+            self._real_build_s[worker_s] = self._pool.amend(point, result).build_s
+        return with_build_time(result, self._real_build_s[worker_s])
 
-    def _built_batches(self, points: Iterator[Point], alone_s: float) -> Iterator[Iterator[Point]]:
-        """Yield batches with their kernels built, until one is not full or gets no builders."""
-        timeout_s, notify = self._plan.settings.timeout_s, self._listener.notice
-        while True:
-            batch, needed, is_full = self._next_batch(points)
-            pool = BuilderPool(needed, self._device, True, timeout_s, notify, self._build_times_s)
-            with closing(pool):
-                pool.build_all(alone_s, self._listener.building)
-            self._keys = {point.id: key for point, key in needed.keys.items()}
-            yield iter(batch)
-            if not (is_full and any(map(self._build_times_s.get, needed.keys.values()))):
+    @property
+    def _is_due(self) -> bool:
+        """Whether the next points should go to the builders."""
+        return self._wants_builders and not self._pool.is_closed
+
+    def _until_due(self, points: Iterator[Point]) -> Iterator[Point]:
+        for point in points:
+            yield point
+            if self._is_due:
                 return
 
-    def _next_batch(self, points: Iterator[Point]) -> tuple[list[Point], NeededBuilds, bool]:
-        """Take a batch from `points`. Return it, its builds, and whether it has `MAX_BUILDS`."""
-        batch, needed = [], NeededBuilds(self._plan.manifests)
-        new: set[BuildKey] = set()
-        without_build = 0
+    def _built_batch(self, points: Iterator[Point]) -> Batch:
+        """Take a batch from `points`, and wait until the builders have built it."""
+        began, batch, without_build = time.monotonic(), [], 0
+        new: dict[BuildKey, Point] = {}
         for point in points:
             batch.append(point)
-            manifest = self._plan.manifests[point.manifest_key]
-            with suppress(PointAborted, UserError):  # The worker reports these at that point.
-                needed.add(point, build_workload(resolve_point(point, manifest, self._device)))
             without_build += 1
-            if (key := needed.keys.get(point)) and not (key in new or key in self._build_times_s):
-                new.add(key)
-                without_build = 0
+            if (key := self._note_build(point)) and key not in new:
+                new[key], without_build = point, 0
             if len(new) == MAX_BUILDS or without_build == MAX_WITHOUT_BUILD:
                 break
-        return batch, needed, len(new) == MAX_BUILDS
+        self._pool.build_all(list(new.values()), self._largest_bytes, self._listener.building)
+        self._wants_builders = is_full = len(new) == MAX_BUILDS
+        return Batch(iter(batch), (time.monotonic() - began) / len(batch) if is_full else 0.0)
+
+    def _note_build(self, point: Point) -> BuildKey | None:
+        """Tell the pool which build the point needs. Return that build, unless it has been made."""
+        manifest = self._needed.manifests[point.manifest_key]
+        with suppress(PointAborted, UserError):  # The worker reports these at that point.
+            resolved = resolve_point(point, manifest, self._device)
+            if resolved.variant.spec.backend_name != "cuda":  # No cache passes CUDA's builds on.
+                self._needed.add(point, build_workload(resolved))
+        key = self._needed.keys.get(point)
+        return None if key in self._build_times_s else key

@@ -30,7 +30,7 @@ PAUSE_EVERY_RESULTS = 200
 PAUSE_EVERY_S = 60.0
 # Otherwise the mirror is asked to log at most this often, because many runs at once cost less.
 LOG_EVERY_S = 1.0
-LAST_RESULTS_S = 0.2  # The end of a sweep waits this long for a mirror that is keeping up.
+LAST_RESULTS_S = 0.2  # `begin_summary` waits this long for a mirror that is keeping up.
 INTERRUPT_FINISH_S = 8.0  # After Ctrl-C, the mirror gets this long to log the remaining results.
 INTERRUPT_GRACE_S = 2.0  # A mirror that is told to stop gets this long to end its current run.
 
@@ -111,7 +111,8 @@ class MirrorClient:
         A mirror that is logging the last few results is about to be idle, and gets a moment for
         that. It is not waited for any longer, so that a slow store cannot delay the table.
         """
-        if self.logged and not self._is_summarised:
+        has_started = self.logged is not None  # Before that, it may need seconds for its imports.
+        if has_started and not self._is_summarised:
             with suppress(DeadlineReached):
                 self.wait_until_idle(time.monotonic() + LAST_RESULTS_S)
         if not self._is_summarised and self._is_idle():

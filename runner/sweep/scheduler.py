@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from runner.devices.concurrency import concurrent_groups, needs_quiet_host
@@ -16,7 +17,7 @@ from runner.results.device import Ceilings, Device
 from runner.results.journal import JournalWriter
 from runner.results.point import Point
 from runner.results.result import Result, result_key
-from runner.sweep.batches import BatchBuilder
+from runner.sweep.batches import Batch, BatchBuilder
 from runner.sweep.estimate import Estimator
 from runner.sweep.mirror_client import MirrorClient
 from runner.sweep.progress import Progress, ProgressListener
@@ -72,8 +73,8 @@ class _BusyDevice:
     supervisor: Supervisor
     # The points come in batches. The next batch is taken only when the worker is idle, because
     # taking it may build its kernels.
-    batches: Iterator[Iterator[Point]]
-    amend: Amend | None
+    batches: Iterator[Batch]
+    builder: BatchBuilder | None
     # Whether the host may report the previous point and prepare the next one while the device is
     # measuring. This is False if work on the host would disturb the timing. It is also False under
     # a budget, because the next point is then chosen with the estimate that this result updates.
@@ -81,19 +82,19 @@ class _BusyDevice:
     # A point's cost is the time between two results, so that it includes any wait for MLflow.
     last_result_at: float = field(default_factory=time.monotonic)
     point: Point = field(init=False)
-    upcoming: Iterator[Point] = field(default_factory=lambda: iter(()))  # The rest of the batch.
-    # The two points after `point`. They are taken from `upcoming` early, only with `may_overlap`.
+    batch: Batch = field(default_factory=lambda: Batch(iter(())))
+    # The two points after `point`. They are taken from `batch` early, only with `may_overlap`.
     following: tuple[Point, ...] = ()
 
     def advance(self) -> bool:
         """Move on to the next point. Return False if there is none."""
         wanted = 3 if self.may_overlap else 1  # These are `point` and `following`.
         lacking = wanted - len(self.following)
-        while not (points := (*self.following, *islice(self.upcoming, lacking))):
+        while not (points := (*self.following, *islice(self.batch.points, lacking))):
             if not (batch := next(self.batches, None)):
                 return False
-            # The batch's builds are over, so their time says nothing about the time left.
-            self.upcoming, self.last_result_at = batch, time.monotonic()
+            # The wait for the builders is no part of the first point's cost.
+            self.batch, self.last_result_at = batch, time.monotonic()
         self.point, self.following = points[0], points[1:]
         return True
 
@@ -203,8 +204,9 @@ class Scheduler:
             while busy:
                 device = busy.pop(self._first_ready(busy, until) if len(busy) > 1 else 0)
                 point, supervisor = device.point, device.supervisor
+                amend = partial(device.builder.amend, point) if device.builder else None
                 try:
-                    result = self._collect(supervisor, point, until, device.amend)
+                    result = self._collect(supervisor, point, until, amend)
                 except DeadlineReached:
                     supervisor.stop()
                     continue
@@ -226,11 +228,11 @@ class Scheduler:
         Under a budget it does nothing, because each result decides which point comes next.
         """
         if until < math.inf or supervisor.options.quiet_host:
-            return _BusyDevice(supervisor, iter([points]), amend=None, may_overlap=False)
+            return _BusyDevice(supervisor, iter([Batch(points)]), builder=None, may_overlap=False)
         if not is_alone:  # The other devices would stand idle during the builds.
-            return _BusyDevice(supervisor, iter([points]), amend=None, may_overlap=True)
+            return _BusyDevice(supervisor, iter([Batch(points)]), builder=None, may_overlap=True)
         builder = BatchBuilder(self.plan, supervisor.device, self.listener)
-        return _BusyDevice(supervisor, builder.batches(points), builder.amend, may_overlap=True)
+        return _BusyDevice(supervisor, builder.batches(points), builder, may_overlap=True)
 
     def _begin(
         self, supervisor: Supervisor, point: Point, round_: int, following: Sequence[Point] = ()
@@ -258,7 +260,7 @@ class Scheduler:
     ) -> None:
         """Update the estimate of the remaining time, and publish the result."""
         now, total = time.monotonic(), self.pending.total
-        estimator.record(point, result, now - device.last_result_at)
+        estimator.record(point, result, now - device.last_result_at + device.batch.build_share_s)
         device.last_result_at = now
         done, elapsed_s = total - self.pending.left, now - self.started
         estimate = estimator.remaining_s, estimator.least_s, estimator.is_reliable

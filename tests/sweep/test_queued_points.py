@@ -16,13 +16,13 @@ import sys
 if "runner.process.child_main" not in sys.orig_argv:
     from runner.sweep import batches, scheduler
     scheduler.needs_quiet_host = lambda *_: False
-    batches.FIRST_POINTS = 0  # Even the first points are then queued.
+    batches.SLOW_BUILD_S = float("inf")  # No build then makes the sweep pause for builders.
 """
 # With this after LIKE_A_GPU, every build counts as slow, and a file gets the builders' progress.
 NOTE_BUILDS = """
     import pathlib
     from runner.cli.display.progress import ProgressDisplay
-    batches.FIRST_POINTS, batches.SLOW_BUILD_S, noted = 1, 0, pathlib.Path("building")
+    batches.SLOW_BUILD_S, noted = 0, pathlib.Path("building")
     ProgressDisplay.building = lambda _, done, total: noted.write_text(f"{done} of {total}")
 """
 
@@ -46,7 +46,8 @@ def test_each_fault_fails_only_its_own_point(cli, tmp_path, like_a_gpu):
 def test_the_worker_goes_on_without_the_parent_and_a_suspended_point_is_repeated(
     cli, tmp_path, like_a_gpu, gated
 ):
-    process = cli.start(*cli.quick(), gated, "size=16,32", env=like_a_gpu)
+    """The order is 8, 16 and 12. Nothing is queued behind a sweep's first point."""
+    process = cli.start(*cli.quick(), gated, "size=8,12,16", env=like_a_gpu)
     wait_for((tmp_path / "began16").exists)
     parent = psutil.Process(process.pid)
     (worker,) = parent.children()
@@ -55,11 +56,11 @@ def test_the_worker_goes_on_without_the_parent_and_a_suspended_point_is_repeated
     wait_for(lambda: parent.status() == worker.status() == psutil.STATUS_STOPPED)
     (tmp_path / "go").touch()
     worker.resume()
-    wait_for((tmp_path / "began32").exists)
+    wait_for((tmp_path / "began12").exists)
     parent.resume()
     assert "suspended during twice n=16, so that is measured again" in process.stdout.read()
     results = runner.load(tmp_path / "sweep")
-    assert (process.wait(), list(results["size"]), set(results.status)) == (0, [16, 32], {"ok"})
+    assert (process.wait(), list(results["size"]), set(results.status)) == (0, [8, 16, 12], {"ok"})
 
 
 def test_a_sweep_measures_each_point_once_around_a_batch_of_builds(cli, tmp_path, like_a_gpu):
