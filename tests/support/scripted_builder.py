@@ -21,6 +21,8 @@ class ScriptedBuilder:
 
     def build(self, point, timeout_s):
         self._watchdog.expect("build", timeout_s)
+        if (self._folder / "refuse").exists():  # A builder that could not open builds nothing.
+            return None
         name = dict(point.params)["K"]
         (self._folder / f"{name}.begun").write_text(str(os.getpid()))
         if name == "crash":
