@@ -7,10 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 from kit import GPU, Lab, load_manifest, point, result, wait_for, write_kernel
-from scripted_builder import BUILD_S, ScriptedBuilder
+from scripted_builder import BUILD_S, builders, use_two_scripted_builders
 
 from runner.devices import builder_pool
 from runner.devices.builder import Builder
@@ -51,16 +50,9 @@ class Trials:
         return {path.stem for path in self.folder.glob(f"*.{suffix}")}
 
 
-def builders():
-    children = psutil.Process().children()
-    return [one for one in children if "ScriptedBuilder" in " ".join(one.cmdline())]
-
-
 @pytest.fixture
 def trials(tmp_path, monkeypatch):
-    monkeypatch.setattr(builder_pool, "Builder", ScriptedBuilder)
-    monkeypatch.setattr(builder_pool, "affordable_builders", lambda *_: 2)
-    monkeypatch.setenv("SCRIPTED_BUILDS", str(tmp_path))
+    use_two_scripted_builders(monkeypatch, tmp_path)
     made = []
 
     def make(*names, quiet_host=False, timeout_s=60):

@@ -4,6 +4,10 @@ import os
 import time
 from pathlib import Path
 
+import psutil
+
+from runner.devices import builder_pool
+
 BUILD_S = 7.0  # Every build claims to have taken this long.
 
 
@@ -30,3 +34,15 @@ class ScriptedBuilder:
         time.sleep({"hang": 60, "slow": 0.3}.get(name, 0))
         (self._folder / f"{name}.built").touch()
         return BUILD_S
+
+
+def use_two_scripted_builders(monkeypatch, folder):
+    monkeypatch.setattr(builder_pool, "Builder", ScriptedBuilder)
+    monkeypatch.setattr(builder_pool, "affordable_builders", lambda *_: 2)
+    monkeypatch.setenv("SCRIPTED_BUILDS", str(folder))
+
+
+def builders():
+    """Return the scripted builders that are running."""
+    children = psutil.Process().children()
+    return [one for one in children if "ScriptedBuilder" in " ".join(one.cmdline())]

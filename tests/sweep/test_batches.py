@@ -1,9 +1,8 @@
 """A sweep on a GPU has its kernels built by other processes, one batch of points at a time."""
 
-import psutil
 import pytest
 from kit import GPU, result, write_kernel
-from scripted_builder import BUILD_S, ScriptedBuilder
+from scripted_builder import BUILD_S, builders, use_two_scripted_builders
 
 from runner.devices import builder_pool
 from runner.plan.request import Request
@@ -47,16 +46,9 @@ class Sweep(NoticeCollector):
         return [round(one.build_s, 3) for one in self.results]
 
 
-def builders():
-    children = psutil.Process().children()
-    return [one for one in children if "ScriptedBuilder" in " ".join(one.cmdline())]
-
-
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(builder_pool, "Builder", ScriptedBuilder)
-    monkeypatch.setattr(builder_pool, "affordable_builders", lambda *_: 2)
-    monkeypatch.setenv("SCRIPTED_BUILDS", str(tmp_path))
+    use_two_scripted_builders(monkeypatch, tmp_path)
 
     def run(names, sizes="8", cached="", skipped="", has_cache=True, suffix=".cl"):
         done = Sweep(tmp_path, names, sizes, set(cached), set(skipped), has_cache, suffix)
