@@ -15,10 +15,10 @@ from runner.devices.builder import Builder
 from runner.errors import UserError
 from runner.manifest.manifest import Manifest
 from runner.process.child import ChildFailed, ChildProcess, DeadlineReached, Reply, first_ready
-from runner.results.device import Device
+from runner.results.device import Device, usable_cores
 from runner.results.point import Point
 from runner.results.result import Result
-from runner.workload.memory import device_bytes, free_host_bytes, usable_cores
+from runner.workload.memory import device_bytes, free_host_bytes
 from runner.workload.outcome import RunningBuilders
 from runner.workload.workload import Workload
 
@@ -131,45 +131,46 @@ class BuilderPool:
 
         Raises DeadlineReached if the time `until` comes first.
         """
-        built = sum(key in self._keys for key in self._build_times_s)
-        self._choose_count(min(trials_left, len(self._keys) - built), self._needed.largest_bytes)
+        if self._wanted is None:
+            built = sum(key in self._keys for key in self._build_times_s)
+            builds_left = min(trials_left, len(self._keys) - built)
+            self._wanted = self._worthwhile_count(builds_left, self._needed.largest_bytes)
         for key, reply in list(self._busy.items()):
             if reply.child.has_reply() or reply.child.is_lost():
                 self._finish(key)
         first = self._needed.keys.get(coming[0])
         if self._quiet_host and first not in self._unbuilt(coming):
             return  # The worker has to wait for builders, so they only work in full batches.
-        self._start_builds(coming, until)
+        count = self._wanted or 0
+        self._start_builds(coming, count, until)
         while first in self._busy or (self._busy and (self._quiet_host or self._waits(coming))):
             self._finish_one(until)
-            self._start_builds(coming, until)
+            self._start_builds(coming, count, until)
 
     def build_all(
         self, points: Sequence[Point], held_bytes: int, on_progress: Callable[[int, int], None]
     ) -> None:
-        """Make the different builds of these points, if that is worthwhile, and end the builders.
+        """Compile these points, which each need a different build, and then end the builders.
 
-        The worker holds buffers of `held_bytes`. `on_progress` gets the number of builds that have
-        ended, and the number of all.
+        This does nothing if builders are not worth starting. `held_bytes` is the size of the
+        buffers that the worker holds. `on_progress` gets the number of finished builds, and the
+        total number.
         """
-        wanted, total = self._wanted, len(points)
-        self._backends = {self._needed.keys[point].backend for point in points}
-        self._choose_count(total, held_bytes)
-        if not (self._wanted and points):
-            self._wanted = wanted
+        total, count = len(points), self._wanted
+        if count is None:
+            count = self._worthwhile_count(total, held_bytes) or 0
+        if not (count := min(count, total)):
             return
-        self._wanted = min(self._wanted, total)
+        self._backends = {self._needed.keys[point].backend for point in points}
         try:
             on_progress(0, total)
-            self._start_builds(points, math.inf)
+            self._start_builds(points, count, math.inf)
             while self._busy:
                 self._finish_one(math.inf)
-                self._start_builds(points, math.inf)
+                self._start_builds(points, count, math.inf)
                 on_progress(total - len(self._unbuilt(points)) - len(self._busy), total)
         finally:
             self._end_builders()
-        if not self.is_closed:
-            self._wanted = wanted  # The next batch may need another number.
 
     @property
     def is_closed(self) -> bool:
@@ -209,12 +210,11 @@ class BuilderPool:
     def _builders(self) -> list[ChildProcess[Builder]]:
         return [*self._idle, *(reply.child for reply in self._busy.values())]
 
-    def _choose_count(self, builds_left: int, point_bytes: int) -> None:
-        """Decide on the number of builders, once they are worth starting."""
-        is_worthwhile = builds_left > 1 and builds_left * self._alone_s >= WORTHWHILE_S
-        if self._wanted is None and is_worthwhile:
-            affordable = affordable_builders(self._device, point_bytes, self._quiet_host)
-            self._wanted = min(affordable, builds_left)
+    def _worthwhile_count(self, builds_left: int, point_bytes: int) -> int | None:
+        """Return how many builders to start, or None if the builds would take too little time."""
+        if builds_left < 2 or builds_left * self._alone_s < WORTHWHILE_S:
+            return None
+        return min(affordable_builders(self._device, point_bytes, self._quiet_host), builds_left)
 
     def _unbuilt(self, points: Sequence[Point]) -> dict[BuildKey, Point]:
         """Return the builds that these points need and that no builder has begun, in order."""
@@ -230,15 +230,15 @@ class BuilderPool:
         """Whether the first point still waits for a builder to become free."""
         return bool(self._unbuilt(coming[:1]))
 
-    def _start_builds(self, coming: Sequence[Point], until: float) -> None:
-        """Give each idle builder a point, and start new builders if some are missing.
+    def _start_builds(self, coming: Sequence[Point], count: int, until: float) -> None:
+        """Give each idle builder a point, and start new builders until there are `count`.
 
         This waits until all new builders have opened the device, so that none opens it during a
         sample. They get their points first, so the early ones compile while the others still open.
         """
-        if not (self._wanted and (unbuilt := self._unbuilt(coming))):
+        if self.is_closed or not count or not (unbuilt := self._unbuilt(coming)):
             return
-        missing = self._wanted - len(self._idle) - len(self._busy)
+        missing = count - len(self._idle) - len(self._busy)
         try:
             opening = [self._start_builder() for _ in range(missing)]
             for key, point in list(unbuilt.items())[: len(self._idle)]:

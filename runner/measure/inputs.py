@@ -67,7 +67,7 @@ def make_inputs(
     shared: dict[str, dict[str, Any]] = {}
     # Arrays from functions are made last, in the manifest's order, so that each function can read
     # the arrays made before it.
-    for array in sorted(wanted, key=lambda array: ".py:" in str(array.init)):
+    for array in sorted(wanted, key=lambda array: scripts.is_function(array.init)):
         if not isinstance(array.init, str | PointDistribution) and not array.type.members:
             inputs[array.name] = window(array, distribution_of(array), pinned)
             continue

@@ -37,10 +37,11 @@ from runner.measure.verify.outputs import OutputChecker, Scrutiny
 from runner.measure.verify.reference import Reference
 from runner.measure.verify.verifier import Verifier
 from runner.measure.verify.weakness import TestedChecks
+from runner.results.device import usable_cores
 from runner.results.point import Point
 from runner.results.result import Result, Status
 from runner.workload.audit_inputs import AuditPoint
-from runner.workload.memory import host_bytes, usable_cores
+from runner.workload.memory import host_bytes
 from runner.workload.outcome import (
     WRONG_RESULTS,
     FatalSteps,

@@ -12,10 +12,9 @@ from runner.backends.base import Backend, DeviceError
 from runner.errors import UserError
 from runner.measure.timing.event_clock import EventClock
 from runner.process.watchdog import Watchdog
-from runner.results.device import API_NAMES, Device
+from runner.results.device import API_NAMES, Device, usable_cores
 from runner.telemetry.monitor import DeviceMonitor, find_sensors
 from runner.telemetry.sensors import Sensors
-from runner.workload.memory import usable_cores
 from runner.workload.outcome import RunningBuilders, skip
 
 # The runner's own builds and probes get this long, whatever the user's `timeout` is.

@@ -15,6 +15,12 @@ def backend_of(device_id: str) -> str:
     return "cuda" if device_id.startswith(CUDA_PREFIX) else "opencl"
 
 
+def usable_cores() -> int:
+    """Return the number of the host's cores on which this process may run."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 @dataclass(frozen=True)
 class Device:
     """The properties of one device, as its driver reports them.
@@ -88,9 +94,9 @@ class Device:
 
         PoCL reports all cores of a node, even if the process is restricted to a few of them.
         """
-        if self.kind != "cpu" or not hasattr(os, "sched_getaffinity"):
+        if self.kind != "cpu":
             return self
-        return replace(self, compute_units=min(self.compute_units, len(os.sched_getaffinity(0))))
+        return replace(self, compute_units=min(self.compute_units, usable_cores()))
 
     def matches(self, word: str) -> bool:
         """Whether `word` is this device's kind ("gpu" or "cpu"), or else occurs in its label."""

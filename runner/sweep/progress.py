@@ -48,13 +48,17 @@ class ProgressListener:
         """The cluster has accepted the sweep's tasks. `tasks` describes them for the user."""
 
     def waiting(self, tasks: str) -> None:
-        """Called about once a second with the state of the cluster's tasks, such as "2 running"."""
+        """The sweep is waiting for other processes. `tasks` is their state, such as "2 running".
+
+        A sweep on a cluster calls this about once a second.
+        """
 
     def joined(self, device: Device, first: Result) -> None:
         """A cluster task has delivered the sweep's first result from this model of device."""
 
     def building(self, done: int, total: int) -> None:
-        """Other processes are building the kernels of the coming points, and `done` have ended."""
+        """Builder processes have finished `done` of the `total` builds for the next points."""
+        self.waiting(f"building kernels, {done} of {total}")
 
     def measuring(self, point: Point) -> None:
         """This point is about to be sent to a worker."""
@@ -103,9 +107,6 @@ class StatusLine(NoticeCollector):
 
     def waiting(self, tasks: str) -> None:
         self._update(tasks)
-
-    def building(self, done: int, total: int) -> None:
-        self._update(f"building kernels, {done} of {total}")
 
     def measured(self, result: Result, progress: Progress) -> None:
         self._measured += 1

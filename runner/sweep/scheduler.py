@@ -223,16 +223,16 @@ class Scheduler:
     def _busy_device(
         self, supervisor: Supervisor, points: Iterator[Point], until: float, is_alone: bool
     ) -> _BusyDevice:
-        """Decide what the host may do ahead of the device's points.
+        """Decide whether the device's points are queued early, and whether they get builders.
 
-        Under a budget it does nothing, because each result decides which point comes next.
+        With several devices there are no builders, because the scheduler would serve no other
+        device while it waits for them.
         """
-        if until < math.inf or supervisor.options.quiet_host:
-            return _BusyDevice(supervisor, iter([Batch(points)]), builder=None, may_overlap=False)
-        if not is_alone:  # The other devices would stand idle during the builds.
-            return _BusyDevice(supervisor, iter([Batch(points)]), builder=None, may_overlap=True)
+        may_overlap = until == math.inf and not supervisor.options.quiet_host
+        if not (may_overlap and is_alone):
+            return _BusyDevice(supervisor, iter([Batch(points)]), None, may_overlap)
         builder = BatchBuilder(self.plan, supervisor.device, self.listener)
-        return _BusyDevice(supervisor, builder.batches(points), builder, may_overlap=True)
+        return _BusyDevice(supervisor, builder.batches(points), builder, may_overlap)
 
     def _begin(
         self, supervisor: Supervisor, point: Point, round_: int, following: Sequence[Point] = ()

@@ -1,4 +1,4 @@
-"""How much memory a point needs, and the memory and the cores that the host has to offer.
+"""How much memory a point needs, and how much the host has free.
 
 The free memory depends on Linux's control groups. Slurm, systemd and container runtimes put a
 process in a group, and may limit that group or any of its ancestors. `/proc/self/cgroup` names the
@@ -6,7 +6,6 @@ group, and `/proc/self/mountinfo` says where its files are. A machine can have v
 this interface mounted at once.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -50,12 +49,6 @@ def host_bytes(workload: Workload) -> int:
     if workload.resolved.device.shares_host_memory:
         needed += device_bytes(workload)
     return needed
-
-
-def usable_cores() -> int:
-    """Return the number of the host's cores on which this process may run."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
 
 
 def free_host_bytes() -> int:

@@ -24,8 +24,8 @@ from runner.devices.selection import DeviceFinder
 from runner.devices.supervisor import Supervisor
 from runner.errors import UserError
 from runner.process.child import ChildProcess, DeadlineReached
+from runner.results.device import usable_cores
 from runner.results.point import Point
-from runner.workload.memory import usable_cores
 from runner.workload.outcome import RunningBuilders, WorkerOptions
 from runner.workload.resolved_point import resolve_point
 from runner.workload.workload import build_workload

@@ -93,9 +93,6 @@ class ProgressDisplay(ProgressListener):
         if self._devices == 2:
             self._swept_axes.append("device")
 
-    def building(self, done: int, total: int) -> None:
-        self.waiting(f"building kernels, {done} of {total}")
-
     def measuring(self, point: Point) -> None:
         self._draw(f"{point.kernel} {size_text(point.shape)}", force=self._last_was_slow)
 

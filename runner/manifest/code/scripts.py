@@ -26,6 +26,11 @@ _LOADED: set[Path] = set()  # `explain` uses these paths to find the user's line
 _STARTED_IN: dict[Path, Path | None] = {}
 
 
+def is_function(init: object) -> bool:
+    """Whether an argument's `init` names a Python function, as `file.py:function`."""
+    return isinstance(init, str) and bool(FUNCTION.fullmatch(init))
+
+
 def set_start_folder(folder: Path, started_in: Path | None) -> None:
     """Let the scripts of the manifest in `folder` also import modules from `started_in`."""
     _STARTED_IN[folder] = started_in

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from runner.manifest.code import scripts
 from runner.manifest.schema import KernelSpec
 from runner.manifest.types import element_name, float_limits, is_float
 from runner.manifest.validation import LOCAL_NAMES, formulas
@@ -185,7 +186,7 @@ def _settings_that_reach(spec: KernelSpec, taken: list[str]) -> list[str]:
     of a tile, change only how the kernel computes the same output from the same inputs.
     """
     settings = [*spec.params, *LOCAL_NAMES]
-    if any(".py:" in str(arg.init) for arg in spec.args.values()):
+    if any(scripts.is_function(arg.init) for arg in spec.args.values()):
         return settings  # An `init` function can take any of them.
     arrays = [name for name, arg in spec.args.items() if arg.role in ("in", "out", "inout")]
     fields = ("structs.", *(f"args.{name}." for name in (*arrays, *taken)))
