@@ -63,7 +63,12 @@ def blocked(rows, columns, depth, per_unit, local_size):
 
 @pytest.mark.parametrize(
     ("params", "local_size"),
-    [blocked(4, 4, 16, 0, "8x8"), blocked(12, 12, 4, 3, "4x4"), blocked(8, 4, 8, 1, "2x8")],
+    [
+        blocked(4, 4, 16, 0, "8x8"),
+        blocked(4, 12, 4, 3, "4x4"),
+        blocked(12, 12, 4, 3, "4x4"),
+        blocked(8, 4, 8, 1, "2x8"),
+    ],
 )
 def test_the_gpu_matmul_shares_out_tiles_at_any_shape(any_lab, params, local_size):
     manifest = built_in("matmul")
