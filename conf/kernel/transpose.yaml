@@ -68,7 +68,7 @@ variants:
     params:
       TILE: [64, 32]
       SECTOR_BYTES: [32, 64, 128]
-      PTX: [0, 1] # NVIDIA's loads that bring the bytes around them into the cache
+      PTX: [0, 1] # With 1, each load prefetches 256 bytes into NVIDIA's L2 cache.
     tuned:
       - {devices: [H100, H200], when: itemsize == 4, params: {PTX: 1}, local_size: 32x16}
     let: {sector: SECTOR_BYTES // itemsize}

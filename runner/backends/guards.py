@@ -32,7 +32,10 @@ class Reports:
         self._on_host: Bytes = np.empty(0, np.uint8)
 
     def make_room(self, buffers: Sequence[Guarded]) -> list[range]:
-        """Return the positions of each buffer's reports. One work-group writes each report."""
+        """Grow the memory if these buffers need it, and return where each buffer's reports go.
+
+        One work-group writes each report.
+        """
         most = self._queue.device.compute_units * _GROUPS_PER_UNIT
         if self._on_host.nbytes < (nbytes := REPORT_BYTES * most * len(buffers)):
             self.memory = self._allocate(nbytes)

@@ -37,7 +37,7 @@ MISSED_FRACTION = 0.7
 
 @dataclass(frozen=True)
 class BuildKey:
-    """What decides a point's build. Points with the same key share one."""
+    """Identifies a compiled program. Points with equal keys use the same compiled program."""
 
     backend: str
     manifest_key: str
@@ -47,10 +47,11 @@ class BuildKey:
 
 @dataclass
 class NeededBuilds:
-    """The builds that some points need, and what else a `BuilderPool` must know about them."""
+    """The input of a `BuilderPool`: the build that each point needs, and the points' memory."""
 
     manifests: dict[str, Manifest]
-    keys: dict[Point, BuildKey] = field(default_factory=dict)  # A call may have no build.
+    # A call that has no source file needs no build, so its point is not listed.
+    keys: dict[Point, BuildKey] = field(default_factory=dict)
     largest_bytes: int = 0  # No point needs more device memory than this.
     has_calls: bool = False
 
@@ -174,7 +175,7 @@ class BuilderPool:
 
     @property
     def is_closed(self) -> bool:
-        """Whether no builder will be started any more."""
+        """Whether the builders are turned off for good, by the user or after a failure."""
         return self._wanted == 0
 
     @property
@@ -202,7 +203,9 @@ class BuilderPool:
     def _end_builders(self) -> None:
         builders = self._builders()
         self._idle, self._busy = [], {}
-        for builder in builders:  # A driver takes a while to close, so they all begin at once.
+        # A process needs some time to release its GPU context. So all builders are told to end
+        # before any of them is waited for.
+        for builder in builders:
             builder.interrupt()
         for builder in builders:
             builder.close()
@@ -234,7 +237,7 @@ class BuilderPool:
         """Give each idle builder a point, and start new builders until there are `count`.
 
         This waits until all new builders have opened the device, so that none opens it during a
-        sample. They get their points first, so the early ones compile while the others still open.
+        sample. The points are sent before that wait, so a builder compiles as soon as it can.
         """
         if self.is_closed or not count or not (unbuilt := self._unbuilt(coming)):
             return

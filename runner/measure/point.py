@@ -91,8 +91,9 @@ class PointRunner:
         self.ceiling_cache = CeilingCache(session, fatal, options.uncached_ceilings)
         self.neighbour: PointRunner | None = None  # It serves another back end on the same card.
         session.timeout_s = options.timeout_s
-        # Idle BLAS threads keep spinning. If they fill every core, the parent process handles each
-        # result on the worker's core, and the GPU waits for a millisecond after each point.
+        # NumPy's BLAS threads busy-wait after their work. If they occupy every core, the parent
+        # process must share this worker's core, which delays each point by about a millisecond.
+        # So even beside a GPU, BLAS gets only a part of the cores.
         session.limit_blas(1 if options.quiet_host else math.ceil(BLAS_SHARE * usable_cores()))
 
     @property

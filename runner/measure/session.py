@@ -94,16 +94,16 @@ class DeviceSession:
 
     @contextmanager
     def beside(self, builders: RunningBuilders) -> Iterator[None]:
-        """Return a context in which to measure a point while a search's builders compile others.
+        """Use this `with` block to measure a point while builder processes compile other points.
 
-        In it, BLAS uses only the cores that no builder needs, and the builders do not cause the
-        finding `shared_device`. A builder runs no kernel, but NVML sometimes reports that it uses
-        the card while it compiles.
+        Inside it, NumPy's BLAS library uses only the cores that the builders leave free. The
+        builders also cannot cause the finding `shared_device`. They run no kernel, but NVML
+        sometimes reports that they use the card.
         """
         sensors, in_use = self.monitor.sensors, self._threads_in_use()
         sensors.builder_pids = builders.pids
         try:
-            # One more core is left to the parent and to MLflow.
+            # The `- 1` leaves a core for the parent process and for MLflow's process.
             with self.limit_blas(min(in_use, max(1, usable_cores() - builders.busy - 1))):
                 yield
         finally:

@@ -34,8 +34,8 @@ class Batch:
     """Points that the worker can measure one after another, with no pause for builders."""
 
     points: Iterator[Point]
-    # If more batches like this one are likely, this is each point's share of the builders' time.
-    # The estimate of the time left needs it.
+    # This is the builders' time, divided by the number of points. The estimate of the time left
+    # adds it to each point. It is 0 unless the batch is full, as only then will more builds follow.
     build_share_s: float = 0.0
 
 
@@ -65,7 +65,8 @@ class BatchBuilder:
 
     def batches(self, points: Iterator[Point]) -> Iterator[Batch]:
         """Yield all the points, in their order."""
-        yield Batch(islice(points, 1))  # Its build shows whether the driver's cache is empty.
+        # The first point runs alone. If its build is slow, builders compile all the others.
+        yield Batch(islice(points, 1))
         for first in points:
             rest = chain([first], points)
             yield self._built_batch(rest) if self._is_due else Batch(self._until_due(rest))
@@ -83,7 +84,7 @@ class BatchBuilder:
 
     @property
     def _is_due(self) -> bool:
-        """Whether the next points should go to the builders."""
+        """Whether to pause the measuring now, and compile the next points in builder processes."""
         return self._wants_builders and not self._pool.is_closed
 
     def _until_due(self, points: Iterator[Point]) -> Iterator[Point]:
@@ -108,11 +109,13 @@ class BatchBuilder:
         return Batch(iter(batch), (time.monotonic() - began) / len(batch) if is_full else 0.0)
 
     def _note_build(self, point: Point) -> BuildKey | None:
-        """Tell the pool which build the point needs. Return that build, unless it has been made."""
+        """Record which build the point needs. Return its key if nobody has compiled it yet."""
         manifest = self._needed.manifests[point.manifest_key]
-        with suppress(PointAborted, UserError):  # The worker reports these at that point.
+        # The worker meets the same errors when it measures the point, and reports them then.
+        with suppress(PointAborted, UserError):
             resolved = resolve_point(point, manifest, self._device)
-            if resolved.variant.spec.backend_name != "cuda":  # No cache passes CUDA's builds on.
+            # CUDA builds are not cached on disk, so the worker could not use a builder's result.
+            if resolved.variant.spec.backend_name != "cuda":
                 self._needed.add(point, build_workload(resolved))
         key = self._needed.keys.get(point)
         return None if key in self._build_times_s else key

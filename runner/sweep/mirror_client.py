@@ -108,10 +108,11 @@ class MirrorClient:
     def begin_summary(self) -> None:
         """Let an idle mirror begin with `finish`. Call this when only the report is still to come.
 
-        A mirror that is logging the last few results is about to be idle, and gets a moment for
-        that. It is not waited for any longer, so that a slow store cannot delay the table.
+        If the mirror is still logging the last few results, this waits up to `LAST_RESULTS_S` for
+        it. The wait is short, so that a slow store cannot delay the table or the report.
         """
-        has_started = self.logged is not None  # Before that, it may need seconds for its imports.
+        # A mirror that has not answered yet may still be importing MLflow, which takes seconds.
+        has_started = self.logged is not None
         if has_started and not self._is_summarised:
             with suppress(DeadlineReached):
                 self.wait_until_idle(time.monotonic() + LAST_RESULTS_S)

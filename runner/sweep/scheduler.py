@@ -71,8 +71,8 @@ class _BusyDevice:
     """A device that is measuring a point, with the points that it will measure next."""
 
     supervisor: Supervisor
-    # The points come in batches. The next batch is taken only when the worker is idle, because
-    # taking it may build its kernels.
+    # Taking the next batch of points may start builder processes. They must not run during a
+    # sample, so `advance` takes it only when the worker has finished all its points.
     batches: Iterator[Batch]
     builder: BatchBuilder | None
     # Whether the host may report the previous point and prepare the next one while the device is
@@ -93,7 +93,7 @@ class _BusyDevice:
         while not (points := (*self.following, *islice(self.batch.points, lacking))):
             if not (batch := next(self.batches, None)):
                 return False
-            # The wait for the builders is no part of the first point's cost.
+            # The clock restarts, so the estimate does not charge the builds to one point.
             self.batch, self.last_result_at = batch, time.monotonic()
         self.point, self.following = points[0], points[1:]
         return True
@@ -210,7 +210,9 @@ class Scheduler:
                 except DeadlineReached:
                     supervisor.stop()
                     continue
-                # A worker that already has its next point is given one more before the report.
+                # If the worker has points queued, its queue is refilled first, so that it never
+                # waits for the progress display. If it is idle, the result is shown first, because
+                # `advance` may then wait for builders, or need the estimate that `_report` updates.
                 is_working = bool(device.following)
                 if not is_working:
                     self._report(estimator, device, point, result)

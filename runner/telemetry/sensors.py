@@ -22,7 +22,7 @@ class Sensors:
     method may raise an error, because a point must never fail for lack of telemetry.
     """
 
-    # These processes build kernels for this sweep, so they do not count as other programs.
+    # These are the ids of this sweep's own builder processes. `other_load` ignores them.
     builder_pids: frozenset[int] = frozenset()
 
     def note_opened(self) -> None:

@@ -51,8 +51,8 @@ def require_full_precision(
         Each value's last 13 bits become `LOST_BITS` in the `chosen` inputs, and 0 in the others.
         """
         for array in floats:
-            # An earlier launch may have set the bits. They are then set in every value, so one
-            # value is enough to tell, and the input is rewritten only if it has to change.
+            # Rewriting a large input is slow, so it is done only if its last 13 bits must change.
+            # All its values have the same last 13 bits, so the first value shows their state.
             has_lost_bits = (words[array.name][:1] & LOST_BITS).any()
             if has_lost_bits != (array in chosen):
                 words[array.name] ^= LOST_BITS

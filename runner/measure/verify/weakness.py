@@ -143,13 +143,13 @@ class TestedChecks:
     """Remembers which checks have rejected spoiled outputs, since that test is costly.
 
     A check gets every spoiled version at its first point. It gets them again for each new value of
-    a param that changes what it is passed. It can also be too lenient at some sizes only, so it
+    a param that its arguments depend on. It can also be too lenient at some sizes only, so it
     gets the first version again for each fourfold range of the data's size.
     """
 
     def __init__(self) -> None:
         self._ranges: dict[object, set[int]] = {}
-        # For each variant, these params and work-group sides can change what its check is passed.
+        # This caches the answer of `_settings_that_reach` for each variant.
         self._reaching: dict[object, list[str]] = {}
 
     def versions_due(self, workload: Workload, reference: Reference) -> int:
@@ -180,10 +180,11 @@ class TestedChecks:
 
 
 def _settings_that_reach(spec: KernelSpec, taken: list[str]) -> list[str]:
-    """Return the params and work-group sides that can change what a check is passed.
+    """Return the params, and names such as `local_x`, on which a check's arguments depend.
 
-    `taken` has the names, other than arrays, that the check takes. Other params, such as the size
-    of a tile, change only how the kernel computes the same output from the same inputs.
+    `taken` lists the arguments of the manifest's `check` function that are not arrays. For example,
+    a param in an array's `shape` is returned. A tile size is not, because it changes only how the
+    kernel computes the same output from the same inputs.
     """
     settings = [*spec.params, *LOCAL_NAMES]
     if any(scripts.is_function(arg.init) for arg in spec.args.values()):
